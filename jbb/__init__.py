@@ -1,0 +1,44 @@
+"""Bayesian analysis of successes out of trials, counted in groups."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `import jbb` and `jbb --help` do not wait for JAX.
+_HOMES = {
+    "counts": ["Counts"],
+    "errors": ["ConvergenceWarning", "InputError"],
+    "priors": [
+        "Beta",
+        "Exponential",
+        "Gamma",
+        "HalfCauchy",
+        "HalfNormal",
+        "LogNormal",
+        "Normal",
+        "Pareto",
+    ],
+    "models.base": ["Model"],
+    "models.pooled": ["Pooled"],
+    "models.separate": ["Separate"],
+    "models.hierarchical": ["Hierarchical"],
+    "models.zero_inflated": ["ZeroInflated"],
+    "io.read": ["read"],
+    "inference.evidence": ["evidence"],
+}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
+__all__ = sorted([*_MODULE_OF, "datasets"])
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("jbb.datasets")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'jbb' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"jbb.{_MODULE_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

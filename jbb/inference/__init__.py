@@ -1,0 +1,1 @@
+"""Evidence, posteriors, sampling and tuning, each written once for any model."""

@@ -1,0 +1,174 @@
+"""The routes for many data sets. Each is tried on those that the one before could not settle.
+
+Which route and which nodes a data set gets depends on its own counts alone.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbb.groups import SMALL_BASES, SmallZeros, Summary, Table, Tallies
+from jbb.inference.integrand import Integrand, report, target
+from jbb.inference.single import Extras, arrange, integrate_one
+from jbb.models.base import Model
+from jbb.numerics.arrays import Array
+from jbb.numerics.blocks import blocks_per_call, map_blocks
+from jbb.numerics.kernels import CORES, Kernel, map_threads
+from jbb.numerics.quadrature import Checks
+
+
+class Route(NamedTuple):
+    sizes: tuple[tuple[int, ...], ...]  # for 1, 2 and 3 dimensions
+    lanes: int  # data sets in a block
+    width: int  # the most groups
+    shared: int = 0  # if nodes are shared, the most trials in a group
+    retry: bool = True  # whether it takes data sets that an earlier route has tried
+    adapt: bool = False
+
+
+ROUTES = (
+    # Similar small data sets share their nodes, and the likelihood is a matrix product.
+    Route(((48,), (32, 28)), lanes=64, width=8, shared=63),
+    Route(((48,), (36, 28)), lanes=32, width=32, shared=255, retry=False),
+    # Each data set gets the nodes that its model guesses; then more of them, which adapt.
+    Route(((48,), (32, 24)), lanes=8, width=32, retry=False),
+    Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, adapt=True),
+)
+_MOST_SHARED_TRIALS = 2048
+
+
+def _cells(summary: Summary) -> tuple[np.ndarray, Summary]:
+    """A key that similar data sets share, and the summary that stands for all with that key."""
+    sure = np.maximum(summary.successes + summary.failures, 1)
+    size, groups = np.rint(np.log2(sure)), np.rint(np.log2(np.maximum(summary.groups, 1)))
+    doubt = np.ceil(2 * np.log2(1 + summary.doubtful_failures / sure))
+    trials, high = 2**size, summary.successes > summary.failures
+    # On the arcsine scale the pooled posterior has the same width at every rate.
+    step = 1.0 / np.sqrt(trials)
+    place = np.floor(np.arcsin(np.sqrt(np.minimum(*summary[:2]) / sure)) / step)
+    rarer = trials * np.sin((place + 0.5) * step) ** 2 * (place > 0)
+    successes = np.where(high, trials - rarer, rarer)
+    failures = (trials - successes) * (summary.failures > 0)
+    doubtful = trials * (2 ** (doubt / 2) - 1)
+    key = (((size * 32 + groups) * 32 + doubt) * 4 + 2 * high + (failures > 0)) * 64 + place
+    return key.astype(np.int32), Summary(successes, failures, 2**groups, 0 * key, doubtful)
+
+
+def _blocks(key: np.ndarray, lanes: int, shared: bool) -> np.ndarray:
+    """Positions sorted by key into rows of `lanes`; where shared, a row holds one key only.
+
+    Short rows repeat their last entry.
+    """
+    order = np.argsort(key, kind="stable")
+    starts = np.flatnonzero(np.diff(key[order], prepend=-1)) if shared else np.zeros(1, int)
+    ends = np.append(starts[1:], len(key))
+    rows = -((starts - ends) // lanes)
+    within = np.arange(rows.sum()) - np.repeat(np.cumsum(rows) - rows, rows)
+    places = (np.repeat(starts, rows) + lanes * within)[:, None] + np.arange(lanes)
+    return order[np.minimum(places, np.repeat(ends, rows)[:, None] - 1)]
+
+
+@Kernel
+def _integrate(model: Model, blocks: Any, *, route: Route, extras: Extras | None) -> dict:
+    def one_block(model: Model, block: Any) -> dict[str, Array]:
+        parts, summary, shared = block
+        if route.shared:
+            parts = (
+                Tallies.of_small_counts(parts[0], route.shared),
+                *(SmallZeros.of(part, route.shared) for part in parts[1:]),
+            )
+        integrand = Integrand(model, parts, summary).prepared()
+        *outer, inner = route.sizes[len(model.nesting) - 1]
+        checks = Checks.ALL if route.adapt else Checks.SPECTRUM if route.shared else Checks.LOCAL
+        integral = integrand.integrate((*outer, round(inner * model.roughness)), checks, shared)
+        interpolation = SMALL_BASES[route.shared][1] * summary.trials if route.shared else 0.0
+        return report(integral, interpolation) | (extras(integrand, integral) if extras else {})
+
+    return map_blocks(one_block, model, *blocks)
+
+
+class _Batch:
+    """Data sets under one model, and what is known of their integrals so far."""
+
+    def __init__(self, model: Model, table: Table, extras: Extras | None) -> None:
+        self.model, self.table, self.extras = model, table, extras
+        self.summary = model.summarise(table)
+        self.parts = [part.packed() for part in model.split(table)]
+        looped = self.parts[:1] if model.counts_each else self.parts
+        self.used = np.max([np.count_nonzero(part.weight, axis=1) for part in looped], axis=0)
+        self.looped = len(looped)
+        self.pending = np.ones(len(self.used), bool)
+        self.tried = ~self.pending
+        self.results: dict[str, np.ndarray] = {}
+
+    def accepted_by(self, route: Route) -> np.ndarray:
+        model = self.model
+        if not 0 < len(model.nesting) <= len(route.sizes):
+            return np.zeros_like(self.pending)
+        accepted = self.pending & (self.used <= route.width) & (route.retry | ~self.tried)
+        if route.shared and accepted.any():
+            accepted &= model.separable and self.looped == 1
+            accepted &= self.summary.trials <= _MOST_SHARED_TRIALS
+            accepted &= self.table.total(self.table.trials > route.shared) == 0
+        if not route.adapt:
+            # Very many groups hide a peak between fixed nodes, and very many events outrun them.
+            events, groups = np.minimum(*self.summary[:2]), self.summary.groups
+            accepted &= (groups <= 128) & ((events <= 1000 * groups) | (len(model.nesting) == 1))
+        return accepted
+
+    def calls(self, route: Route) -> Iterator[partial[None]]:
+        members = np.flatnonzero(self.accepted_by(route))
+        if not len(members):
+            return
+        key, cells = self.used[members].astype(np.int16), None
+        if route.shared:
+            key, cells = _cells(Summary(*(field[members] for field in self.summary)))
+        blocks = _blocks(key, route.lanes, bool(route.shared))
+        capacity = blocks_per_call(route.lanes * np.prod(route.sizes[len(self.model.nesting) - 1]))
+        # At least a call for each core, even where one would hold all the blocks.
+        for rows in np.array_split(
+            blocks, max(-(-len(blocks) // capacity), min(len(blocks), CORES))
+        ):
+            count, rows = len(rows), np.resize(rows, (capacity, route.lanes))
+            shared = cells and Summary(*(field[rows[:, :1]] for field in cells))
+            yield partial(self.run, route, members[rows], count, shared)
+
+    def run(self, route: Route, members: np.ndarray, count: int, shared: Summary | None) -> None:
+        def gather(part: Table, width: int | None) -> Table:
+            part = Table(*(column[members, :width] for column in part))
+            return Table(*part.resized(width)) if width else part
+
+        parts = tuple(
+            gather(p, route.width if i < self.looped else None) for i, p in enumerate(self.parts)
+        )
+        summary = Summary(*(field[members] for field in self.summary))
+        blocks = ((parts, summary, shared), np.arange(len(members)) < count)
+        outputs = _integrate(self.model, blocks, route=route, extras=self.extras)
+        self.record(
+            members[:count],
+            {n: np.moveaxis(np.asarray(o)[:count], 0, -2) for n, o in outputs.items()},
+        )
+
+    def run_alone(self, member: int) -> None:
+        outputs = integrate_one(arrange(self.model, self.table.take([member])), self.extras)
+        self.record(np.array([member]), outputs)
+
+    def record(self, members: np.ndarray, outputs: dict[str, Array]) -> None:
+        for name, output in outputs.items():
+            blank = np.empty((*output.shape[: -members.ndim], len(self.pending)))
+            self.results.setdefault(name, blank)[..., members] = output
+        error = outputs["evidence"][1:].sum(axis=0)
+        self.tried[members] = True
+        self.pending[members] = ~(error <= target(self.summary.trials[members]))
+
+
+def integrate_many(model: Model, table: Table, extras: Extras | None) -> dict[str, np.ndarray]:
+    """The kernels' outputs for every data set."""
+    batch = _Batch(model, table, extras)
+    for route in ROUTES:
+        if batch.pending.any():
+            map_threads(lambda call: call(), batch.calls(route))
+    map_threads(batch.run_alone, np.flatnonzero(batch.pending))
+    return batch.results

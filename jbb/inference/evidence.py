@@ -1,0 +1,158 @@
+"""The evidence, or marginal likelihood, with a route chosen for each data set."""
+
+import warnings
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jbb.counts import Counts, one_arm, plural
+from jbb.errors import ConvergenceWarning
+from jbb.groups import Table
+from jbb.inference.batch import integrate_many
+from jbb.inference.integrand import tolerance
+from jbb.inference.single import Extras, arrange, integrate_one
+from jbb.models.base import Model, check_model
+from jbb.numerics.arrays import EPSILON, Array, is_traced
+
+LARGEST_ERROR = 0.01
+# Fewer data sets than this do not repay compiling the batch kernels.
+_FEWEST_IN_A_BATCH = 64
+
+
+class Evidence(NamedTuple):
+    """The log evidence of a model; each field has the batch's shape.
+
+    Attributes:
+        log_evidence: The log probability of the counts, binomial coefficients included.
+        error: An estimate, on the safe side, of its absolute error.
+        converged: Whether the error is within 1e-6 + 1e-14 x total trials, and below 0.01.
+    """
+
+    log_evidence: Array
+    error: Array
+    converged: Array
+
+    def __repr__(self) -> str:
+        if np.ndim(self.error):
+            return (
+                f"Evidence for {plural(self.error.size, 'data set')}, "
+                f"{self.converged.sum():,} converged, largest error {self.error.max(initial=0):.0e}"
+                f"\nlog_evidence: {np.array2string(self.log_evidence, precision=6, threshold=8)}"
+            )
+        return (
+            f"Evidence(log_evidence={self.log_evidence:.6f}, error={self.error:.1e}, "
+            f"converged={self.converged})"
+        )
+
+
+def judge(model: Model, table: Table, log_evidence: Array, quadrature_error: Array) -> Evidence:
+    """Add the rounding error to the quadrature's, and hold the sum against the tolerance."""
+    trials = table.trials
+    total = table.total(trials)
+    # Roundings of the parameters add up over all trials; those within groups are independent.
+    rounding = 2 * total + 24 * table.total(table.weight * trials * trials) ** 0.5 + 500
+    from_priors = sum(prior.rounding for prior in model.priors.values())
+    error = quadrature_error + EPSILON * rounding + from_priors
+    converged = (error <= tolerance(total)) & (error <= LARGEST_ERROR) & (log_evidence < np.inf)
+    return Evidence(log_evidence, error, converged)
+
+
+def one_group_each(table: Table) -> Table:
+    """Each group as a data set of its own."""
+    y, f, weight = (column.reshape(-1, 1) for column in table)
+    return Table(y, f, 1.0 * (weight > 0))
+
+
+def integrate(
+    model: Model, table: Table, extras: Extras | None = None, *, as_batch: bool = False
+) -> dict[str, np.ndarray]:
+    """Each data set's `log_evidence` by quadrature, its `error`, and any extras.
+
+    With `as_batch`, a few data sets take the same routes as they would among millions.
+    """
+    count = len(table.weight)
+    remaining, pieces = np.ones(count, bool), []
+    for mask, shortcut in [*model.shortcuts(table), (remaining, model)]:
+        members = np.flatnonzero(mask)
+        remaining[members] = False
+        if not len(members):
+            continue
+        if as_batch or count >= _FEWEST_IN_A_BATCH:
+            chosen = table if len(members) == count else table.take(members)
+            pieces.append((members, integrate_many(shortcut, chosen, extras)))
+        else:
+            for alone in (slice(member, member + 1) for member in members):
+                pieces.append((alone, integrate_one(arrange(shortcut, table.take(alone)), extras)))
+    results = {"log_evidence": np.empty(count), "error": np.empty(count)}
+    for members, outputs in pieces:
+        found = outputs.pop("evidence")
+        outputs |= {"log_evidence": found[0], "error": found[1:].sum(axis=0)}
+        for name, output in outputs.items():
+            results.setdefault(name, np.empty((*output.shape[:-1], count)))[..., members] = output
+    return results
+
+
+def table_evidence(model: Model, table: Table, *, as_batch: bool = False) -> Evidence:
+    if (exact := model.closed_form(table)) is not None:
+        return judge(model, table, exact, 0.0)
+    if not model.rates_per_group:
+        found = integrate(model, table, as_batch=as_batch)
+        return judge(model, table, found["log_evidence"], found["error"])
+    return judge(model, table, *_independent_groups(model, table))
+
+
+def _independent_groups(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Errors add up over the groups, so each is integrated far beyond the usual target."""
+    merged, place = Table(*(column.reshape(1, -1) for column in table)).distinct()
+    alone = one_group_each(merged)
+    found = np.concatenate(
+        [
+            integrate_one(arrange(model, alone.take([group])), sizes=(256,))["evidence"].T
+            for group in range(len(alone.weight))
+        ]
+    )[place].reshape(*table.weight.shape, 2)
+    return table.total(found[..., 0]), table.total(found[..., 1])
+
+
+def on_host(model: Model, data: Counts, caller: str, *, batch: bool = True) -> tuple[Model, Table]:
+    """The checked arguments of an everyday call, as NumPy arrays."""
+    leaves = jax.tree.leaves((check_model(model, caller), one_arm(data, caller, batch=batch)))
+    if any(isinstance(leaf, jax.Array) for leaf in leaves):
+        if is_traced(leaves):
+            raise TypeError(
+                f"jbb.{caller} cannot run under jit, vmap or grad; jbb.log_evidence can"
+            )
+        model, data = jax.tree.map(lambda leaf: np.asarray(leaf, float), (model, data))
+    return model, Table.of(data)
+
+
+def warn_if_short(model: Model, result: Evidence) -> None:
+    if not result.converged.all():
+        count = np.size(result.error)
+        which = f" for {np.sum(~result.converged):,} of {count:,} data sets" if count > 1 else ""
+        warnings.warn(
+            f"the evidence of {model.name} has not converged{which}: its error may be "
+            f"{np.max(result.error):.2g}. Rounding does this beyond about 1e13 trials in all, and "
+            "so does a prior with a jump or a spike.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def evidence(model: Model, data: Counts) -> Evidence:
+    """The log evidence of `model` for one data set or a batch, with an estimate of its error.
+
+    It is the integral of the likelihood over the priors: a closed form where there is one, and
+    otherwise quadrature that refines itself. A result that falls short has `converged` false, and
+    gives a `ConvergenceWarning`.
+
+    >>> import jbb
+    >>> result = jbb.evidence(jbb.Hierarchical(), jbb.datasets.germination())
+    >>> print(f"{result.log_evidence:.5f}", result.converged)
+    -6.76042 True
+    """
+    model, table = on_host(model, data, "evidence")
+    result = Evidence(*(x.reshape(data.batch_shape)[()] for x in table_evidence(model, table)))
+    warn_if_short(model, result)
+    return result

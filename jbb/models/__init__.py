@@ -1,0 +1,1 @@
+"""One file a model: its parameters, its likelihood and its groups' rates."""

@@ -1,0 +1,156 @@
+"""The interface between a model and all of inference."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbb.errors import InputError
+from jbb.groups import Likelihood, Summary, Table
+from jbb.numerics.arrays import Array
+from jbb.numerics.rule import Window
+from jbb.prior_input import as_prior
+from jbb.priors import Fixed, Prior
+from jbb.pytrees import Pytree
+from jbb.supports import Support, Value
+
+Values = Mapping[str, Value]
+
+
+class Term(NamedTuple):
+    """A summand of the log likelihood, evaluated as soon as the nesting has bound `needs`."""
+
+    needs: tuple[str, ...]
+    evaluate: Callable[[Values, tuple[int, ...]], Array]  # from the values and the nodes' shape
+    has_prior: bool = False  # whether it integrates a prior out, and so moves with that prior
+
+
+class Model(Pytree):
+    """A few parameters with independent priors, and a likelihood for one group given them.
+
+    A subclass passes `name=(prior, support)` for each parameter to `__init__`, and defines
+    `likelihood`. The other methods have defaults, and exist to make a model faster.
+    """
+
+    _fields: ClassVar[tuple[str, ...]] = ("_priors",)
+    _static: ClassVar[tuple[str, ...]] = ("_parameters",)
+    _priors: tuple[Prior, ...]
+    _parameters: tuple[tuple[str, Support], ...]
+
+    separable = False  # whether `likelihood` returns a `Separable`, which allows tallies
+    roughness = 1.0  # a factor on the nodes of the innermost axis in a batch
+    counts_each = False  # whether `terms` takes the groups of the later parts one by one
+    rates_per_group = False  # whether each group has parameters of its own
+
+    def __init__(self, **parameters: tuple[Any, Support]) -> None:
+        self._parameters = tuple((name, support) for name, (_, support) in parameters.items())
+        self._priors = tuple(
+            as_prior(prior, name, support, per_group=self.rates_per_group)
+            for name, (prior, support) in parameters.items()
+        )
+
+    @property
+    def name(self) -> str:
+        """The model's row in tables: the class's name in snake case."""
+        spaced = "".join(f"_{c}" if c.isupper() else c for c in type(self).__name__)
+        return spaced.strip("_").lower()
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        return dict(zip(self.supports, self._priors, strict=True))
+
+    @property
+    def supports(self) -> dict[str, Support]:
+        return dict(self._parameters)
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        """The parameters that are not fixed."""
+        return tuple(name for name, prior in self.priors.items() if not isinstance(prior, Fixed))
+
+    @property
+    def nesting(self) -> tuple[str, ...]:
+        """The free parameters in the order of integration, outermost first."""
+        return self.free
+
+    def __getattr__(self, name: str) -> Prior:
+        """A parameter's prior, as in `model.spread`."""
+        if name.startswith("_") or name not in self.priors:
+            raise AttributeError(f"{type(self).__name__} has no parameter or attribute {name!r}")
+        return self.priors[name]
+
+    def with_priors(self, **priors: Any) -> Self:
+        """The same model with some of its priors replaced."""
+        if unknown := priors.keys() - self.priors.keys():
+            raise InputError(f"{self.name} has no parameter {min(unknown)!r}")
+        changed = self._replace()
+        merged = self.priors | priors
+        Model.__init__(changed, **{name: (merged[name], s) for name, s in self._parameters})
+        return changed
+
+    def likelihood(self, values: Values) -> Likelihood:
+        """The function from `Groups` to their log probabilities, at these parameter values."""
+        raise NotImplementedError
+
+    def values_at(self, coordinates: Mapping[str, Array]) -> dict[str, Value]:
+        """The fixed parameters, and the free ones whose logits or logs are given."""
+        return {
+            name: Value.of(prior.value)
+            if isinstance(prior, Fixed)
+            else prior.support.value(coordinates[name])
+            for name, prior in self.priors.items()
+            if isinstance(prior, Fixed) or name in coordinates
+        }
+
+    def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
+        """From a user's parameters on the natural scale; fixed ones may be left out."""
+        fixed = {n: prior.value for n, prior in self.priors.items() if isinstance(prior, Fixed)}
+        merged = {**fixed, **parameters}
+        if merged.keys() != self.priors.keys():
+            raise InputError(
+                f"{self.name} takes the parameters {', '.join(self.priors)}, "
+                f"not {', '.join(parameters) or 'none'}"
+            )
+        return {name: Value.of(jnp.asarray(value, float)) for name, value in merged.items()}
+
+    def guess(self, name: str, outer: Values, summary: Summary) -> Window:
+        """Where the posterior of a parameter's coordinate lies, given those outside it."""
+        return self.priors[name].window()
+
+    def summarise(self, table: Table) -> Summary:
+        return Summary.of(table)
+
+    def split(self, table: Table) -> tuple[Table, ...]:
+        """The parts of the data that `terms` sums over. Only the first is ever tallied."""
+        return (table,)
+
+    def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
+        return [Term(self.free, lambda values, shape: parts[0].sum(self.likelihood(values), shape))]
+
+    def closed_form(self, table: Table) -> Array | None:
+        """Each data set's log evidence, where a formula gives it."""
+        return None
+
+    def shortcuts(self, table: Table) -> list[tuple[np.ndarray, "Model"]]:
+        """Cheaper models of the same evidence, each with a mask of the data sets it serves."""
+        return []
+
+    def __repr__(self) -> str:
+        priors = ", ".join(f"{name}={prior!r}" for name, prior in self.priors.items())
+        return f"{type(self).__name__}({priors})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.priors == other.priors
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+
+def check_model(model: Any, caller: str) -> Model:
+    if not isinstance(model, Model):
+        hint = f"; write {model.__name__}()" if isinstance(model, type) else ""
+        raise InputError(
+            f"{caller} takes a model first, such as jbb.Hierarchical(), not {model!r}{hint}"
+        )
+    return model

@@ -1,0 +1,130 @@
+"""Rates that vary around a common mean: the beta-binomial."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+
+from jbb.errors import InputError
+from jbb.groups import Separable, Summary
+from jbb.models.base import Model, Values
+from jbb.models.guesses import log_odds, rate_window, spread_window
+from jbb.models.pooled import JEFFREYS
+from jbb.numerics import special
+from jbb.numerics.arrays import Array, namespace
+from jbb.numerics.rule import Window
+from jbb.priors import HalfNormal
+from jbb.supports import POSITIVE, UNIT, Value
+
+PAIRS = (("mean", "spread"), ("mean", "concentration"), ("alpha", "beta"))
+
+
+def beta_shape(values: Values) -> tuple[Value, Array, Array]:
+    """The mean, 1 / alpha and 1 / beta, from any of the three pairs of parameters.
+
+    The reciprocals make the binomial limit an ordinary point, where both are 0.
+    """
+    xp = namespace(*(value.value for value in values.values()))
+    if "alpha" in values:
+        alpha, beta = values["alpha"], values["beta"]
+        mean = Value.of_log_odds(alpha.log - beta.log)
+        inverse = 1 / (alpha.value + beta.value)
+    elif "concentration" in values:
+        mean, inverse = values["mean"], 1 / values["concentration"].value
+    else:
+        mean, variance = values["mean"], values["spread"].value ** 2
+        return mean, variance * mean.complement, variance * mean.value
+    shares = (xp.maximum(share, 1e-200) for share in (mean.value, mean.complement))
+    return mean, *(inverse / share for share in shares)  # type: ignore[return-value]
+
+
+class Hierarchical(Model):
+    """Each group's rate is drawn from Beta(alpha, beta), and is integrated out.
+
+    Priors go on `mean` and `spread`, on `mean` and `concentration`, or on `alpha` and `beta`, where
+    mean = alpha / (alpha + beta), concentration = alpha + beta and
+    spread = sqrt(1 / alpha + 1 / beta), roughly the standard deviation of the groups' log odds.
+    The defaults are mean ~ Beta(0.5, 0.5) and spread ~ HalfNormal(1).
+    """
+
+    separable = True
+
+    def __init__(
+        self,
+        mean: Any = None,
+        spread: Any = None,
+        *,
+        concentration: Any = None,
+        alpha: Any = None,
+        beta: Any = None,
+    ) -> None:
+        offered = {"mean": mean, "spread": spread, "concentration": concentration}
+        given = {
+            n: p for n, p in (offered | {"alpha": alpha, "beta": beta}).items() if p is not None
+        }
+        priors = {"mean": JEFFREYS, "spread": HalfNormal(1.0)} | given
+        pair = next((pair for pair in PAIRS if given.keys() <= set(pair) <= priors.keys()), None)
+        if pair is None:
+            raise InputError(
+                "Hierarchical takes priors on mean and spread, on mean and concentration, or on "
+                f"alpha and beta, not on {' and '.join(given)}{' alone' * (len(given) == 1)}"
+            )
+        super().__init__(**{n: (priors[n], UNIT if n == "mean" else POSITIVE) for n in pair})
+
+    @property
+    def nesting(self) -> tuple[str, ...]:
+        # The mean's width depends on the spread, so the mean goes inside.
+        return self.free[::-1]
+
+    def likelihood(self, values: Values) -> Separable:
+        mean, over_alpha, over_beta = beta_shape(values)
+        from_alpha = special.log_rising_excess(over_alpha)
+        from_beta = special.log_rising_excess(over_beta)
+        from_both = special.log_rising_excess(over_alpha * mean.value)
+        return Separable(
+            lambda successes: special.times(successes, mean.log) + from_alpha(successes),
+            lambda failures: special.times(failures, mean.log_complement) + from_beta(failures),
+            lambda trials: -from_both(trials),
+        )
+
+    def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
+        """Any of the three pairs may name the point."""
+        pair = next((pair for pair in PAIRS if parameters.keys() == set(pair)), None)
+        if pair is None or pair == tuple(self.priors):
+            return super().values_of(parameters)
+        values = {name: Value.of(jnp.asarray(parameters[name], float)) for name in pair}
+        # The likelihood reads the pair that was given; the priors need their own.
+        return {f"prior {name}": v for name, v in self.derived(values).items()} | values
+
+    def derived(self, values: Values) -> dict[str, Value]:
+        mean, over_alpha, over_beta = beta_shape(values)
+        xp = namespace(over_alpha)
+        others = {
+            "spread": xp.sqrt(over_alpha + over_beta),
+            "concentration": 1 / over_alpha + 1 / over_beta,
+            "alpha": 1 / over_alpha,
+            "beta": 1 / over_beta,
+        }
+        return {"mean": mean} | {name: Value.of(value) for name, value in others.items()}
+
+    def guess(self, name: str, outer: Values, summary: Summary) -> Window:
+        prior, odds = self.priors[name], log_odds(summary)
+        rate = Value.of_log_odds(odds)
+        if name == "mean":
+            if "spread" in outer:
+                return rate_window(prior, summary, outer["spread"].value ** 2)
+            variance = 1 / (outer["concentration"].value * rate.value * rate.complement)
+            return rate_window(prior, summary, variance)
+        if name == "spread":
+            return spread_window(prior, summary)
+        if name == "concentration":
+            return spread_window(prior, summary, -rate.log - rate.log_complement, -2)
+        other = outer.get("beta" if name == "alpha" else "alpha")
+        share = rate.complement if name == "beta" else rate.value
+        if other is None:
+            return spread_window(prior, summary, -jnp.log1p(-share), -2)
+        if prior.support.kind != "positive":
+            return prior.window()
+        odds = rate_window(JEFFREYS, summary, 1 / (other.value * share))
+        ridge = (odds if name == "alpha" else odds.mirrored()).shifted(other.log)
+        return ridge.including(prior.window())

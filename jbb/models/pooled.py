@@ -1,0 +1,44 @@
+"""One rate for all groups."""
+
+from typing import Any
+
+from jbb.groups import Separable, Summary, Table
+from jbb.models.base import Model, Values
+from jbb.models.guesses import rate_window
+from jbb.numerics import special
+from jbb.numerics.arrays import Array
+from jbb.numerics.rule import Window
+from jbb.priors import Beta
+from jbb.supports import UNIT, Value
+
+JEFFREYS = Beta(0.5, 0.5)
+
+
+def binomial(rate: Value) -> Separable:
+    return Separable(
+        lambda successes: special.times(successes, rate.log),
+        lambda failures: special.times(failures, rate.log_complement),
+        lambda trials: 0 * trials,
+    )
+
+
+class Pooled(Model):
+    """Every group has the same rate: y_i ~ Binomial(n_i, rate)."""
+
+    separable = True
+
+    def __init__(self, rate: Any = JEFFREYS) -> None:
+        super().__init__(rate=(rate, UNIT))
+
+    def likelihood(self, values: Values) -> Separable:
+        return binomial(values["rate"])
+
+    def guess(self, name: str, outer: Values, summary: Summary) -> Window:
+        return rate_window(self.rate, summary)
+
+    def closed_form(self, table: Table) -> Array | None:
+        if not isinstance(prior := self.rate, Beta):
+            return None
+        y, f = table.successes, table.failures
+        pooled = special.log_beta_ratio(prior.alpha, prior.beta, table.total(y), table.total(f))
+        return table.total(special.log_choose(y, f)) + pooled

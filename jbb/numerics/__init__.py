@@ -1,0 +1,1 @@
+"""Special functions, quadrature and mode finding. No statistics."""

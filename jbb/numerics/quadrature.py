@@ -1,0 +1,151 @@
+"""Nested quadrature in log space, for a batch of integrands of any dimension.
+
+Each axis gets a window of its own at every node of the axes outside it, which is what a funnel or
+a curved ridge needs. Arrays gain their axes at the front: with a batch of B, the outer nodes have
+shape (M0, B), the next (M1, M0, B), and so on, so that they broadcast against each other.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jbb.numerics import rule, special
+from jbb.numerics.arrays import Array, stored
+from jbb.numerics.rule import FLOOR, Window
+
+MOST_PASSES = 16
+
+
+class Checks(IntEnum):
+    """How much is done to find an error; each level includes the ones before."""
+
+    SPECTRUM = 0  # enough where the innermost integrand has no features outside its core
+    LOCAL = 1  # enough where the guess is known to resolve its peak
+    ALL = 2
+
+
+class Axis(NamedTuple):
+    """One variable of integration. Both functions take nodes, outermost axis first."""
+
+    guess: Callable[[tuple[Array, ...]], Window]  # of the axes outside this one
+    log_factor: Callable[[tuple[Array, ...]], Array]  # of those and this one
+
+
+class Integral(NamedTuple):
+    """A log integral; the tuples have an entry for each axis, outermost first."""
+
+    log_value: Array
+    log_errors: tuple[Array, ...]  # relative to the integral
+    nodes: tuple[Array, ...]
+    log_shares: tuple[Array, ...]  # each node's part of the integral along its own axis
+
+
+def integrate(
+    axes: Sequence[Axis], sizes: Sequence[int], tolerance: Array, checks: Checks
+) -> Integral:
+    """Integrate the product of the axes' factors, for as many integrands as `tolerance` has entries.
+
+    With all checks, windows move until the error is within the tolerance or only more nodes would
+    help. With fewer, the guessed windows are used as they are, and may be shared by the batch.
+    """
+    return _integrate(axes, sizes, (), jnp.zeros_like(tolerance), tolerance, checks)
+
+
+def _integrate(
+    axes: Sequence[Axis],
+    sizes: Sequence[int],
+    outer: tuple[Array, ...],
+    outer_log_mass: Array,
+    tolerance: Array,
+    checks: Checks,
+) -> Integral:
+    def one_pass(window: Window) -> tuple[Integral, Array, Array]:
+        nodes, steps = rule.place(window, sizes[0])
+        log_masses = axes[0].log_factor((*outer, nodes)) + special.log(steps)
+        inner = Integral(0.0, (), (), ())
+        if axes[1:]:
+            inner = _integrate(
+                axes[1:], sizes[1:], (*outer, nodes), outer_log_mass + log_masses, tolerance, checks
+            )
+        log_masses = log_masses + inner.log_value
+        # The outer axes have few nodes, so every check is cheap there.
+        own_checks = Checks.ALL if axes[1:] else checks
+        if own_checks > Checks.SPECTRUM:
+            log_masses = stored(jnp.maximum(log_masses, FLOOR))
+        log_value, log_error = _sum(log_masses, own_checks)
+        log_shares = log_masses - log_value
+        inner_errors = [
+            special.log(rule.total(special.exp(log_shares + e))) for e in inner.log_errors
+        ]
+        integral = Integral(
+            log_value,
+            (log_error, *inner_errors),
+            (nodes, *inner.nodes),
+            (log_shares, *inner.log_shares),
+        )
+        return integral, steps, log_masses
+
+    guess = axes[0].guess(outer)
+    if checks < Checks.ALL:
+        shape = jnp.broadcast_shapes(*map(jnp.shape, guess), (1,) * outer_log_mass.ndim)
+        return one_pass(Window(*(jnp.broadcast_to(end, shape) for end in guess)))[0]
+
+    State = tuple[Array, Array, Window, Integral]
+
+    def improve(state: State) -> State:
+        passes, _, window, _ = state
+        integral, steps, log_masses = one_pass(window)
+        short = _falls_short(integral, outer_log_mass, tolerance)
+
+        def move_windows() -> tuple[Array, Window]:
+            better = rule.refit(integral.nodes[0], steps, log_masses)
+            move = short & rule.differs(window, better)
+            return move.any(), jax.tree.map(partial(jnp.where, move), better, window)
+
+        return (
+            passes + 1,
+            *jax.lax.cond(short.any(), move_windows, lambda: (False, window)),
+            integral,
+        )
+
+    lanes = outer_log_mass.shape
+    grids = tuple(jnp.zeros((*sizes[depth::-1], *lanes)) for depth in range(len(axes)))
+    blank = Integral(jnp.zeros(lanes), (jnp.zeros(lanes),) * len(axes), grids, grids)
+    start = Window(*(jnp.broadcast_to(jnp.asarray(end, float), lanes) for end in guess))
+    return jax.lax.while_loop(
+        lambda state: state[1] & (state[0] < MOST_PASSES), improve, (0, True, start, blank)
+    )[3]
+
+
+def _sum(log_masses: Array, checks: Checks) -> tuple[Array, Array]:
+    """The log of the sum along axis 0, and the log of its relative error as an integral."""
+    careful = checks == Checks.ALL
+    top = log_masses.max(axis=0) if careful else stored(log_masses[len(log_masses) // 2])
+    masses = special.exp(log_masses - top)
+    total, aliasing = rule.total_and_aliasing(masses)
+    if checks > Checks.SPECTRUM:
+        aliasing += rule.local_error(log_masses, top) / total
+    log_value = stored(top + special.log(total))
+    if checks == Checks.SPECTRUM:
+        # The masses are stored, where their logs would have to be computed again.
+        missed = top + rule.log_edge_error(special.log(jnp.concatenate([masses[:4], masses[-4:]])))
+    else:
+        missed = rule.log_edge_error(log_masses)
+    if careful:
+        missed = jnp.maximum(missed, rule.hidden_peaks(log_masses).max(axis=0))
+    log_error = jnp.maximum(special.log(aliasing + 1e-300), missed - log_value + 0.7) + 0.7
+    # An integrand that is zero throughout has no error to speak of.
+    return log_value, stored(jnp.where(careful & (top <= FLOOR), FLOOR, log_error))
+
+
+def _falls_short(integral: Integral, outer_log_mass: Array, tolerance: Array) -> Array:
+    """Lanes whose error matters to the whole, or is so gross that it misleads the outer axes."""
+    log_mass = outer_log_mass + integral.log_value
+    deficit = log_mass.max(axis=tuple(range(log_mass.ndim - 1))) - log_mass
+    log_error = integral.log_errors[0]
+    allowed = special.log(tolerance / 8**log_mass.ndim * 4)
+    return log_error > jnp.minimum(allowed + deficit, 1 + 0.01 * deficit)

@@ -1,0 +1,184 @@
+"""Logarithms and gamma-function ratios that vectorise and keep their derivatives.
+
+XLA's own `log` and `gammaln` are scalar loops on the CPU, and differences of log-gammas cancel at
+large arguments. Everything here is branch-free arithmetic, so that it fuses into one SIMD loop.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jbb.numerics.arrays import Array, namespace
+
+# (atanh(s) / s - 1) / s^2 as a polynomial in s^2, for |s| < 0.172; error 5e-18.
+_ATANH = (
+    0.3333333333333335,
+    0.19999999999949752,
+    0.14285714312987743,
+    0.1111110556739754,
+    0.09091444562630861,
+    0.07665860800278021,
+    0.07308224842521703,
+)
+# x times Stirling's remainder as a rational function of 1 / x^2, for x >= 1; error 2e-15.
+_STIRLING_ABOVE = (
+    0.08333333333333183,
+    0.9029176510049144,
+    3.0243579139863273,
+    3.8224591397840806,
+    1.7775618796531116,
+    0.24647027448791692,
+    0.004904743289215133,
+)
+_STIRLING_BELOW = (
+    1.0,
+    10.868345145375955,
+    36.64504933219067,
+    46.994645994157274,
+    22.615764586651316,
+    3.438824348036537,
+    0.09819571089543817,
+)
+# The numerator of the (6, 6) Pade approximant of exp.
+_PADE = tuple(math.comb(6, power) / math.perm(12, power) for power in range(7))
+# log 2 in two parts; the first has so few bits that its integer multiples are exact.
+_LOG_TWO_HIGH, _LOG_TWO_LOW = 0.693145751953125, 1.4286068203094173e-06
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    total: Array = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _logarithm(z: Array, z_minus_one: Array) -> tuple[Array, Array, Array, Array]:
+    """log z = exponent log 2 + 2 s (1 + series), and whether the exponent is 0, s and series."""
+    xp = namespace(z)
+    z = xp.asarray(z, dtype=xp.float64)
+    exponent = (z.view(xp.int64) - _SQRT_HALF_BITS) >> 52
+    mantissa = z * ((1023 - exponent) << 52).view(xp.float64)
+    near_one = exponent == 0
+    # XLA fuses a division only if it has one consumer, which the halving provides.
+    s = 0.5 * (xp.where(near_one, z_minus_one, mantissa - 1) / (0.5 * mantissa + 0.5))
+    square = s * s
+    series = square * _polynomial(_ATANH, square)
+    return exponent * math.log(2) + 2 * (s + s * series), near_one, s, series
+
+
+def log(x: Array) -> Array:
+    """log x for normal, finite x; -inf at 0."""
+    xp = namespace(x)
+    if xp is np:
+        with np.errstate(divide="ignore"):
+            return np.log(x)
+    return xp.where(x == 0, -np.inf, _logarithm(x, x - 1)[0])
+
+
+def log1p(x: Array) -> Array:
+    """log(1 + x) for finite x > -1."""
+    return np.log1p(x) if namespace(x) is np else _logarithm(1 + x, x)[0]
+
+
+def exp(x: Array) -> Array:
+    """exp x, with x held within ±708 so that the result is always positive and finite."""
+    xp = namespace(x)
+    x = xp.where(x < -708.0, -708.0, xp.where(x > 708.0, 708.0, x))
+    if xp is np:
+        return np.exp(x)
+    exponent = xp.rint(x * (1 / math.log(2)))
+    rest = (x - exponent * _LOG_TWO_HIGH) - exponent * _LOG_TWO_LOW
+    even, odd = _polynomial(_PADE[::2], rest * rest), rest * _polynomial(_PADE[1::2], rest * rest)
+    return (even + odd) * ((exponent.astype(xp.int64) + 1023) << 52).view(xp.float64) / (even - odd)
+
+
+def times(count: Array, logarithm: Array) -> Array:
+    """count x logarithm, with 0 x -inf = 0."""
+    return count * namespace(count, logarithm).where(count == 0, 0.0, logarithm)
+
+
+def stirling_remainder(inverse: Array) -> Array:
+    """log Gamma(x) - (x - 1/2) log x + x - log sqrt(2 pi), at x = 1 / inverse >= 1."""
+    square = inverse * inverse
+    return inverse * _polynomial(_STIRLING_ABOVE, square) / _polynomial(_STIRLING_BELOW, square)
+
+
+def log_rising_excess(inverse: Array) -> Callable[[Array], Array]:
+    """k -> log(a (a + 1) ... (a + k - 1) / a^k), at a = 1 / inverse.
+
+    It is smooth at inverse = 0, where it vanishes, and is defined for real k >= 1. Work that does
+    not depend on k is done once, outside the returned function.
+    """
+    xp = namespace(inverse)
+    # The first factor is 1. The rest start at a + 1 >= 1, where Stirling's remainder holds.
+    shifted = inverse / (1 + inverse)
+    start = 1 / xp.maximum(shifted, 1e-30)
+    slope = log1p(inverse)
+    remainder = stirling_remainder(shifted)
+
+    def excess(count: Array) -> Array:
+        both = namespace(count, inverse)
+        k = both.maximum(count - 1, 0.0)
+        x = k * shifted
+        growth, small, s, series = _logarithm(1 + x, x)
+        # (a + 1 + k) log(1 + x) - k, by its series where the two would cancel.
+        leading = both.where(small, k * (s + (1 + s) * series), (start + k) * growth - k)
+        end = 0.5 * (shifted / (0.5 + 0.5 * x))
+        return leading - 0.5 * growth + k * slope + (stirling_remainder(end) - remainder)
+
+    return excess
+
+
+def _log_beta_above_one(a: Array, b: Array) -> Array:
+    remainders = (
+        stirling_remainder(1 / a) + stirling_remainder(1 / b) - stirling_remainder(1 / (a + b))
+    )
+    entropy = (a - 0.5) * log1p(b / a) + (b - 0.5) * log1p(a / b)
+    return LOG_SQRT_TWO_PI - 0.5 * log(a + b) - entropy + remainders
+
+
+def log_beta(a: Array, b: Array) -> Array:
+    """log B(a, b), to a few roundings of its own size."""
+    xp = namespace(a, b)
+    return _log_beta_above_one(a + 1, b + 1) + xp.log1p(b / a) + xp.log((a + b + 1) / b)
+
+
+def log_gamma(x: Array) -> Array:
+    xp = namespace(x)
+    stirling = (x + 0.5) * xp.log1p(x) - (x + 1) + LOG_SQRT_TWO_PI
+    return stirling + stirling_remainder(1 / (x + 1)) - xp.log(x)
+
+
+def log_choose(successes: Array, failures: Array) -> Array:
+    """The log binomial coefficient; exactly 0 where either count is 0."""
+    xp = namespace(successes, failures)
+    ways = -log1p(successes + failures) - _log_beta_above_one(successes + 1, failures + 1)
+    return xp.where((successes == 0) | (failures == 0), 0.0, ways)
+
+
+def log_beta_ratio(a: Array, b: Array, successes: Array, failures: Array) -> Array:
+    """log B(a + successes, b + failures) - log B(a, b), by the form that rounds less."""
+    xp = namespace(a, b, successes, failures)
+    trials = successes + failures
+    difference = log_beta(a + successes, b + failures) - log_beta(a, b)
+    weak = a + b < xp.maximum(trials, 100.0)
+    if xp is np and np.all(weak):
+        return np.where(trials == 0, 0.0, difference)
+    rising = (
+        log_rising_excess(1 / a)(successes)
+        + log_rising_excess(1 / b)(failures)
+        - log_rising_excess(1 / (a + b))(trials)
+        - successes * xp.log1p(b / a)
+        - failures * xp.log1p(a / b)
+    )
+    return xp.where(weak & (trials > 0), difference, rising)
+
+
+def log_sum_exp(logs: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    xp = namespace(logs)
+    top = xp.maximum(xp.max(logs, axis=axis, keepdims=True), -1e300)
+    with np.errstate(divide="ignore"):
+        return xp.log(xp.sum(xp.exp(logs - top), axis=axis)) + xp.squeeze(top, axis=axis)

@@ -1,0 +1,207 @@
+"""From what a user gives as a prior (jbb's, NumPyro's, a number or text) to a checked `Prior`."""
+
+import math
+import numbers
+import re
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbb.errors import InputError
+from jbb.numerics.arrays import Array, is_traced
+from jbb.numerics.rule import DEPTH, Window
+from jbb.priors import FAMILIES, Beta, Fixed, Prior, format_number
+from jbb.supports import POSITIVE, REAL, UNIT, Support
+
+# NumPyro's names for the parameters of the families that jbb has too.
+NUMPYRO_FIELDS = {
+    "Beta": ("concentration1", "concentration0"),
+    "Gamma": ("concentration", "rate"),
+    "HalfNormal": ("scale",),
+    "Normal": ("loc", "scale"),
+    "LogNormal": ("loc", "scale"),
+    "Exponential": ("rate",),
+    "HalfCauchy": ("scale",),
+    "Pareto": ("scale", "alpha"),
+}
+
+
+class NumPyroPrior(Prior):
+    """Any other scalar NumPyro distribution."""
+
+    _fields = ("distribution", "ends")
+    _static = ("kind",)
+
+    def __init__(self, distribution: Any, name: str) -> None:
+        self.distribution = jax.tree.map(_float64, distribution)
+        support = distribution.support
+        family = type(distribution).__name__
+        if support.is_discrete or support.event_dim or distribution.batch_shape:
+            raise InputError(f"prior on {name}: {family} is not a density of one number")
+        lower = _float64(getattr(support, "lower_bound", -np.inf))
+        upper = _float64(getattr(support, "upper_bound", np.inf))
+        self.ends = (lower, upper)
+        bounded = is_traced(upper) or np.isfinite(upper)
+        if not is_traced(lower) and not np.isfinite(lower):
+            if bounded:
+                raise InputError(f"prior on {name}: {family} has an upper end but no lower one")
+            self.kind = "real"
+        elif is_traced(lower, upper) or lower != 0 or upper not in (1, np.inf):
+            self.kind = "interval" if bounded else "above"
+        else:
+            self.kind = "unit" if bounded else "positive"
+        if not is_traced(self):
+            with jax.enable_x64(), jax.ensure_compile_time_eval():
+                self._check_proper(f"prior on {name}: {family}")
+
+    def _check_proper(self, where: str) -> None:
+        x = np.linspace(*map(float, self.window()[::3]), 4001)
+        try:
+            mass = float(np.trapezoid(np.exp(self.log_density(x)), x))
+        except ValueError:
+            mass = math.nan
+        if not abs(mass - 1) < 0.02:
+            raise InputError(f"{where} does not integrate to 1; an improper prior has no evidence")
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        usual = {"unit": UNIT, "positive": POSITIVE, "real": REAL}
+        return usual.get(self.kind) or Support(*self.ends, self.kind)
+
+    def log_prob(self, value: Array) -> Array:
+        return self.distribution.log_prob(value)
+
+    def log_density(self, x: Array) -> Array:
+        # NumPyro sees only the rounded value, which beyond these limits sits on an end of the
+        # support. There the log density goes on as a straight line, as a power law's does.
+        limits = {"real": (-np.inf, np.inf), "positive": (-100.0, 100.0), "unit": (-100.0, 19.0)}
+        inside = jnp.clip(x, *limits.get(self.kind, (-19.0, 100.0 if self.kind == "above" else 19)))
+        beyond = x - inside
+
+        def exact(x: Array) -> Array:
+            # Taken at the rounded value's own coordinate, which keeps the rounding out of it.
+            value = self.support.value(x).value
+            return self.log_prob(value) + self.support.log_jacobian(self.support.coordinate(value))
+
+        edge = exact(inside)
+        fall = jnp.minimum(edge - exact(inside - jnp.sign(beyond)), 0)
+        density = edge + jnp.where(beyond == 0, 0, fall) * jnp.abs(beyond)
+        return jnp.where(jnp.isnan(density), -np.inf, density)
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        x = jnp.sinh(jnp.linspace(-8.0, 8.0, 512))
+        for _ in range(3):
+            density = self.log_density(x)
+            matters = density >= density.max() - DEPTH
+            first = jnp.maximum(jnp.argmax(matters) - 1, 0)
+            last = jnp.minimum(len(x) - jnp.argmax(matters[::-1]), len(x) - 1)
+            centre, x = x[jnp.argmax(density)], jnp.linspace(x[first], x[last], len(x))
+        # Tails are taken to be straight, which errs on the wide side.
+        stretch = jnp.maximum(depth / DEPTH, 1)
+        lower, upper = centre + (x[0] - centre) * stretch, centre + (x[-1] - centre) * stretch
+        half = 0.6 * jnp.minimum(centre - x[0], x[-1] - centre)
+        return Window(lower, centre - half, centre + half, upper)
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        with jax.enable_x64():
+            key = jax.random.key(generator.integers(2**31))
+            return np.asarray(self.distribution.sample(key, shape))
+
+    @property
+    def tail_orders(self) -> tuple[float, float]:
+        lower, upper = self.ends
+        return (math.inf if lower > 0 else math.nan), (math.inf if upper < np.inf else math.nan)
+
+    def __repr__(self) -> str:
+        shown = [
+            f"{name}={format_number(getattr(self.distribution, name))}"
+            for name in self.distribution.arg_constraints
+            if not is_traced(self)
+        ]
+        return f"{type(self.distribution).__name__}({', '.join(shown)})"
+
+
+def _float64(number: Array) -> Array:
+    return number if is_traced(number) else np.asarray(number, dtype=float)
+
+
+def _from_numpyro(distribution: Any, name: str, support: Support) -> Prior:
+    family = type(distribution).__name__
+    if type(distribution).__module__.startswith("numpyro.") and family in NUMPYRO_FIELDS:
+        return FAMILIES[family](*(getattr(distribution, f) for f in NUMPYRO_FIELDS[family]))
+    prior = NumPyroPrior(distribution, name)
+    uniform = family == "Uniform" and prior.support is UNIT and support is UNIT
+    return Beta(1, 1) if uniform else prior
+
+
+def parse_prior(text: str) -> Prior:
+    """Read "Beta(1, 1)", "Gamma(shape=2, rate=0.5)" or "0.3". Nothing is evaluated."""
+
+    def number(word: str) -> float:
+        try:
+            return float(word)
+        except ValueError:
+            raise InputError(f"prior {text!r}: {word.strip()!r} is not a number") from None
+
+    call = re.fullmatch(r"\s*([A-Za-z_ -]+?)\s*\((.*)\)\s*", text)
+    if call is None:
+        if re.match(r"\s*[A-Za-z]", text):
+            raise InputError(f"prior {text!r}: write a family and its numbers, as in Beta(1, 1)")
+        return Fixed(number(text))
+    by_lower_name = {name.lower(): family for name, family in FAMILIES.items()}
+    family = by_lower_name.get(re.sub(r"[_ -]", "", call[1]).lower())
+    if family is None:
+        raise InputError(f"prior {text!r}: the families are {', '.join(FAMILIES)}")
+    words = [word.rpartition("=") for word in call[2].split(",") if word.strip()]
+    names = [name.strip() or field for (name, _, _), field in zip(words, family._fields)]  # noqa: B905
+    if len(words) != len(family._fields) or set(names) != set(family._fields):
+        raise InputError(f"prior {text!r}: write {family.__name__}({', '.join(family._fields)})")
+    return family(**{name: number(word[2]) for name, word in zip(names, words, strict=True)})
+
+
+def as_prior(given: Any, name: str, support: Support, *, per_group: bool = False) -> Prior:
+    """The prior for parameter `name`, which ranges over `support`."""
+    numpyro = sys.modules.get("numpyro.distributions")
+    if isinstance(given, Prior):
+        prior = given
+    elif isinstance(given, str):
+        prior = parse_prior(given)
+    elif numpyro and isinstance(given, numpyro.Distribution):
+        prior = _from_numpyro(given, name, support)
+    elif isinstance(given, numbers.Real | np.ndarray | jax.Array | list | tuple):
+        prior = Fixed(given)
+    else:
+        raise InputError(
+            f"prior on {name}: give one of jbb's priors, a NumPyro distribution or a number, "
+            f"not {given!r}"
+        )
+    most_axes = 1 if per_group and isinstance(prior, Beta | Fixed) else 0
+    if any(np.ndim(leaf) > most_axes for leaf in jax.tree.leaves(prior)) and not isinstance(
+        prior, NumPyroPrior
+    ):
+        raise InputError(f"prior on {name}: {prior} must hold single numbers, not arrays")
+    _check_support(prior, name, support)
+    return prior
+
+
+def _check_support(prior: Prior, name: str, support: Support) -> None:
+    if isinstance(prior, Fixed):
+        if not is_traced(prior) and not np.all(support.contains(prior.value)):
+            raise InputError(f"{name} is {support}, so it cannot be fixed at {prior}")
+        return
+    own = prior.support
+    if own.kind in ("interval", "above"):
+        fits = is_traced(own.lower, own.upper) or (
+            support.contains(own.lower) and support.contains(own.upper)
+        )
+    else:
+        fits = own.kind == support.kind or (own is UNIT and isinstance(prior, NumPyroPrior))
+    if not fits:
+        example = {"unit": "Beta(1, 1)", "positive": "HalfNormal(1)", "real": "Normal(0, 1)"}
+        raise InputError(
+            f"prior on {name}: {prior} has the wrong support: it is {own}, while {name} is "
+            f"{support}. Try {example[support.kind]}."
+        )

@@ -1,0 +1,370 @@
+"""Prior distributions: small pytrees whose parameters can be traced and differentiated."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbb.errors import InputError
+from jbb.numerics import special
+from jbb.numerics.arrays import EPSILON, Array, is_traced, namespace
+from jbb.numerics.rule import DEPTH, Window
+from jbb.numerics.special import LOG_SQRT_TWO_PI
+from jbb.pytrees import Pytree
+from jbb.supports import POSITIVE, REAL, UNIT, Support, Value
+
+
+def format_number(number: Array, digits: int = 10) -> str:
+    if np.ndim(number):
+        return np.array2string(
+            np.asarray(number), separator=", ", threshold=8, formatter={"all": format_number}
+        )
+    return f"{float(number):.{digits}g}"
+
+
+def _exp(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.exp(xp.minimum(x, 300.0))
+
+
+def reach(shape: Array, depth: Array) -> Array:
+    """How far left of its mode the log of a Gamma(shape) variable has dropped by `depth`."""
+    ratio = depth / shape
+    return namespace(ratio).sqrt(ratio * (2 + ratio)) + ratio / (2 + ratio)
+
+
+class Prior(Pytree):
+    """A proper distribution of one number."""
+
+    _signed: ClassVar[tuple[str, ...]] = ()  # fields that need not be positive
+    support: Support = POSITIVE
+
+    def __init__(self, *numbers: Array) -> None:
+        for name, number in zip(self._fields, numbers, strict=True):
+            self.__dict__[name] = number if is_traced(number) else self._checked(name, number)
+
+    def _checked(self, name: str, number: Any) -> np.ndarray:
+        where = f"{type(self).__name__} prior: {name}"
+        try:
+            array = np.array(number, dtype=float)
+        except (TypeError, ValueError):
+            raise InputError(f"{where} must be a number, not {number!r}") from None
+        if not np.isfinite(array).all():
+            raise InputError(f"{where} must be finite, not {format_number(array)}")
+        if name not in self._signed and not (array > 0).all():
+            raise InputError(
+                f"{where} must be above 0, not {format_number(array)}; an improper prior has no "
+                "evidence"
+            )
+        return array
+
+    def log_density(self, x: Array) -> Array:
+        """The log density of the support's coordinate (the logit or the log), at x."""
+        raise NotImplementedError
+
+    def log_prob(self, value: Array) -> Array:
+        """The log density on the natural scale."""
+        raise NotImplementedError
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        """Roughly where the coordinate's log density is within `depth` of its peak."""
+        raise NotImplementedError
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def tail_orders(self) -> tuple[float, float]:
+        """(p, q) such that E[value^k] is finite exactly for -p < k < q; NaN where unknown."""
+        return math.inf, math.inf
+
+    @property
+    def rounding(self) -> Array:
+        """The rounding error of the log density, where it matters."""
+        return 0.0
+
+    def __repr__(self) -> str:
+        numbers = [self.__dict__[name] for name in self._fields]
+        shown = [repr(n) if is_traced(n) else format_number(n) for n in numbers]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __eq__(self, other: object) -> bool:
+        return jax.tree.structure(self) == jax.tree.structure(other) and all(
+            map(np.array_equal, jax.tree.leaves(self), jax.tree.leaves(other))
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+
+class Fixed(Prior):
+    """A parameter held at one value. Models make one from a plain number."""
+
+    _fields = _signed = ("value",)
+    value: Array
+
+    def __init__(self, value: Array) -> None:
+        super().__init__(value)
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return np.broadcast_to(self.value, shape)
+
+    def __repr__(self) -> str:
+        return super().__repr__()[len("Fixed(") : -1]
+
+
+class Beta(Prior):
+    """Density proportional to x^(alpha - 1) (1 - x)^(beta - 1), between 0 and 1."""
+
+    _fields = ("alpha", "beta")
+    support = UNIT
+    alpha: Array
+    beta: Array
+
+    def __init__(self, alpha: Array, beta: Array) -> None:
+        super().__init__(alpha, beta)
+
+    def log_density(self, x: Array) -> Array:
+        rate = Value.of_log_odds(x)
+        log_norm = special.log_beta(self.alpha, self.beta)
+        return self.alpha * rate.log + self.beta * rate.log_complement - log_norm
+
+    def log_prob(self, value: Array) -> Array:
+        rate = Value.of(value)
+        # Not `special.times`, which would lose the gradient in a parameter that equals 1.
+        xp = namespace(value, self.alpha, self.beta)
+        left = xp.where((value == 0) & (self.alpha == 1), 0.0, rate.log)
+        right = xp.where((value == 1) & (self.beta == 1), 0.0, rate.log_complement)
+        log_norm = special.log_beta(self.alpha, self.beta)
+        return (self.alpha - 1) * left + (self.beta - 1) * right - log_norm
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        return beta_window(self.alpha, self.beta, depth)
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return generator.beta(self.alpha, self.beta, shape)
+
+    @property
+    def tail_orders(self) -> tuple[float, float]:
+        return float(np.min(self.alpha)), math.inf
+
+    @property
+    def rounding(self) -> Array:
+        return 8 * EPSILON * (self.alpha + self.beta).sum()
+
+
+def beta_window(alpha: Array, beta: Array, depth: Array = DEPTH) -> Window:
+    """The window of a Beta variable's log odds."""
+    centre = jnp.log(alpha / beta)
+    variance = 1 / alpha + 1 / beta
+    left = jnp.sqrt(reach(alpha, depth) ** 2 + 2 * depth / (beta + 0.5))
+    right = jnp.sqrt(reach(beta, depth) ** 2 + 2 * depth / (alpha + 0.5))
+    core = 4 * jnp.sqrt(variance / (1 + 0.1 * variance))
+    return Window(-left, -jnp.minimum(core, left), jnp.minimum(core, right), right).shifted(centre)
+
+
+def _gamma_window(shape: Array, rate: Array, depth: Array) -> Window:
+    left = reach(shape, depth)
+    right = jnp.log1p(depth / shape + jnp.sqrt(2 * depth / shape))
+    start = jnp.maximum(-left, -4 / jnp.sqrt(shape + 0.5))
+    return Window(-left, start, right, right).shifted(jnp.log(shape / rate))
+
+
+class Gamma(Prior):
+    """Density proportional to x^(shape - 1) exp(-rate x)."""
+
+    _fields = ("shape", "rate")
+    shape: Array
+    rate: Array
+
+    def __init__(self, shape: Array, rate: Array) -> None:
+        super().__init__(shape, rate)
+
+    def log_density(self, x: Array) -> Array:
+        scaled = x + namespace(self.rate).log(self.rate)
+        return self.shape * scaled - _exp(scaled) - special.log_gamma(self.shape)
+
+    def log_prob(self, value: Array) -> Array:
+        log = Value.of(value).log
+        log = namespace(value, self.shape).where((value == 0) & (self.shape == 1), 0.0, log)
+        log_norm = self.shape * namespace(self.rate).log(self.rate) - special.log_gamma(self.shape)
+        return (self.shape - 1) * log - self.rate * value + log_norm
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        return _gamma_window(self.shape, self.rate, depth)
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return generator.gamma(self.shape, 1 / self.rate, shape)
+
+    @property
+    def tail_orders(self) -> tuple[float, float]:
+        return float(self.shape), math.inf
+
+    @property
+    def rounding(self) -> Array:
+        return 4 * EPSILON * self.shape * namespace(self.shape).log1p(self.shape)
+
+
+class Exponential(Prior):
+    """Density rate exp(-rate x)."""
+
+    _fields = ("rate",)
+    rate: Array
+
+    def __init__(self, rate: Array = 1.0) -> None:
+        super().__init__(rate)
+
+    def log_density(self, x: Array) -> Array:
+        return x + self.log_prob(_exp(x))
+
+    def log_prob(self, value: Array) -> Array:
+        return namespace(self.rate).log(self.rate) - self.rate * value
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        return _gamma_window(1.0, self.rate, depth)
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return generator.exponential(1 / self.rate, shape)
+
+    @property
+    def tail_orders(self) -> tuple[float, float]:
+        return 1.0, math.inf
+
+
+class HalfNormal(Prior):
+    """The absolute value of a Normal(0, scale) variable."""
+
+    _fields = ("scale",)
+    scale: Array
+
+    def __init__(self, scale: Array = 1.0) -> None:
+        super().__init__(scale)
+
+    def log_density(self, x: Array) -> Array:
+        return x + self.log_prob(_exp(x))
+
+    def log_prob(self, value: Array) -> Array:
+        log_norm = namespace(self.scale).log(self.scale / 2) + LOG_SQRT_TWO_PI
+        return -0.5 * (value / self.scale) ** 2 - log_norm
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        upper = 0.5 * jnp.log(2 * depth)
+        return Window(-depth, -3.0, upper, upper).shifted(jnp.log(self.scale))
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return np.abs(generator.normal(0, self.scale, shape))
+
+    @property
+    def tail_orders(self) -> tuple[float, float]:
+        return 1.0, math.inf
+
+
+class HalfCauchy(Prior):
+    """The absolute value of a Cauchy(0, scale) variable."""
+
+    _fields = ("scale",)
+    scale: Array
+
+    def __init__(self, scale: Array = 1.0) -> None:
+        super().__init__(scale)
+
+    def log_density(self, x: Array) -> Array:
+        share = Value.of_log_odds(2 * (x - namespace(self.scale).log(self.scale)))
+        return 0.5 * (share.log + share.log_complement) + math.log(2 / math.pi)
+
+    def log_prob(self, value: Array) -> Array:
+        xp = namespace(value, self.scale)
+        return -xp.log1p((value / self.scale) ** 2) - xp.log(self.scale * math.pi / 2)
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        return Window(-depth, -4.0, 4.0, depth).shifted(jnp.log(self.scale))
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return self.scale * np.abs(generator.standard_cauchy(shape))
+
+    @property
+    def tail_orders(self) -> tuple[float, float]:
+        return 1.0, 1.0
+
+
+class _NormalCoordinate(Prior):
+    """A prior whose coordinate is Normal(loc, scale)."""
+
+    _fields = ("loc", "scale")
+    _signed = ("loc",)
+    loc: Array
+    scale: Array
+
+    def __init__(self, loc: Array = 0.0, scale: Array = 1.0) -> None:
+        super().__init__(loc, scale)
+
+    def log_density(self, x: Array) -> Array:
+        log_norm = namespace(self.scale).log(self.scale) + LOG_SQRT_TWO_PI
+        return -0.5 * ((x - self.loc) / self.scale) ** 2 - log_norm
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        half = self.scale * jnp.sqrt(2 * depth + 2)
+        return Window(-half, -4 * self.scale, 4 * self.scale, half).shifted(self.loc)
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return self.support.value(generator.normal(self.loc, self.scale, shape)).value
+
+
+class Normal(_NormalCoordinate):
+    """Mean `loc` and standard deviation `scale`."""
+
+    support = REAL
+
+    def log_prob(self, value: Array) -> Array:
+        return self.log_density(value)
+
+
+class LogNormal(_NormalCoordinate):
+    """A variable whose logarithm is Normal(loc, scale)."""
+
+    def log_prob(self, value: Array) -> Array:
+        xp = namespace(value, self.loc, self.scale)
+        x = xp.log(xp.where(value > 0, value, 1.0))
+        return xp.where(value > 0, self.log_density(x) - x, -np.inf)
+
+
+class Pareto(Prior):
+    """Density proportional to x^(-shape - 1), from `scale` up."""
+
+    _fields = ("scale", "shape")
+    scale: Array
+    shape: Array
+
+    def __init__(self, scale: Array, shape: Array) -> None:
+        super().__init__(scale, shape)
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return Support(self.scale, np.inf, "above")
+
+    def log_density(self, x: Array) -> Array:
+        xp = namespace(self.scale, self.shape)
+        share = Value.of_log_odds(x - xp.log(self.scale))
+        return xp.log(self.shape) + share.log + self.shape * share.log_complement
+
+    def log_prob(self, value: Array) -> Array:
+        xp = namespace(value, self.scale, self.shape)
+        return xp.log(self.shape / value) - self.shape * xp.log(value / self.scale)
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        return beta_window(1.0, self.shape, depth).shifted(jnp.log(self.scale))
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return self.scale * (1 + generator.pareto(self.shape, shape))
+
+    @property
+    def tail_orders(self) -> tuple[float, float]:
+        return math.inf, float(self.shape)
+
+
+FAMILIES: dict[str, type[Prior]] = {
+    family.__name__: family
+    for family in (Beta, Gamma, HalfNormal, Normal, LogNormal, Exponential, HalfCauchy, Pareto)
+}
