@@ -1,18 +1,194 @@
 """Counts from a file or a data frame."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from jbb.counts import Counts
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jbb.counts import Counts, plural
+from jbb.errors import InputError
+from jbb.io import cells
+from jbb.io.columns import Columns, listed
+from jbb.io.labels import Labels, are_distinct, check_spelling, combinations, group_columns
+from jbb.io.layout import Layout, find_layout
+from jbb.io.measure import Measured, without_blank_rows
+from jbb.io.sources import naming, open_table
+from jbb.io.table import Table
+from jbb.io.totals import find_totals
 
 
-def read(source: Any, **options: Any) -> Counts:
-    """The counts in a tidy CSV file."""
-    import pyarrow.csv
+def read(
+    source: Any,
+    columns: Columns | None = None,
+    *,
+    successes: str | None = None,
+    trials: str | int | None = None,
+    failures: str | None = None,
+    frequency: str | None = None,
+    group: str | None = None,
+    arm: str | None = None,
+    outcome: str | None = None,
+    proportion: str | None = None,
+    percent: str | None = None,
+    decimal: str | None = None,
+    totals: str | None = None,
+    sheet: str | None = None,
+) -> Counts:
+    """The counts in a table, with their labels; `.reading` says how the table was understood.
 
-    table = pyarrow.csv.read_csv(source)
-    roles = ("successes", "trials", "failures", "frequency", "group", "arm")
-    names = {role: options.get(role) or role for role in roles}
-    found = {r: table[n].to_numpy() for r, n in names.items() if n in table.column_names}
-    data = Counts(groups=found.pop("group", None), arms=found.pop("arm", None), **found)
-    data.reading = "one row a group"
+    Args:
+        source: The path of a CSV (gzipped too), Excel or Parquet file or of a folder of Parquet
+            files; "-" for standard input; an open file; or a pandas or Polars data frame.
+        columns: All options at once. The keywords, described in `Columns`, override it.
+
+    Raises:
+        InputError: Naming the line, the column and the cause, or the option that is needed.
+
+    >>> from io import StringIO
+    >>> read(StringIO("Study;Events;Total\\nA;20;23\\nB;10;16\\n"))
+    Counts: 2 groups, 30 successes in 39 trials
+    """
+    given = {k: v for k, v in locals().items() if v is not None and k not in ("source", "columns")}
+    columns = replace(columns or Columns(), **given)
+    with naming(source):
+        return _read(open_table(source, columns), columns)
+
+
+def _read(table: Table, columns: Columns) -> Counts:
+    layout = find_layout(table.sample, columns)
+    batch, positions = _all_rows(table)
+
+    def place(entry: int) -> str:
+        row = entry % len(batch)
+        return table.place(row if positions is None else int(positions[row]))
+
+    # From here on an entry is a row, or, where arms have their own columns, one arm of a row.
+    parts = [Measured(batch, r, layout, table, columns.decimal) for r in layout.parts.values()]
+    counts = {
+        role: np.concatenate([part.counts[role] for part in parts])
+        for role in ("successes", "trials", "frequency")
+        if role in parts[0].counts
+    }
+    rows = np.tile(np.arange(len(batch)), len(parts))
+    arms = Labels.of(batch[layout.arm]) if layout.arm else None
+    if len(parts) > 1:
+        arms = Labels(np.array(list(layout.parts), object), np.arange(len(rows)) // len(batch))
+    left_out = _totals(batch, layout, counts, rows, arms, columns.totals, place)
+    kept = np.ones(len(rows), bool)
+    kept[list(left_out)] = False
+    if not kept.any():
+        raise InputError("there are no rows but totals")
+    _refuse_faults(parts, kept.reshape(len(parts), -1), place)
+
+    counts = {role: column[kept] for role, column in counts.items()}
+    ordinary = batch.filter(kept.reshape(len(parts), -1).any(axis=0)) if left_out else batch
+    names = group_columns(ordinary, layout, columns)
+    groups = Labels.of(_joined(batch, names)).take(rows[kept]) if names else None
+    arms = arms.take(kept) if arms else None
+    dividing = {"arm": arms} | ({"group": groups} if layout.has("outcome") else {})
+    for role, labels in dividing.items():
+        if labels and (name := getattr(layout, role)):
+            if labels.blank.any():
+                entry = int(np.flatnonzero(kept)[labels.blank.argmax()])
+                raise InputError(f"{place(entry)}, column {name!r}: the {role} is missing")
+            if getattr(columns, role) is None:
+                check_spelling(labels, name, role)
+
+    echo = layout.describe()
+    echo += f", groups from {' and '.join(map(repr, names))}" if names else ""
+    echo += f", arms from {layout.arm!r}" if layout.arm else ""
+    notes = [echo, *table.notes]
+    present = [labels for labels in (groups, arms) if labels]
+    if layout.has("outcome"):
+        codes = combinations(present, int(kept.sum()))
+        counts = {role: np.bincount(codes, column) for role, column in counts.items()}
+        first = np.unique(codes, return_index=True)[1]
+        groups, arms = (labels.take(first) if labels else None for labels in (groups, arms))
+    elif groups and not are_distinct(present, len(groups.codes)):
+        notes.append("labels repeat, and each row is a group of its own")
+    if mark := _thousands_mark(table, layout, columns):
+        notes.append(f"{mark!r} separates thousands")
+    if left_out:
+        totals = plural(len({int(rows[entry]) for entry in left_out}), "row")
+        notes.append(f"left out totals in {totals} ({listed(sorted(set(left_out.values())))})")
+    data = Counts(
+        counts["successes"],
+        counts["trials"],
+        frequency=counts.get("frequency"),
+        groups=groups.text if groups else None,
+        arms=arms.text if arms else None,
+    )
+    data.reading = "; ".join(notes)
     return data
+
+
+def _all_rows(table: Table) -> tuple[pa.RecordBatch, np.ndarray | None]:
+    pieces = [pa.table(batch) for batch, _ in table.batches(table.sample.schema.names)]
+    whole = pa.concat_tables(pieces, promote_options="permissive")
+    arrays = [column.combine_chunks() for column in whole.columns]
+    batch, positions = without_blank_rows(pa.record_batch(arrays, names=whole.column_names))
+    if not len(batch):
+        raise InputError("every row is empty")
+    return batch, positions
+
+
+def _joined(batch: pa.RecordBatch, names: list[str]) -> pa.Array:
+    return pc.binary_join_element_wise(*(cells.as_text(batch[name]) for name in names), " ")
+
+
+def _totals(
+    batch: pa.RecordBatch,
+    layout: Layout,
+    counts: dict[str, np.ndarray],
+    rows: np.ndarray,
+    arms: Labels | None,
+    choice: str | None,
+    place: Callable[[int], str],
+) -> dict[int, str]:
+    name = layout.group or next(iter(layout.spare), None)
+    label = cells.as_text(batch[name]) if name else pa.repeat("", len(batch))
+    blank = cells.is_blank(label)
+    texts = [label]
+    if blank.any():  # "Total" may then stand in any column, even among the counts
+        texts += [
+            pc.if_else(blank, cells.as_text(c), "") for c in batch.columns if cells.is_text(c)
+        ]
+    texts = [text.take(rows) for text in texts]
+    sections = [cells.to_numpy(label.dictionary_encode().indices)[rows]] if arms else []
+    if arms:
+        texts.append(pa.array(arms.names, pa.string()).take(arms.codes))
+        sections.append(arms.codes)
+    if "frequency" in counts:
+        counts = {"frequency": counts["frequency"]}
+    elif layout.trials is not None:
+        counts = {"successes": counts["successes"]}
+    return find_totals(counts, texts, sections, blank[rows] & bool(name), choice, place)
+
+
+def _refuse_faults(parts: list[Measured], kept: np.ndarray, place: Callable[[int], str]) -> None:
+    found = [
+        (rows, fault)
+        for part, keep in zip(parts, kept, strict=True)
+        for fault in part.faults
+        if len(rows := fault.rows[keep[fault.rows]])
+    ]
+    if found:
+        rows, fault = min(found, key=lambda pair: pair[0][0])
+        row = int(rows[0])
+        more = f" (and {len(rows) - 1:,} more like it)" if len(rows) > 1 else ""
+        raise InputError(f"{place(row)}, column {fault.column!r}: {fault.cause(row)}{more}")
+
+
+def _thousands_mark(table: Table, layout: Layout, columns: Columns) -> str | None:
+    """The mark that was taken, unasked, to separate thousands in the first rows."""
+    mark = "," if table.usual_decimal == "." else "."
+    roles = [(role, name) for part in layout.parts.values() for role, name in part.items()]
+    used = columns.decimal is None and any(
+        cells.matches(cells.as_text(table.sample[name]), rf"\d[{mark}]\d{{3}}\b").any()
+        for role, name in roles
+        if role not in ("proportion", "percent")
+    )
+    return mark if used else None

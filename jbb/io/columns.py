@@ -1,0 +1,133 @@
+"""The reader's options, and the column names that need none."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from jbb.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """How to read a table. None leaves a choice to the reader; "" says there is no such column.
+
+    Attributes:
+        successes: The column of successes, or of cells like "20/23".
+        trials: The column of trials, or one number of trials for every row.
+        failures: The column of failures.
+        frequency: The column that says how many groups (or, with `outcome`, trials) a row is.
+        group: The column of the groups' labels.
+        arm: The column of the arms' labels.
+        outcome: The column of 0/1, yes/no or true/false, where a row is one trial.
+        proportion: The column of successes as a share of the trials, from 0 to 1.
+        percent: The same, from 0 to 100.
+        decimal: "." or ",": the decimal mark, which settles whether 1.234 is a thousand and more.
+        totals: "drop" or "keep" the rows labelled as totals, whatever their sums.
+        sheet: The sheet of an Excel workbook.
+    """
+
+    successes: str | None = None
+    trials: str | int | None = None
+    failures: str | None = None
+    frequency: str | None = None
+    group: str | None = None
+    arm: str | None = None
+    outcome: str | None = None
+    proportion: str | None = None
+    percent: str | None = None
+    decimal: str | None = None
+    totals: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal takes '.' or ',', not {self.decimal!r}")
+        if self.totals not in (None, "drop", "keep"):
+            raise InputError(f"--totals takes drop or keep, not {self.totals!r}")
+        for roles in (
+            ("successes", "outcome", "proportion", "percent"),
+            ("outcome", "trials"),
+            ("failures", "outcome", "proportion", "percent"),
+        ):
+            given = [f"--{role}" for role in roles if role in self.named()]
+            if len(given) > 1:
+                raise InputError(f"give either {given[0]} or {given[1]}, not both")
+
+    def named(self) -> dict[str, str]:
+        """The roles for which a column was named."""
+        given = {role: getattr(self, role) for role in USUAL_NAMES}
+        return {role: str(name) for role, name in given.items() if name not in (None, "")}
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+USUAL_NAMES = {
+    "successes": _names(
+        "successes success events event conversions converted y r k x hits responders responses"
+        " cases deaths clicks positives positive passed passes correct wins methylated"
+    ),
+    "trials": _names(
+        "trials total totals n visitors visits users sessions impressions attempts size samplesize"
+        " patients participants subjects tested coverage depth atbats denominator"
+    ),
+    "failures": _names(
+        "failures failure fails failed nonevents misses nonresponders negatives negative incorrect"
+        " losses unmethylated"
+    ),
+    "frequency": _names("frequency frequencies freq"),
+    "group": _names(
+        "group study site centre center hospital clinic sample task label name cluster district"
+    ),
+    "arm": _names("arm"),
+    "outcome": _names(
+        "outcome success converted response responded event y result passed correct clicked"
+    ),
+    "proportion": _names("proportion prop rate fraction share successrate conversionrate"),
+    "percent": _names("percent percentage pct % freqc"),
+}
+# Arms where they divide groups, but the groups themselves where nothing else labels the rows.
+ARM_OR_GROUP_NAMES = _names("treatment trt variant condition")
+DATA_SET_NAMES = _names("dataset datasets")
+_FILLERS = _names("n no nr num number of total count id name")
+
+
+def words(name: str) -> list[str]:
+    """The words of a column's name, less any remark in brackets."""
+    name = re.sub(r"(?<=\S)\s*[(\[](?!%)[^)\]]*[)\]]$", "", unicodedata.normalize("NFKC", name))
+    return re.findall(r"[^\W\d_]+|\d+|%", name)
+
+
+def plain(name: str) -> str:
+    """A column's name as the lists above spell it: "No. of Events" becomes "events"."""
+    parts = [word.casefold() for word in words(name)]
+    if "%" in parts:
+        return "%"
+    return "".join([word for word in parts if word not in _FILLERS] or parts[:1])
+
+
+def is_known(name: str, columns: Columns) -> bool:
+    """Whether a cell is a name that an option gives or that the reader knows."""
+    if name.casefold() in {given.casefold() for given in columns.named().values()}:
+        return not name.isdigit()
+    # A lone Y or N is as likely an outcome, and "25%" is a value.
+    usual = any(plain(name) in names for names in USUAL_NAMES.values())
+    return usual and len(name) > 1 and not re.search(r"\d", name)
+
+
+def find_column(name: str, names: list[str], option: str) -> str:
+    """The column that an option means, in any letter case."""
+    matches = [n for n in names if n == name] or [
+        n for n in names if n.casefold() == name.strip().casefold()
+    ]
+    if len(matches) != 1:
+        raise InputError(
+            f"--{option}: there is no column {name!r}; the columns are {listed(names)}"
+        )
+    return matches[0]
+
+
+def listed(names: list[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:60]) for name in names[:most]) + more

@@ -1,0 +1,149 @@
+"""A long table of many data sets, read piece by piece."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jbb.errors import InputError
+from jbb.io import cells
+from jbb.io.columns import Columns, find_column
+from jbb.io.layout import Layout, find_layout
+from jbb.io.measure import Fault, Measured, without_blank_rows
+from jbb.io.sources import naming, open_table
+from jbb.io.totals import TOTAL
+
+_TOTAL_CAUSE = "a row is labelled as a total; give --totals drop or --totals keep"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows of a long table. A data set may go on in any other piece.
+
+    Attributes:
+        keys: The `by` columns: text from CSV and Excel, their own types otherwise.
+        successes: float64, as are `trials` and `frequency`; all three are 0 in bad rows.
+        group: Only where a row is one trial: rows with the same keys and group are to be added up.
+        bad: The positions of the rows with bad counts, in order; `cause` explains each.
+        reading: How the table was understood.
+    """
+
+    keys: pa.Table
+    successes: np.ndarray
+    trials: np.ndarray
+    frequency: np.ndarray | None
+    group: pa.Array | None
+    bad: np.ndarray
+    reading: str
+    _faults: list[Fault]
+
+    def __len__(self) -> int:
+        return len(self.successes)
+
+    def cause(self, row: int) -> str:
+        """What is wrong with one of the `bad` rows."""
+        for fault in self._faults:
+            if fault.rows[np.searchsorted(fault.rows, row) % len(fault.rows)] == row:
+                return f"column {fault.column!r}: {fault.cause(int(row))}"
+        raise ValueError(f"row {row} has no fault")
+
+
+def read_long(
+    source: Any,
+    by: Sequence[str],
+    columns: Columns | None = None,
+    progress: Callable[[int, float | None], None] | None = None,
+) -> Iterator[Piece]:
+    """Go through a table of many data sets in bounded memory; bad counts do not stop it.
+
+    Args:
+        source: Anything that `read` takes.
+        by: The columns that tell data sets apart. Every row of a data set is one of its groups,
+            whatever its arm. Where arms have columns of their own, "arm" may be among them.
+        columns: The reader's options.
+        progress: Called after each piece with the rows read so far, and their share of the table
+            (None for CSV).
+    """
+    columns = columns or Columns()
+    if not by:
+        raise InputError("give --by with the column that tells the data sets apart")
+    with naming(source):
+        table = open_table(source, columns)
+        names = table.sample.schema.names
+        by_arm = "arm" in by and "arm" not in map(str.casefold, names)
+        keys = [find_column(name, names, "by") for name in by if name != "arm" or not by_arm]
+        keys = list(dict.fromkeys(keys))
+        layout = find_layout(table.sample, columns, keys)
+        if by_arm and None in layout.parts:
+            find_column("arm", names, "by")
+        groups = [name for name in (layout.group, layout.arm) if name and layout.has("outcome")]
+        if layout.has("outcome") and not groups:
+            raise InputError("a row is one trial, so give --group with the column of the groups")
+        label = _label_column(table.sample, layout) if columns.totals != "keep" else None
+        wanted = [*keys, *layout.count_columns, *groups, *([label] if label else [])]
+        reading = layout.describe() + "".join(f", groups from {name!r}" for name in groups)
+        reading = "; ".join([reading, *table.notes])
+        done = 0
+        for batch, share in table.batches(list(dict.fromkeys(wanted))):
+            done += len(batch)
+            batch, _ = without_blank_rows(batch)
+            totals = _totals(batch, label)
+            if len(totals) and columns.totals == "drop":
+                batch, totals = batch.take(np.delete(np.arange(len(batch)), totals)), totals[:0]
+            for arm, roles in layout.parts.items() if len(batch) else ():
+                measured = Measured(batch, roles, layout, table, columns.decimal)
+                if label and len(totals):
+                    measured.faults.insert(0, Fault(totals, label, lambda _: _TOTAL_CAUSE))
+                key_columns = {n: _key(batch[n], table.sample[n].type) for n in keys}
+                key_columns |= {"arm": pa.repeat(arm, len(batch))} if by_arm else {}
+                yield _piece(pa.table(key_columns), measured, _group(batch, groups), reading)
+            if progress:
+                progress(done, share)
+
+
+def _label_column(sample: pa.RecordBatch, layout: Layout) -> str | None:
+    name = layout.group or layout.arm or next(iter(layout.spare), None)
+    return name if name and cells.is_text(sample[name]) else None
+
+
+def _totals(batch: pa.RecordBatch, label: str | None) -> np.ndarray:
+    """Rows labelled as totals. Their sums cannot be checked in a piece."""
+    if label is None:
+        return np.empty(0, int)
+    encoded = batch[label].dictionary_encode(null_encoding="encode")
+    is_total = cells.matches(cells.as_text(encoded.dictionary), TOTAL)
+    if not is_total.any():
+        return np.empty(0, int)
+    return np.flatnonzero(is_total[cells.to_numpy(encoded.indices)])
+
+
+def _key(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    column = column if pa.types.is_null(kind) else column.cast(kind)
+    return pc.utf8_trim_whitespace(column) if cells.is_text(column) else column
+
+
+def _group(batch: pa.RecordBatch, names: list[str]) -> pa.Array | None:
+    if len(names) == 2:
+        return pc.binary_join_element_wise(*(cells.as_text(batch[name]) for name in names), "\t")
+    return _key(batch[names[0]], batch[names[0]].type) if names else None
+
+
+def _piece(keys: pa.Table, measured: Measured, group: pa.Array | None, reading: str) -> Piece:
+    bad = np.unique(np.concatenate([np.empty(0, int), *(f.rows for f in measured.faults)]))
+    counts = {}
+    for role in measured.counts.keys() - {"failures"}:
+        counts[role] = measured.counts[role].astype(np.float64)
+        counts[role][bad] = 0
+    return Piece(
+        keys,
+        counts["successes"],
+        counts["trials"],
+        counts.get("frequency"),
+        group,
+        bad,
+        reading,
+        measured.faults,
+    )

@@ -1,0 +1,90 @@
+"""Rows of totals, which are not groups."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from jbb.errors import InputError
+from jbb.io import cells
+
+TOTAL = r"(?i)^\W*((grand|sub)\W?)?(totals?|sum|overall|gesamt|summe)\W*(\(.*\))?$"
+# These may be real labels (ALL is a leukaemia, and there is total hip replacement): sums decide.
+_PERHAPS_TOTAL = r"(?i)^(all|both|combined|pooled)\b|\b(sub)?totals?\b"
+
+
+def find_totals(
+    counts: dict[str, np.ndarray],
+    labels: list[pa.Array],
+    sections: list[np.ndarray],
+    unlabelled: np.ndarray,
+    choice: str | None,
+    place: Callable[[int], str],
+) -> dict[int, str]:
+    """The position and label of each row of totals.
+
+    Args:
+        counts: The columns that a row of totals adds up.
+        labels: Columns in which such a row may be labelled.
+        sections: The arm and the group of each row, as numbers; a total may cover one of them.
+        unlabelled: Rows with a blank where the others have a label.
+        choice: "drop" or "keep" to decide by the label alone.
+        place: Names a row in a message.
+    """
+    if choice == "keep":
+        return {}
+    sure, perhaps = _labelled(labels, TOTAL), _labelled(labels, _PERHAPS_TOTAL)
+    bare = {len(unlabelled) - 1: ""} if unlabelled[-1] and unlabelled.sum() <= 2 else {}
+    # Words that many rows share describe the groups; and each check is a pass over the table.
+    candidates = bare | (perhaps if len(perhaps) <= 100 else {}) | sure
+    ordinary = np.ones(len(unlabelled), bool)
+    ordinary[list(sure)] = False
+    parts = ordinary.copy()
+    parts[list(candidates)] = False
+    found = {}
+    for row, label in sorted(candidates.items()):
+        if row in sure and choice == "drop":
+            found[row] = label
+            continue
+        others = ordinary & (np.arange(len(ordinary)) != row)
+        fewest = 1 if row in sure else 2
+        if any(_adds_up(counts, row, rows, sections, fewest) for rows in (parts, others)):
+            if not label and choice is None:
+                raise InputError(
+                    f"{place(row)} has no label and is the sum of the other rows; give --totals "
+                    "drop to leave it out, or --totals keep to count it as a group"
+                )
+            found[row] = label
+        elif row in sure:
+            raise InputError(
+                f"{place(row)} is labelled {label!r} but is not the sum of the other rows; correct "
+                "it, or give --totals drop to leave it out or --totals keep to count it as a group"
+            )
+    return found
+
+
+def _labelled(labels: list[pa.Array], pattern: str) -> dict[int, str]:
+    return {
+        int(row): column[row].as_py()
+        for column in labels
+        for row in np.flatnonzero(cells.matches(column, pattern))
+    }
+
+
+def _adds_up(
+    counts: dict[str, np.ndarray],
+    row: int,
+    parts: np.ndarray,
+    sections: list[np.ndarray],
+    fewest: int,
+) -> bool:
+    """Whether a row is the sum of all parts, of its arm or group, or of the run just above it."""
+    above = np.zeros_like(parts)
+    above[:row] = np.logical_and.accumulate(parts[:row][::-1])[::-1]
+    stated = [column for column in counts.values() if not np.isnan(column[row])]
+    return bool(stated) and any(
+        # A bad cell among the parts has a message of its own to come.
+        rows.sum() >= fewest
+        and all(c[rows].sum() == c[row] or np.isnan(c[rows]).any() for c in stated)
+        for rows in (parts, above, *(parts & (section == section[row]) for section in sections))
+    )
