@@ -19,13 +19,22 @@ _HOMES = {
         "Normal",
         "Pareto",
     ],
-    "models.base": ["Model"],
+    "models.base": ["Model", "Rates"],
     "models.pooled": ["Pooled"],
     "models.separate": ["Separate"],
     "models.hierarchical": ["Hierarchical"],
     "models.zero_inflated": ["ZeroInflated"],
     "io.read": ["read"],
+    "models.standard": ["standard_models"],
+    "supports": ["POSITIVE", "REAL", "UNIT"],
     "inference.evidence": ["evidence"],
+    "inference.traceable": ["log_evidence", "log_joint", "log_likelihood"],
+    "inference.laplace": ["laplace"],
+    "inference.prediction": ["simulate"],
+    "inference.sampling": ["numpyro_model", "sample"],
+    "analysis.compare": ["compare"],
+    "analysis.fit": ["fit"],
+    "analysis.mle": ["mle"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted([*_MODULE_OF, "datasets"])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.errors import InputError
-from jbb.numerics.arrays import Array, is_traced, namespace
+from jbb.numerics.arrays import Array, in_jax, is_traced, xp
 from jbb.pytrees import Pytree
 
 MOST_TRIALS = 10**12
@@ -41,6 +41,7 @@ class Counts(Pytree):
     groups: np.ndarray | None = None
     arms: np.ndarray | None = None
     reading: str | None = None  # how `jbb.read` understood the file
+    truth: dict[str, Array] | None = None  # what simulated counts were drawn from
 
     def __init__(
         self,
@@ -62,7 +63,6 @@ class Counts(Pytree):
             "frequency": frequency,
         }
         columns = {name: _as_array(name, c) for name, c in given.items() if c is not None}
-        xp = namespace(*columns.values())
         shape = _common_shape(columns)
         columns = {
             name: column if column.shape == shape else xp.broadcast_to(column, shape)
@@ -70,7 +70,7 @@ class Counts(Pytree):
         }
         self.groups = _labels("groups", groups, shape[-1])
         self.arms = _labels("arms", arms, shape[-1])
-        if xp is np:
+        if not in_jax(*columns.values()):
             columns = _checked(columns, locate or self._locate)
         self.successes = columns["successes"]
         self.trials = (
@@ -116,6 +116,13 @@ class Counts(Pytree):
         chosen.arms = None if self.arms is None else self.arms[index]
         return chosen
 
+    def expanded(self) -> "Counts":
+        """One data set with each entry written out as often as its frequency."""
+        rows = np.repeat(np.arange(len(self.frequency)), self.frequency)
+        copies = np.arange(len(rows)) - np.searchsorted(rows, rows) + 1
+        labels = [f"{label} #{copy}" for label, copy in zip(self.labels[rows], copies, strict=True)]
+        return Counts(self.successes[rows], self.trials[rows], groups=labels)
+
     def __getitem__(self, index: Any) -> "Counts":
         """Data sets of a batch."""
         if not self.batch_shape:
@@ -123,6 +130,7 @@ class Counts(Pytree):
         index = (*np.index_exp[index], slice(None))
         chosen = self._replace(**{n: getattr(self, n)[index] for n in self._fields})
         chosen.groups, chosen.arms = self.groups, self.arms
+        chosen.truth = self.truth and {name: x[index[:-1]] for name, x in self.truth.items()}
         return chosen
 
     __iter__ = None

@@ -1,7 +1,7 @@
 """Counts laid out for the likelihood: as rows to loop over, or as tallies to multiply."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 
 from jbb.counts import Counts
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, namespace, pad
+from jbb.numerics.arrays import Array, in_jax, pad, xp
 
 
 class Groups(NamedTuple):
@@ -72,9 +72,8 @@ class Table(NamedTuple):
 
     def packed(self) -> "Table":
         """The groups of weight 0 moved to the end, where a loop never reaches them."""
-        xp = namespace(*self)
         unused = self.weight == 0
-        if xp is np and not (unused[:, :-1] & ~unused[:, 1:]).any():
+        if not in_jax(unused) and not (unused[:, :-1] & ~unused[:, 1:]).any():
             return self
         order = xp.argsort(unused, axis=-1, stable=True)
         return Table(*(xp.take_along_axis(column, order, axis=-1) for column in self))
@@ -136,22 +135,25 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, table: Table | Array) -> "Rows":
-        y, f, weight = (jnp.asarray(column).T for column in table)
-        place = jnp.arange(1, len(weight) + 1)[:, None]
-        return cls(Groups.of(y, f), weight, jnp.max(place * (weight > 0), initial=0))
+        y, f, weight = (column.T for column in table)
+        place = np.arange(1, len(weight) + 1)[:, None]
+        return cls(Groups.of(y, f), weight, xp.max(place * (weight > 0), initial=0))
 
     def sum(self, likelihood: Likelihood, shape: tuple[int, ...]) -> Array:
         def add(index: Array, total: Array) -> Array:
-            group = jax.tree.map(lambda column: column[index], self.groups)
+            group = type(self.groups)(*(column[index] for column in self.groups))
             return total + special.times(self.weight[index], likelihood(group))
 
-        return jax.lax.fori_loop(0, self.used, add, jnp.zeros((*shape[:-1], self.weight.shape[1])))
+        shape = (*shape[:-1], self.weight.shape[1])
+        if in_jax(self.weight):
+            return jax.lax.fori_loop(0, self.used, add, jnp.zeros(shape))
+        return reduce(lambda total, index: add(index, total), range(self.used), np.zeros(shape))
 
     def zero_probabilities(self, likelihood: Likelihood, shape: tuple[int, ...]) -> Array:
         """For groups with no success: each one's probability, along a new first axis."""
         room = (slice(None), *[None] * (len(shape) - 1))
         logs = likelihood(jax.tree.map(lambda column: column[room], self.groups))
-        return special.exp(jnp.where(self.weight[room] > 0, logs, -np.inf))
+        return special.exp(xp.where(self.weight[room] > 0, logs, -np.inf))
 
 
 # For counts up to each limit: the size of the basis, and the most that it errs by for each trial.
@@ -223,10 +225,8 @@ class Tallies(NamedTuple):
     def sum(self, likelihood: Separable, shape: tuple[int, ...]) -> Array:
         # The nodes are shared, so the data sets' axis is free to hold the basis.
         full = (*shape[:-1], len(self.basis))
-        table = jnp.concatenate(
-            [jnp.broadcast_to(term(self.basis), full) for term in likelihood], -1
-        )
-        return self.log_ways + table @ jnp.concatenate(self.weights)
+        table = xp.concatenate([xp.broadcast_to(term(self.basis), full) for term in likelihood], -1)
+        return self.log_ways + table @ xp.concatenate(self.weights)
 
 
 class SmallZeros(NamedTuple):

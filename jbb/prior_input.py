@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 import sys
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ import numpy as np
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array, is_traced
 from jbb.numerics.rule import DEPTH, Window
-from jbb.priors import FAMILIES, Beta, Fixed, Prior, format_number
+from jbb.priors import FAMILIES, Beta, Fixed, Prior, Tails, format_number
 from jbb.supports import POSITIVE, REAL, UNIT, Support
 
 # NumPyro's names for the parameters of the families that jbb has too.
@@ -111,9 +112,9 @@ class NumPyroPrior(Prior):
             return np.asarray(self.distribution.sample(key, shape))
 
     @property
-    def tail_orders(self) -> tuple[float, float]:
+    def tails(self) -> Tails:
         lower, upper = self.ends
-        return (math.inf if lower > 0 else math.nan), (math.inf if upper < np.inf else math.nan)
+        return Tails(math.inf if lower > 0 else 0, 0 if upper in (1, np.inf) else math.inf, False)
 
     def __repr__(self) -> str:
         shown = [
@@ -135,6 +136,14 @@ def _from_numpyro(distribution: Any, name: str, support: Support) -> Prior:
     prior = NumPyroPrior(distribution, name)
     uniform = family == "Uniform" and prior.support is UNIT and support is UNIT
     return Beta(1, 1) if uniform else prior
+
+
+def to_numpyro(prior: Prior) -> Any:
+    """The NumPyro distribution with the same density."""
+    if isinstance(prior, NumPyroPrior):
+        return prior.distribution
+    family = getattr(import_module("numpyro.distributions"), type(prior).__name__)
+    return family(*map(jnp.asarray, jax.tree.leaves(prior)))
 
 
 def parse_prior(text: str) -> Prior:

@@ -1,15 +1,14 @@
 """Prior distributions: small pytrees whose parameters can be traced and differentiated."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbb.errors import InputError
 from jbb.numerics import special
-from jbb.numerics.arrays import EPSILON, Array, is_traced, namespace
+from jbb.numerics.arrays import EPSILON, Array, is_traced, xp
 from jbb.numerics.rule import DEPTH, Window
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 from jbb.pytrees import Pytree
@@ -25,14 +24,22 @@ def format_number(number: Array, digits: int = 10) -> str:
 
 
 def _exp(x: Array) -> Array:
-    xp = namespace(x)
     return xp.exp(xp.minimum(x, 300.0))
 
 
 def reach(shape: Array, depth: Array) -> Array:
     """How far left of its mode the log of a Gamma(shape) variable has dropped by `depth`."""
     ratio = depth / shape
-    return namespace(ratio).sqrt(ratio * (2 + ratio)) + ratio / (2 + ratio)
+    return xp.sqrt(ratio * (2 + ratio)) + ratio / (2 + ratio)
+
+
+class Tails(NamedTuple):
+    """Towards 0, E[x^-k] is finite for k < lower. Towards 1 or infinity, so is E[(1 - x)^-k] or
+    E[x^k] for k < upper. Unless `exact`, moments beyond these orders are unknown, not infinite."""
+
+    lower: float = math.inf
+    upper: float = math.inf
+    exact: bool = True
 
 
 class Prior(Pytree):
@@ -75,10 +82,17 @@ class Prior(Pytree):
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         raise NotImplementedError
 
+    def scaled(self, factor: float) -> "Prior":
+        """The distribution of `factor` times this one's variable."""
+        if "scale" in self._fields:
+            return self._replace(scale=self.__dict__["scale"] * factor)
+        if "rate" in self._fields:
+            return self._replace(rate=self.__dict__["rate"] / factor)
+        raise InputError(f"the prior {self} has no scale to change")
+
     @property
-    def tail_orders(self) -> tuple[float, float]:
-        """(p, q) such that E[value^k] is finite exactly for -p < k < q; NaN where unknown."""
-        return math.inf, math.inf
+    def tails(self) -> Tails:
+        return Tails()
 
     @property
     def rounding(self) -> Array:
@@ -111,6 +125,9 @@ class Fixed(Prior):
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return np.broadcast_to(self.value, shape)
 
+    def scaled(self, factor: float) -> Prior:
+        return Fixed(self.value * factor)
+
     def __repr__(self) -> str:
         return super().__repr__()[len("Fixed(") : -1]
 
@@ -134,7 +151,6 @@ class Beta(Prior):
     def log_prob(self, value: Array) -> Array:
         rate = Value.of(value)
         # Not `special.times`, which would lose the gradient in a parameter that equals 1.
-        xp = namespace(value, self.alpha, self.beta)
         left = xp.where((value == 0) & (self.alpha == 1), 0.0, rate.log)
         right = xp.where((value == 1) & (self.beta == 1), 0.0, rate.log_complement)
         log_norm = special.log_beta(self.alpha, self.beta)
@@ -147,8 +163,8 @@ class Beta(Prior):
         return generator.beta(self.alpha, self.beta, shape)
 
     @property
-    def tail_orders(self) -> tuple[float, float]:
-        return float(np.min(self.alpha)), math.inf
+    def tails(self) -> Tails:
+        return Tails(float(np.min(self.alpha)), float(np.min(self.beta)))
 
     @property
     def rounding(self) -> Array:
@@ -157,19 +173,19 @@ class Beta(Prior):
 
 def beta_window(alpha: Array, beta: Array, depth: Array = DEPTH) -> Window:
     """The window of a Beta variable's log odds."""
-    centre = jnp.log(alpha / beta)
+    centre = xp.log(alpha / beta)
     variance = 1 / alpha + 1 / beta
-    left = jnp.sqrt(reach(alpha, depth) ** 2 + 2 * depth / (beta + 0.5))
-    right = jnp.sqrt(reach(beta, depth) ** 2 + 2 * depth / (alpha + 0.5))
-    core = 4 * jnp.sqrt(variance / (1 + 0.1 * variance))
-    return Window(-left, -jnp.minimum(core, left), jnp.minimum(core, right), right).shifted(centre)
+    left = xp.sqrt(reach(alpha, depth) ** 2 + 2 * depth / (beta + 0.5))
+    right = xp.sqrt(reach(beta, depth) ** 2 + 2 * depth / (alpha + 0.5))
+    core = 4 * xp.sqrt(variance / (1 + 0.1 * variance))
+    return Window(-left, -xp.minimum(core, left), xp.minimum(core, right), right).shifted(centre)
 
 
 def _gamma_window(shape: Array, rate: Array, depth: Array) -> Window:
     left = reach(shape, depth)
-    right = jnp.log1p(depth / shape + jnp.sqrt(2 * depth / shape))
-    start = jnp.maximum(-left, -4 / jnp.sqrt(shape + 0.5))
-    return Window(-left, start, right, right).shifted(jnp.log(shape / rate))
+    right = xp.log1p(depth / shape + xp.sqrt(2 * depth / shape))
+    start = xp.maximum(-left, -4 / xp.sqrt(shape + 0.5))
+    return Window(-left, start, right, right).shifted(xp.log(shape / rate))
 
 
 class Gamma(Prior):
@@ -183,13 +199,13 @@ class Gamma(Prior):
         super().__init__(shape, rate)
 
     def log_density(self, x: Array) -> Array:
-        scaled = x + namespace(self.rate).log(self.rate)
+        scaled = x + xp.log(self.rate)
         return self.shape * scaled - _exp(scaled) - special.log_gamma(self.shape)
 
     def log_prob(self, value: Array) -> Array:
         log = Value.of(value).log
-        log = namespace(value, self.shape).where((value == 0) & (self.shape == 1), 0.0, log)
-        log_norm = self.shape * namespace(self.rate).log(self.rate) - special.log_gamma(self.shape)
+        log = xp.where((value == 0) & (self.shape == 1), 0.0, log)
+        log_norm = self.shape * xp.log(self.rate) - special.log_gamma(self.shape)
         return (self.shape - 1) * log - self.rate * value + log_norm
 
     def window(self, depth: Array = DEPTH) -> Window:
@@ -199,12 +215,12 @@ class Gamma(Prior):
         return generator.gamma(self.shape, 1 / self.rate, shape)
 
     @property
-    def tail_orders(self) -> tuple[float, float]:
-        return float(self.shape), math.inf
+    def tails(self) -> Tails:
+        return Tails(lower=float(self.shape))
 
     @property
     def rounding(self) -> Array:
-        return 4 * EPSILON * self.shape * namespace(self.shape).log1p(self.shape)
+        return 4 * EPSILON * self.shape * xp.log1p(self.shape)
 
 
 class Exponential(Prior):
@@ -220,7 +236,7 @@ class Exponential(Prior):
         return x + self.log_prob(_exp(x))
 
     def log_prob(self, value: Array) -> Array:
-        return namespace(self.rate).log(self.rate) - self.rate * value
+        return xp.log(self.rate) - self.rate * value
 
     def window(self, depth: Array = DEPTH) -> Window:
         return _gamma_window(1.0, self.rate, depth)
@@ -229,8 +245,8 @@ class Exponential(Prior):
         return generator.exponential(1 / self.rate, shape)
 
     @property
-    def tail_orders(self) -> tuple[float, float]:
-        return 1.0, math.inf
+    def tails(self) -> Tails:
+        return Tails(lower=1.0)
 
 
 class HalfNormal(Prior):
@@ -246,19 +262,19 @@ class HalfNormal(Prior):
         return x + self.log_prob(_exp(x))
 
     def log_prob(self, value: Array) -> Array:
-        log_norm = namespace(self.scale).log(self.scale / 2) + LOG_SQRT_TWO_PI
+        log_norm = xp.log(self.scale / 2) + LOG_SQRT_TWO_PI
         return -0.5 * (value / self.scale) ** 2 - log_norm
 
     def window(self, depth: Array = DEPTH) -> Window:
-        upper = 0.5 * jnp.log(2 * depth)
-        return Window(-depth, -3.0, upper, upper).shifted(jnp.log(self.scale))
+        upper = 0.5 * xp.log(2 * depth)
+        return Window(-depth, -3.0, upper, upper).shifted(xp.log(self.scale))
 
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return np.abs(generator.normal(0, self.scale, shape))
 
     @property
-    def tail_orders(self) -> tuple[float, float]:
-        return 1.0, math.inf
+    def tails(self) -> Tails:
+        return Tails(lower=1.0)
 
 
 class HalfCauchy(Prior):
@@ -271,22 +287,21 @@ class HalfCauchy(Prior):
         super().__init__(scale)
 
     def log_density(self, x: Array) -> Array:
-        share = Value.of_log_odds(2 * (x - namespace(self.scale).log(self.scale)))
+        share = Value.of_log_odds(2 * (x - xp.log(self.scale)))
         return 0.5 * (share.log + share.log_complement) + math.log(2 / math.pi)
 
     def log_prob(self, value: Array) -> Array:
-        xp = namespace(value, self.scale)
         return -xp.log1p((value / self.scale) ** 2) - xp.log(self.scale * math.pi / 2)
 
     def window(self, depth: Array = DEPTH) -> Window:
-        return Window(-depth, -4.0, 4.0, depth).shifted(jnp.log(self.scale))
+        return Window(-depth, -4.0, 4.0, depth).shifted(xp.log(self.scale))
 
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return self.scale * np.abs(generator.standard_cauchy(shape))
 
     @property
-    def tail_orders(self) -> tuple[float, float]:
-        return 1.0, 1.0
+    def tails(self) -> Tails:
+        return Tails(1.0, 1.0)
 
 
 class _NormalCoordinate(Prior):
@@ -301,11 +316,11 @@ class _NormalCoordinate(Prior):
         super().__init__(loc, scale)
 
     def log_density(self, x: Array) -> Array:
-        log_norm = namespace(self.scale).log(self.scale) + LOG_SQRT_TWO_PI
+        log_norm = xp.log(self.scale) + LOG_SQRT_TWO_PI
         return -0.5 * ((x - self.loc) / self.scale) ** 2 - log_norm
 
     def window(self, depth: Array = DEPTH) -> Window:
-        half = self.scale * jnp.sqrt(2 * depth + 2)
+        half = self.scale * xp.sqrt(2 * depth + 2)
         return Window(-half, -4 * self.scale, 4 * self.scale, half).shifted(self.loc)
 
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -324,8 +339,10 @@ class Normal(_NormalCoordinate):
 class LogNormal(_NormalCoordinate):
     """A variable whose logarithm is Normal(loc, scale)."""
 
+    def scaled(self, factor: float) -> Prior:
+        return LogNormal(self.loc + math.log(factor), self.scale)
+
     def log_prob(self, value: Array) -> Array:
-        xp = namespace(value, self.loc, self.scale)
         x = xp.log(xp.where(value > 0, value, 1.0))
         return xp.where(value > 0, self.log_density(x) - x, -np.inf)
 
@@ -345,23 +362,21 @@ class Pareto(Prior):
         return Support(self.scale, np.inf, "above")
 
     def log_density(self, x: Array) -> Array:
-        xp = namespace(self.scale, self.shape)
         share = Value.of_log_odds(x - xp.log(self.scale))
         return xp.log(self.shape) + share.log + self.shape * share.log_complement
 
     def log_prob(self, value: Array) -> Array:
-        xp = namespace(value, self.scale, self.shape)
         return xp.log(self.shape / value) - self.shape * xp.log(value / self.scale)
 
     def window(self, depth: Array = DEPTH) -> Window:
-        return beta_window(1.0, self.shape, depth).shifted(jnp.log(self.scale))
+        return beta_window(1.0, self.shape, depth).shifted(xp.log(self.scale))
 
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return self.scale * (1 + generator.pareto(self.shape, shape))
 
     @property
-    def tail_orders(self) -> tuple[float, float]:
-        return math.inf, float(self.shape)
+    def tails(self) -> Tails:
+        return Tails(upper=float(self.shape))
 
 
 FAMILIES: dict[str, type[Prior]] = {

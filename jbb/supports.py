@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, namespace
+from jbb.numerics.arrays import Array, xp
 
 # Positive values are held within e^±115, far beyond where any likelihood changes, so that their
 # squares and reciprocals stay finite. Their logarithms are not held.
@@ -23,7 +23,6 @@ class Value(NamedTuple):
     @classmethod
     def of(cls, value: Array) -> "Value":
         """From the natural scale. Logarithms of 0 and below are -inf, with a gradient of 0."""
-        xp = namespace(value)
         positive, below_one = value > 0, value < 1
         return cls(
             value,
@@ -34,7 +33,6 @@ class Value(NamedTuple):
 
     @classmethod
     def of_log_odds(cls, x: Array) -> "Value":
-        xp = namespace(x)
         # Selecting, unlike `abs` and `minimum`, leaves the derivatives right at x = 0.
         above = x > 0
         size = xp.where(above, x, -x)
@@ -57,7 +55,6 @@ class Support(NamedTuple):
     kind: str  # "unit", "positive" and "real" have the usual ends; "interval" and "above" any
 
     def value(self, x: Array) -> Value:
-        xp = namespace(x, self.lower, self.upper)
         if self.kind == "real":
             return Value.of(x)
         if self.kind == "unit":
@@ -76,7 +73,6 @@ class Support(NamedTuple):
         return Value(value, xp.logaddexp(xp.log(self.lower), x), 1 - value, np.nan)
 
     def coordinate(self, value: Array) -> Array:
-        xp = namespace(value, self.lower, self.upper)
         if self.kind == "real":
             return value
         if self.kind in ("unit", "interval"):
@@ -89,7 +85,7 @@ class Support(NamedTuple):
         if self.kind in ("unit", "interval"):
             share = Value.of_log_odds(x)
             width = self.upper - self.lower
-            return share.log + share.log_complement + namespace(width).log(width)
+            return share.log + share.log_complement + xp.log(width)
         return x
 
     def contains(self, value: Array) -> Array:

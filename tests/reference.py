@@ -59,7 +59,7 @@ def zoom(log_f, lower, upper, coarse=48, step=0.2):
 
 
 def inflate(logs, y, weight, shapes):
-    """The groups' log probabilities summed, with a Beta share of structural zeros integrated out."""
+    """The summed log probabilities, with a Beta share of structural zeros integrated out."""
     if shapes is None:
         return logs @ weight
     zero, others = y == 0, weight[y > 0].sum()

@@ -13,7 +13,7 @@ from jbb.inference.batch import integrate_many
 from jbb.inference.integrand import tolerance
 from jbb.inference.single import Extras, arrange, integrate_one
 from jbb.models.base import Model, check_model
-from jbb.numerics.arrays import EPSILON, Array, is_traced
+from jbb.numerics.arrays import EPSILON, Array, is_traced, stop_gradient
 
 LARGEST_ERROR = 0.01
 # Fewer data sets than this do not repay compiling the batch kernels.
@@ -52,7 +52,7 @@ def judge(model: Model, table: Table, log_evidence: Array, quadrature_error: Arr
     total = table.total(trials)
     # Roundings of the parameters add up over all trials; those within groups are independent.
     rounding = 2 * total + 24 * table.total(table.weight * trials * trials) ** 0.5 + 500
-    from_priors = sum(prior.rounding for prior in model.priors.values())
+    from_priors = sum(stop_gradient(prior.rounding) for prior in model.priors.values())
     error = quadrature_error + EPSILON * rounding + from_priors
     converged = (error <= tolerance(total)) & (error <= LARGEST_ERROR) & (log_evidence < np.inf)
     return Evidence(log_evidence, error, converged)
@@ -65,15 +65,21 @@ def one_group_each(table: Table) -> Table:
 
 
 def integrate(
-    model: Model, table: Table, extras: Extras | None = None, *, as_batch: bool = False
+    model: Model,
+    table: Table,
+    extras: Extras | None = None,
+    *,
+    as_batch: bool = False,
+    shortcuts: bool = True,
 ) -> dict[str, np.ndarray]:
     """Each data set's `log_evidence` by quadrature, its `error`, and any extras.
 
     With `as_batch`, a few data sets take the same routes as they would among millions.
+    Without `shortcuts`, the extras see nodes for every parameter.
     """
     count = len(table.weight)
     remaining, pieces = np.ones(count, bool), []
-    for mask, shortcut in [*model.shortcuts(table), (remaining, model)]:
+    for mask, shortcut in [*(model.shortcuts(table) if shortcuts else []), (remaining, model)]:
         members = np.flatnonzero(mask)
         remaining[members] = False
         if not len(members):
@@ -124,6 +130,7 @@ def on_host(model: Model, data: Counts, caller: str, *, batch: bool = True) -> t
                 f"jbb.{caller} cannot run under jit, vmap or grad; jbb.log_evidence can"
             )
         model, data = jax.tree.map(lambda leaf: np.asarray(leaf, float), (model, data))
+    model.check_groups(data.trials.shape[-1])
     return model, Table.of(data)
 
 

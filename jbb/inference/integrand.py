@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jbb.groups import Rows, Summary, Table
 from jbb.models.base import Model
 from jbb.numerics import quadrature, special
-from jbb.numerics.arrays import Array
+from jbb.numerics.arrays import Array, stop_gradient, xp
 from jbb.numerics.quadrature import Axis, Checks, Integral
 from jbb.numerics.rule import FLOOR
 from jbb.priors import Fixed
@@ -34,21 +34,26 @@ class Integrand(NamedTuple):
     model: Model
     parts: tuple[Any, ...]  # the model's split of the data, each a `Table`, `Rows` or `Tallies`
     summary: Summary
+    tilt: Any = None  # a further log factor, from all the values; for moments with long tails
 
     def prepared(self) -> "Integrand":
         """Inside a kernel: with its tables turned into rows."""
-        parts = tuple(Rows.of(p) if isinstance(p, Table | jax.Array) else p for p in self.parts)
-        return Integrand(self.model, parts, Summary(*self.summary))
+        parts = tuple(
+            Rows.of(p) if isinstance(p, Table | jax.Array | np.ndarray) else p for p in self.parts
+        )
+        return Integrand(self.model, parts, Summary(*self.summary), self.tilt)
 
     def log_factor(self, nodes: Sequence[Array], *, priors_only: bool = False) -> Array:
         """The terms of the log integrand that the last of `nodes` completes."""
         names = self.model.nesting[: len(nodes)]
         values = self.model.values_at(dict(zip(names, nodes, strict=True)))
-        shape = jnp.broadcast_shapes((1,), *map(jnp.shape, nodes))
+        shape = np.broadcast_shapes((1,), *map(np.shape, nodes))
         total = self.model.priors[names[-1]].log_density(nodes[-1]) if nodes else 0.0
         for term in self.model.terms(self.parts, self.summary):
             if len(term.needs) == len(nodes) and (term.has_prior or not priors_only):
                 total = total + term.evaluate(values, shape)
+        if self.tilt and len(nodes) == len(self.model.nesting):
+            total = total + self.tilt(values)
         return total
 
     def log_joint(self, point: Sequence[Array]) -> Array:
@@ -65,12 +70,12 @@ class Integrand(NamedTuple):
     ) -> Integral:
         """The evidence. With `shared`, that summary places one set of nodes for the whole block."""
         aim = target(self.summary.trials)
-        constant = self.log_factor(()) + jnp.zeros_like(aim)
+        constant = self.log_factor(()) + xp.zeros_like(aim)
         if not sizes:
-            return Integral(constant, (), (), ())
+            return Integral(constant)
         axis = Axis(lambda outer: self.guess(outer, shared or self.summary), self.log_factor)
         integral = quadrature.integrate([axis] * len(sizes), sizes, aim, checks)
-        log_value = jnp.where(integral.log_value > FLOOR / 2, integral.log_value, -jnp.inf)
+        log_value = xp.where(integral.log_value > FLOOR / 2, integral.log_value, -np.inf)
         return integral._replace(log_value=log_value + constant)
 
     def log_evidence_change(self, integral: Integral) -> Array:
@@ -85,20 +90,20 @@ class Integrand(NamedTuple):
         )
         change: Array = 0.0
         for depth in range(len(integral.nodes), -1, -1):
-            factor = jnp.maximum(
+            factor = xp.maximum(
                 self.log_factor(integral.nodes[:depth], priors_only=not moves), FLOOR
             )
-            change = change + (factor - jax.lax.stop_gradient(factor))
+            change = change + (factor - stop_gradient(factor))
             if depth:
                 change = special.log_sum_exp(integral.log_shares[depth - 1] + change, axis=0)
-        return change - jax.lax.stop_gradient(change)
+        return change - stop_gradient(change)
 
 
 def report(integral: Integral, further_error: Array = 0.0) -> dict[str, Array]:
     """What every kernel returns, as one array since each costs a transfer: value, then errors."""
     errors = [
-        special.exp(jnp.minimum(log_error, 700.0))
+        special.exp(xp.minimum(log_error, 700.0))
         + (_LEAST_ERROR + further_error) / len(integral.nodes)
         for log_error in integral.log_errors
     ]
-    return {"evidence": jnp.stack([integral.log_value, *errors])}
+    return {"evidence": xp.stack([integral.log_value, *errors])}

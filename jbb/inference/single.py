@@ -12,6 +12,7 @@ from jbb.models.base import Model
 from jbb.numerics.arrays import Array, padded_size
 from jbb.numerics.kernels import Kernel
 from jbb.numerics.quadrature import Integral
+from jbb.prior_input import NumPyroPrior
 
 # Further outputs of a kernel, each with the data sets along its last axis.
 Extras = Callable[[Integrand, Integral], dict[str, Array]]
@@ -43,27 +44,35 @@ def arrange(model: Model, table: Table) -> Integrand:
     return Integrand(model, tuple(parts), summary)
 
 
-def keep_nodes(_: Integrand, integral: Integral) -> dict[str, Any]:
-    return {"nodes": integral.nodes, "log_shares": integral.log_shares}
-
-
-@Kernel
-def _integrate(integrand: Integrand, *, sizes: tuple[int, ...], extras: Extras | None) -> dict:
+def _outputs(integrand: Integrand, *, sizes: tuple[int, ...], extras: Extras | None) -> dict:
     integrand = integrand.prepared()
     integral = integrand.integrate(sizes)
     return report(integral) | (extras(integrand, integral) if extras else {})
 
 
+_compiled = Kernel(_outputs)
+
+
 def integrate_one(
-    integrand: Integrand, extras: Extras | None = None, sizes: tuple[int, ...] | None = None
+    integrand: Integrand,
+    extras: Extras | None = None,
+    sizes: tuple[int, ...] | None = None,
+    *,
+    eager: bool = False,
 ) -> dict[str, Any]:
-    """The kernel's outputs at the first sizes that meet the target, or else the largest."""
+    """The outputs at the first sizes that meet the target, or else the largest.
+
+    With `eager`, the same code runs on NumPy: some fifty times slower, but with no compiling.
+    """
     dimension = len(integrand.model.nesting)
     sizes = sizes or FIRST_SIZES.get(dimension, (24,) * dimension)
+    run = _compiled
+    if eager and not any(isinstance(p, NumPyroPrior) for p in integrand.model.priors.values()):
+        run = np.errstate(all="ignore")(_outputs)  # type: ignore[assignment]
     aim = target(integrand.summary.trials[0])
     integrand = integrand._replace(summary=np.array(integrand.summary))  # one transfer, not five
     while True:
-        outputs = _integrate(integrand, sizes=sizes, extras=extras)
+        outputs = run(integrand, sizes=sizes, extras=extras)
         outputs["evidence"] = np.asarray(outputs["evidence"])
         errors = outputs["evidence"][1:, 0]
         if errors.sum() <= aim:

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.errors import InputError
-from jbb.groups import Likelihood, Summary, Table
+from jbb.groups import Groups, Likelihood, Summary, Table
 from jbb.numerics.arrays import Array
 from jbb.numerics.rule import Window
 from jbb.prior_input import as_prior
-from jbb.priors import Fixed, Prior
+from jbb.priors import Fixed, Prior, Tails
 from jbb.pytrees import Pytree
 from jbb.supports import Support, Value
 
@@ -26,11 +26,22 @@ class Term(NamedTuple):
     has_prior: bool = False  # whether it integrates a prior out, and so moves with that prior
 
 
+class Rates(NamedTuple):
+    """A group's rate given the parameters and its own counts: a Beta, with atoms at 0 and 1."""
+
+    mean: Array
+    complement: Array  # 1 - mean
+    dispersion: Array = 0.0  # 1 / (alpha + beta); at 0 the Beta is a point
+    at_zero: Array = 0.0
+    at_one: Array = 0.0
+
+
 class Model(Pytree):
     """A few parameters with independent priors, and a likelihood for one group given them.
 
     A subclass passes `name=(prior, support)` for each parameter to `__init__`, and defines
-    `likelihood`. The other methods have defaults, and exist to make a model faster.
+    `likelihood` and `group_rates`. The other methods have defaults; they make a model faster, or
+    its results fuller.
     """
 
     _fields: ClassVar[tuple[str, ...]] = ("_priors",)
@@ -42,6 +53,7 @@ class Model(Pytree):
     roughness = 1.0  # a factor on the nodes of the innermost axis in a batch
     counts_each = False  # whether `terms` takes the groups of the later parts one by one
     rates_per_group = False  # whether each group has parameters of its own
+    dic_focus: str | None = "parameters"  # or the groups' "rates", or None for no DIC
 
     def __init__(self, **parameters: tuple[Any, Support]) -> None:
         self._parameters = tuple((name, support) for name, (_, support) in parameters.items())
@@ -92,6 +104,40 @@ class Model(Pytree):
     def likelihood(self, values: Values) -> Likelihood:
         """The function from `Groups` to their log probabilities, at these parameter values."""
         raise NotImplementedError
+
+    def group_rates(self, values: Values, groups: Groups) -> Rates:
+        """The groups' rates, given these values. A group with no trials stands for a new one."""
+        raise NotImplementedError
+
+    def derived(self, values: Values) -> dict[str, Value]:
+        """Further quantities to report. "overall_rate" is the rate averaged over all groups."""
+        new = self.group_rates(values, Groups(0.0, 0.0, 0.0))
+        between = 1 - new.at_zero - new.at_one
+        rate = Value.of(between * new.mean + new.at_one)
+        rest = Value.of(between * new.complement + new.at_zero)
+        return {"overall_rate": Value(rate.value, rate.log, rest.value, rest.log)}
+
+    overall = "overall_rate"  # the name of the quantity that is the overall rate
+
+    def tails(self, table: Table) -> dict[str, Tails]:
+        """How each quantity's posterior falls off. The likelihood is bounded, so at least as fast
+        as its prior."""
+        return {name: prior.tails._replace(exact=False) for name, prior in self.priors.items()}
+
+    def with_wider_spread(self, factor: float) -> "Model":
+        """With the prior that makes the spread, if there is one, `factor` times as large."""
+        return self
+
+    def reparametrisations(self) -> list["Model"]:
+        """The same likelihood in other parameters, the one best suited to maximising first."""
+        return [self]
+
+    def check_groups(self, groups: int) -> None:
+        """Refuse data with a number of groups that the priors do not fit."""
+
+    def conjugate(self, table: Table) -> tuple[Array, Array] | None:
+        """The posterior's two parameters, where the only parameter is a rate with a Beta prior."""
+        return None
 
     def values_at(self, coordinates: Mapping[str, Array]) -> dict[str, Value]:
         """The fixed parameters, and the free ones whose logits or logs are given."""

@@ -4,10 +4,8 @@ A guess need not be right, since windows adapt, but it must span every mode. Its
 were fitted so that most real data sets need no second pass.
 """
 
-import jax.numpy as jnp
-
 from jbb.groups import Summary
-from jbb.numerics.arrays import Array
+from jbb.numerics.arrays import Array, xp
 from jbb.numerics.rule import DEPTH, Window
 from jbb.numerics.special import log
 from jbb.priors import Beta, Prior, beta_window, reach
@@ -24,7 +22,7 @@ def rate_window(prior: Prior, summary: Summary, variance: Array = 0.0) -> Window
         if prior.support.kind != "unit":
             return prior.window()
         return rate_window(Beta(0.5, 0.5), summary, variance).including(prior.window())
-    doubtful, groups = summary.doubtful_failures / 2, jnp.maximum(summary.groups, 1)
+    doubtful, groups = summary.doubtful_failures / 2, xp.maximum(summary.groups, 1)
     successes, failures = summary.successes, summary.failures + doubtful
     a, b = prior.alpha + successes, prior.beta + failures
     pooled = log(a / b)
@@ -35,24 +33,24 @@ def rate_window(prior: Prior, summary: Summary, variance: Array = 0.0) -> Window
     # Variation makes the trials count for less against the prior: the design effect.
     inverse_concentration = variance * a * b / (a + b) ** 2
     correlation = inverse_concentration / (1 + inverse_concentration)
-    design_effect = 1 + jnp.maximum((successes + failures) / groups - 1, 0) * correlation
+    design_effect = 1 + xp.maximum((successes + failures) / groups - 1, 0) * correlation
     centre = log(
         (prior.alpha * design_effect + successes) / (prior.beta * design_effect + failures)
     )
     added = variance / (groups + variance / (1 / prior.alpha + 1 / prior.beta)) + 1e-200
     # Away from a rate of 1/2 the density falls steeply; towards it, only as a power.
-    steep = log(1 + DEPTH * added + jnp.sqrt(2 * DEPTH * added))
-    gentle = 0.6 * jnp.minimum(reach(1 / added, DEPTH), jnp.abs(pooled) + steep)
-    slack = 0.75 * jnp.sqrt(jnp.minimum(variance, 4))
-    left = jnp.sqrt(lowest.lower**2 + jnp.where(pooled > 0, gentle, steep) ** 2) + slack
-    right = jnp.sqrt(highest.upper**2 + jnp.where(pooled > 0, steep, gentle) ** 2) + slack
+    steep = log(1 + DEPTH * added + xp.sqrt(2 * DEPTH * added))
+    gentle = 0.6 * xp.minimum(reach(1 / added, DEPTH), xp.abs(pooled) + steep)
+    slack = 0.75 * xp.sqrt(xp.minimum(variance, 4))
+    left = xp.sqrt(lowest.lower**2 + xp.where(pooled > 0, gentle, steep) ** 2) + slack
+    right = xp.sqrt(highest.upper**2 + xp.where(pooled > 0, steep, gentle) ** 2) + slack
     width = 1 / a + 1 / b + added
-    core = 6 * jnp.sqrt(width / (1 + 0.6 * width)) + ambiguity
-    low, high = jnp.minimum(centre, pooled), jnp.maximum(centre, pooled)
+    core = 6 * xp.sqrt(width / (1 + 0.6 * width)) + ambiguity
+    low, high = xp.minimum(centre, pooled), xp.maximum(centre, pooled)
     window = Window(
-        low - left, low - jnp.minimum(left, core), high + jnp.minimum(right, core), high + right
+        low - left, low - xp.minimum(left, core), high + xp.minimum(right, core), high + right
     )
-    return window.shifted(-0.6 * (a - b) / (a + b) * jnp.minimum(added, 4))
+    return window.shifted(-0.6 * (a - b) / (a + b) * xp.minimum(added, 4))
 
 
 def spread_window(prior: Prior, summary: Summary, offset: Array = 0.0, power: float = 1) -> Window:
@@ -64,7 +62,7 @@ def spread_window(prior: Prior, summary: Summary, offset: Array = 0.0, power: fl
     own = prior.window()
     if prior.support.kind == "interval":
         return own
-    trials, groups = summary.trials + 1, jnp.maximum(summary.groups, 1)
+    trials, groups = summary.trials + 1, xp.maximum(summary.groups, 1)
     information = (summary.successes + 1) * (trials - summary.successes) / (trials + 1)
     pooled, unrelated = offset - power * 0.5 * log(information), offset + power * 1.5
     towards_pooled = prior.window(DEPTH + 0.5 * groups * log(1 + trials / groups))
@@ -74,11 +72,13 @@ def spread_window(prior: Prior, summary: Summary, offset: Array = 0.0, power: fl
             w.mirrored() for w in (own, towards_pooled, towards_unrelated)
         )
         pooled, unrelated = -pooled, -unrelated
-    lower = jnp.maximum(towards_pooled.lower, own.lower + jnp.minimum(pooled - own.centre, 0))
-    upper = jnp.minimum(towards_unrelated.upper, jnp.maximum(own.upper, unrelated))
+    lower = xp.maximum(towards_pooled.lower, own.lower + xp.minimum(pooled - own.centre, 0))
+    upper = xp.minimum(towards_unrelated.upper, xp.maximum(own.upper, unrelated))
     # The groups' own sampling error marks the spread below which the likelihood flattens.
     flat = pooled + abs(power) * (log(groups) / 3 - 2)
-    start = jnp.minimum(own.start + 1, flat).clip(lower, own.start + 0.2 * (own.stop - own.start))
-    stop = jnp.minimum(own.stop - 0.07 * (own.stop - own.start), upper)
+    start = xp.clip(
+        xp.minimum(own.start + 1, flat), lower, own.start + 0.2 * (own.stop - own.start)
+    )
+    stop = xp.minimum(own.stop - 0.07 * (own.stop - own.start), upper)
     window = Window(lower, start, stop, upper)
     return window.mirrored() if power < 0 else window

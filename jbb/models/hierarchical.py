@@ -6,14 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 
 from jbb.errors import InputError
-from jbb.groups import Separable, Summary
-from jbb.models.base import Model, Values
+from jbb.groups import Groups, Separable, Summary, Table
+from jbb.models.base import Model, Rates, Values
 from jbb.models.guesses import log_odds, rate_window, spread_window
 from jbb.models.pooled import JEFFREYS
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, namespace
+from jbb.numerics.arrays import Array, xp
 from jbb.numerics.rule import Window
-from jbb.priors import HalfNormal
+from jbb.priors import HalfCauchy, HalfNormal, Tails
 from jbb.supports import POSITIVE, UNIT, Value
 
 PAIRS = (("mean", "spread"), ("mean", "concentration"), ("alpha", "beta"))
@@ -24,7 +24,6 @@ def beta_shape(values: Values) -> tuple[Value, Array, Array]:
 
     The reciprocals make the binomial limit an ordinary point, where both are 0.
     """
-    xp = namespace(*(value.value for value in values.values()))
     if "alpha" in values:
         alpha, beta = values["alpha"], values["beta"]
         mean = Value.of_log_odds(alpha.log - beta.log)
@@ -48,6 +47,8 @@ class Hierarchical(Model):
     """
 
     separable = True
+    overall = "mean"
+    dic_focus = "rates"
 
     def __init__(
         self,
@@ -92,20 +93,68 @@ class Hierarchical(Model):
         pair = next((pair for pair in PAIRS if parameters.keys() == set(pair)), None)
         if pair is None or pair == tuple(self.priors):
             return super().values_of(parameters)
-        values = {name: Value.of(jnp.asarray(parameters[name], float)) for name in pair}
-        # The likelihood reads the pair that was given; the priors need their own.
-        return {f"prior {name}": v for name, v in self.derived(values).items()} | values
+        return {name: Value.of(jnp.asarray(parameters[name], float)) for name in pair}
+
+    def group_rates(self, values: Values, groups: Groups) -> Rates:
+        mean, over_alpha, _ = beta_shape(values)
+        prior = over_alpha * mean.value
+        y, f = groups.successes * prior, groups.failures * prior
+        total = 1 + y + f
+        return Rates((mean.value + y) / total, (mean.complement + f) / total, prior / total)
 
     def derived(self, values: Values) -> dict[str, Value]:
         mean, over_alpha, over_beta = beta_shape(values)
-        xp = namespace(over_alpha)
         others = {
             "spread": xp.sqrt(over_alpha + over_beta),
             "concentration": 1 / over_alpha + 1 / over_beta,
             "alpha": 1 / over_alpha,
             "beta": 1 / over_beta,
         }
-        return {"mean": mean} | {name: Value.of(value) for name, value in others.items()}
+        every = {"mean": mean} | {name: Value.of(value) for name, value in others.items()}
+        return {name: values.get(name, value) for name, value in every.items()}
+
+    def tails(self, table: Table) -> dict[str, Tails]:
+        y, f = table.successes, table.failures
+        counts = (y, f, y > 0, f > 0, y * f > 0)
+        successes, failures, some, not_all, mixed = (table.total(count)[0] for count in counts)
+        one, two = (prior.tails for prior in self._priors)
+        # Each order is that of the most probable way for the quantity to become extreme: the
+        # prior's own, plus a power from each group whose counts that way makes unlikely.
+        if "alpha" in self.priors:
+            low = min(one.lower + some, two.upper + successes)
+            high = min(two.lower + not_all, one.upper + failures)
+            spread = 2 * min(one.lower + some, two.lower + not_all, one.lower + two.lower + mixed)
+            alpha = one.upper + min(failures, two.upper)
+            beta = two.upper + min(successes, one.upper)
+        elif "concentration" in self.priors:
+            low = one.lower + some
+            high = one.upper + not_all
+            spread, alpha, beta = 2 * min(two.lower + mixed, low, high), two.upper, two.upper
+        else:
+            low = one.lower + min(successes, some + two.upper / 2)
+            high = one.upper + min(failures, not_all + two.upper / 2)
+            spread = two.upper + 2 * mixed
+            alpha = min(two.lower / 2, one.upper + failures)
+            beta = min(two.lower / 2, one.lower + successes)
+        exact = one.exact and two.exact
+        uppers = {"spread": spread, "concentration": min(alpha, beta), "alpha": alpha, "beta": beta}
+        tails = {name: Tails(0, upper, exact) for name, upper in uppers.items()}
+        return tails | {"mean": Tails(low, high, exact)}
+
+    def with_wider_spread(self, factor: float) -> Model:
+        powers = {"spread": 1, "concentration": -2, "alpha": -2, "beta": -2}
+        wider = {n: p.scaled(factor ** powers[n]) for n, p in self.priors.items() if n in powers}
+        return self.with_priors(**wider)
+
+    def reparametrisations(self) -> list[Model]:
+        if len(self.free) < 2:
+            return [self]
+        wide = HalfCauchy()
+        return [
+            Hierarchical(),
+            Hierarchical(concentration=wide),
+            Hierarchical(alpha=wide, beta=wide),
+        ]
 
     def guess(self, name: str, outer: Values, summary: Summary) -> Window:
         prior, odds = self.priors[name], log_odds(summary)
@@ -122,7 +171,7 @@ class Hierarchical(Model):
         other = outer.get("beta" if name == "alpha" else "alpha")
         share = rate.complement if name == "beta" else rate.value
         if other is None:
-            return spread_window(prior, summary, -jnp.log1p(-share), -2)
+            return spread_window(prior, summary, -xp.log1p(-share), -2)
         if prior.support.kind != "positive":
             return prior.window()
         odds = rate_window(JEFFREYS, summary, 1 / (other.value * share))

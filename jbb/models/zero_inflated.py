@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbb.errors import InputError
 from jbb.groups import Groups, Likelihood, Summary, Table
-from jbb.models.base import Model, Term, Values
+from jbb.models.base import Model, Rates, Term, Values
 from jbb.models.pooled import Pooled
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, namespace
+from jbb.numerics.arrays import Array, stop_gradient, xp
 from jbb.numerics.rule import Window
-from jbb.priors import Beta, Prior, beta_window, reach
+from jbb.priors import Beta, Prior, Tails, beta_window, reach
 from jbb.supports import UNIT, Support, Value
 
 UNIFORM = Beta(1.0, 1.0)
@@ -24,10 +23,8 @@ _FEW = (0, 3, 16)
 
 def _log_zero(share: Value, log_sampled: Array) -> Array:
     """log(share + (1 - share) exp(log_sampled)), with its derivatives at a share of 0 too."""
-    xp = namespace(share.value, log_sampled)
     shift = xp.where(share.value > 0, 0.0, xp.maximum(log_sampled, -1e300))
-    if xp is jnp:
-        shift = jax.lax.stop_gradient(shift)
+    shift = stop_gradient(shift)
     structural = share.value * xp.exp(xp.minimum(-shift, 700.0))
     return shift + special.log(structural + share.complement * xp.exp(log_sampled - shift))
 
@@ -58,6 +55,11 @@ class ZeroInflated(Model):
         return self.inner.separable
 
     @property
+    def dic_focus(self) -> str | None:  # type: ignore[override]
+        # Conditioning on the structural zeros would make DIC prefer them on purely binomial data.
+        return "parameters" if self.inner.dic_focus == "parameters" else None
+
+    @property
     def priors(self) -> dict[str, Prior]:
         return self.inner.priors | {"zero_share": self._priors[0]}
 
@@ -78,12 +80,35 @@ class ZeroInflated(Model):
 
         def log_probability(groups: Groups) -> Array:
             sampled = inner(groups)
-            xp = namespace(sampled)
             is_zero = groups.successes == 0
             zero = _log_zero(share, xp.where(is_zero, sampled, 0.0))
             return xp.where(is_zero, zero * (groups.failures > 0), share.log_complement + sampled)
 
         return log_probability
+
+    def group_rates(self, values: Values, groups: Groups) -> Rates:
+        share = values["zero_share"]
+        sampled = share.complement * special.exp(self.inner.likelihood(values)(groups))
+        structural = xp.where(groups.successes == 0, share.value / (share.value + sampled), 0.0)
+        return self.inner.group_rates(values, groups)._replace(at_zero=structural)
+
+    def derived(self, values: Values) -> dict[str, Value]:
+        return self.inner.derived(values) | super().derived(values)
+
+    def tails(self, table: Table) -> dict[str, Tails]:
+        others, zeros = ZeroInflated.split(self, table)
+        tails, prior = self.inner.tails(others), self.zero_share.tails
+        share = Tails(prior.lower, prior.upper + others.total()[0], prior.exact)
+        rate = tails.get(self.inner.overall, Tails(0, 0, False))
+        towards_one = rate.upper + share.lower + zeros.total()[0]
+        overall = Tails(min(rate.lower, share.upper), towards_one, rate.exact and share.exact)
+        return tails | {"zero_share": share, "overall_rate": overall}
+
+    def with_wider_spread(self, factor: float) -> Model:
+        return ZeroInflated(self.inner.with_wider_spread(factor), self.zero_share)
+
+    def reparametrisations(self) -> list[Model]:
+        return [ZeroInflated(inner, self.zero_share) for inner in self.inner.reparametrisations()]
 
     def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
         inner = dict(parameters)
@@ -109,7 +134,7 @@ class ZeroInflated(Model):
         others, zeros = map(Summary.of, ZeroInflated.split(self, table))
         groups = others.groups + zeros.groups
         # Sampled zeros pull the rate down only as far as their gain in probability can pay for.
-        y, f, xp = others.successes, others.failures, namespace(groups)
+        y, f = others.successes, others.failures
         prior = self.zero_share if isinstance(self.zero_share, Beta) else None
         pull = np.inf
         if prior:
@@ -169,10 +194,10 @@ class _FewZeros(ZeroInflated):
         others = summary.groups - zeros
         log_moment = special.log_beta_ratio(prior.alpha, prior.beta, zeros, others)
         # Moment j has j zeros sampled and the rest structural, relative to moment 0.
-        moments = [jnp.ones_like(zeros)]
+        moments = [xp.ones_like(zeros)]
         for j in range(self.most):
-            ratio = (prior.beta + others + j) / (prior.alpha + jnp.maximum(zeros - j - 1, 0))
-            moments.append(moments[-1] * jnp.where(j < zeros, ratio, 0))
+            ratio = (prior.beta + others + j) / (prior.alpha + xp.maximum(zeros - j - 1, 0))
+            moments.append(moments[-1] * xp.where(j < zeros, ratio, 0))
 
         def polynomial(values: Values, shape: tuple[int, ...]) -> Array:
             if not self.most:

@@ -1,6 +1,6 @@
 """Helpers for formulas that run on both NumPy arrays and JAX tracers."""
 
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -13,9 +13,33 @@ Array: TypeAlias = Any
 EPSILON = float(np.finfo(np.float64).eps)
 
 
-def namespace(*arrays: Array) -> ModuleType:
-    """`jax.numpy` if any argument is JAX's, else NumPy, which needs no compilation."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+def in_jax(*arrays: Any) -> bool:
+    """Whether any argument, or any entry of a list among them, is a JAX array or tracer."""
+    for array in arrays:
+        if type(array) is not np.ndarray and (
+            in_jax(*array) if isinstance(array, list | tuple) else isinstance(array, jax.Array)
+        ):
+            return True
+    return False
+
+
+class _EitherLibrary:
+    """`xp.f(...)` is `jax.numpy.f` if an argument is JAX's, and otherwise `numpy.f`.
+
+    One formula thus serves the compiled kernels, and small jobs that would not repay compiling.
+    """
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        on_host, compiled = getattr(np, name), getattr(jnp, name)
+
+        def function(*arguments: Any, **options: Any) -> Array:
+            return (compiled if in_jax(*arguments) else on_host)(*arguments, **options)
+
+        setattr(self, name, function)
+        return function
+
+
+xp = _EitherLibrary()
 
 
 def stored(array: Array) -> Array:
@@ -24,7 +48,11 @@ def stored(array: Array) -> Array:
     Its CPU compiler repeats cheap arithmetic in every consumer, and ignores optimization barriers,
     but it never repeats a division.
     """
-    return array / jnp.where(jnp.isnan(array), array, 1.0)
+    return array / jnp.where(jnp.isnan(array), array, 1.0) if in_jax(array) else array
+
+
+def stop_gradient(array: Array) -> Array:
+    return jax.lax.stop_gradient(array) if in_jax(array) else array
 
 
 def is_traced(*trees: Any) -> bool:
@@ -48,7 +76,7 @@ def padded_size(size: int, smallest: int = 8, growth: int = 4) -> int:
 
 
 def pad(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
-    """Append zeros along `axis` up to `size`; several times faster than `np.pad` on small arrays."""
+    """Append zeros along `axis` up to `size`; much faster than `np.pad` on small arrays."""
     shape = list(array.shape)
     shape[axis] = size
     padded = np.zeros(shape, array.dtype)

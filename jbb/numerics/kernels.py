@@ -33,6 +33,11 @@ def cache_on_disk(folder: Path) -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def is_short_lived() -> bool:
+    """Whether this process is one command, in which a small kernel never repays its compiling."""
+    return _cache_folder is not None
+
+
 def _source_digest() -> str:
     digest = hashlib.sha256(jax.__version__.encode())
     for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
@@ -41,7 +46,7 @@ def _source_digest() -> str:
 
 
 class Kernel:
-    """A jitted function from pytrees of arrays to a dict of arrays. Keyword arguments are static."""
+    """A jitted function from pytrees to a dict of arrays. Keyword arguments are static."""
 
     def __init__(self, function: Callable[..., dict[str, Any]]) -> None:
         self._function = function

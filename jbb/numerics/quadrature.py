@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jbb.numerics import rule, special
-from jbb.numerics.arrays import Array, stored
+from jbb.numerics.arrays import Array, in_jax, stored, xp
 from jbb.numerics.rule import FLOOR, Window
 
 MOST_PASSES = 16
@@ -39,20 +40,35 @@ class Integral(NamedTuple):
     """A log integral; the tuples have an entry for each axis, outermost first."""
 
     log_value: Array
-    log_errors: tuple[Array, ...]  # relative to the integral
-    nodes: tuple[Array, ...]
-    log_shares: tuple[Array, ...]  # each node's part of the integral along its own axis
+    log_errors: tuple[Array, ...] = ()  # relative to the integral
+    nodes: tuple[Array, ...] = ()
+    steps: tuple[Array, ...] = ()
+    log_shares: tuple[Array, ...] = ()  # each node's part of the integral along its own axis
+
+    def reweighted(self, log_factor: Array, checks: Checks) -> tuple[Array, Array]:
+        """The log mean of a factor at the innermost nodes, and that mean's relative error."""
+        error: Array = 0.0
+        for log_shares in self.log_shares[::-1]:
+            log_masses = stored(xp.maximum(log_shares + log_factor, FLOOR))
+            log_factor, log_error = _sum(log_masses, checks)
+            inner = rule.total(special.exp(log_masses - log_factor) * error)
+            error, checks = special.exp(xp.minimum(log_error, 300)) + inner, Checks.ALL
+        return log_factor, error
+
+
+# The passes made, whether a window has moved since, the windows, and the last result.
+_State = tuple[Array, Array, Window, Integral]
 
 
 def integrate(
     axes: Sequence[Axis], sizes: Sequence[int], tolerance: Array, checks: Checks
 ) -> Integral:
-    """Integrate the product of the axes' factors, for as many integrands as `tolerance` has entries.
+    """Integrate the product of the axes' factors, for each entry of `tolerance`.
 
     With all checks, windows move until the error is within the tolerance or only more nodes would
     help. With fewer, the guessed windows are used as they are, and may be shared by the batch.
     """
-    return _integrate(axes, sizes, (), jnp.zeros_like(tolerance), tolerance, checks)
+    return _integrate(axes, sizes, (), xp.zeros_like(tolerance), tolerance, checks)
 
 
 def _integrate(
@@ -63,10 +79,10 @@ def _integrate(
     tolerance: Array,
     checks: Checks,
 ) -> Integral:
-    def one_pass(window: Window) -> tuple[Integral, Array, Array]:
+    def one_pass(window: Window) -> tuple[Integral, Array]:
         nodes, steps = rule.place(window, sizes[0])
         log_masses = axes[0].log_factor((*outer, nodes)) + special.log(steps)
-        inner = Integral(0.0, (), (), ())
+        inner = Integral(0.0)
         if axes[1:]:
             inner = _integrate(
                 axes[1:], sizes[1:], (*outer, nodes), outer_log_mass + log_masses, tolerance, checks
@@ -75,7 +91,7 @@ def _integrate(
         # The outer axes have few nodes, so every check is cheap there.
         own_checks = Checks.ALL if axes[1:] else checks
         if own_checks > Checks.SPECTRUM:
-            log_masses = stored(jnp.maximum(log_masses, FLOOR))
+            log_masses = stored(xp.maximum(log_masses, FLOOR))
         log_value, log_error = _sum(log_masses, own_checks)
         log_shares = log_masses - log_value
         inner_errors = [
@@ -85,40 +101,43 @@ def _integrate(
             log_value,
             (log_error, *inner_errors),
             (nodes, *inner.nodes),
+            (steps, *inner.steps),
             (log_shares, *inner.log_shares),
         )
-        return integral, steps, log_masses
+        return integral, log_masses
 
     guess = axes[0].guess(outer)
     if checks < Checks.ALL:
-        shape = jnp.broadcast_shapes(*map(jnp.shape, guess), (1,) * outer_log_mass.ndim)
-        return one_pass(Window(*(jnp.broadcast_to(end, shape) for end in guess)))[0]
+        shape = np.broadcast_shapes(*map(np.shape, guess), (1,) * outer_log_mass.ndim)
+        return one_pass(Window(*(xp.broadcast_to(end, shape) for end in guess)))[0]
 
-    State = tuple[Array, Array, Window, Integral]
+    def moved(window: Window, short: Array, *values: Array) -> tuple[Array, Window]:
+        better = rule.refit(*values)
+        move = short & rule.differs(window, better)
+        return move.any(), Window(*map(partial(xp.where, move), better, window))
 
-    def improve(state: State) -> State:
+    def improve(state: _State) -> _State:
         passes, _, window, _ = state
-        integral, steps, log_masses = one_pass(window)
+        integral, log_masses = one_pass(window)
         short = _falls_short(integral, outer_log_mass, tolerance)
+        move = partial(moved, window, short, integral.nodes[0], integral.steps[0], log_masses)
+        if in_jax(short):
+            return passes + 1, *jax.lax.cond(short.any(), move, lambda: (False, window)), integral
+        return passes + 1, *(move() if short.any() else (False, window)), integral
 
-        def move_windows() -> tuple[Array, Window]:
-            better = rule.refit(integral.nodes[0], steps, log_masses)
-            move = short & rule.differs(window, better)
-            return move.any(), jax.tree.map(partial(jnp.where, move), better, window)
-
-        return (
-            passes + 1,
-            *jax.lax.cond(short.any(), move_windows, lambda: (False, window)),
-            integral,
-        )
+    def unfinished(state: _State) -> Array:
+        return state[1] & (state[0] < MOST_PASSES)
 
     lanes = outer_log_mass.shape
-    grids = tuple(jnp.zeros((*sizes[depth::-1], *lanes)) for depth in range(len(axes)))
-    blank = Integral(jnp.zeros(lanes), (jnp.zeros(lanes),) * len(axes), grids, grids)
-    start = Window(*(jnp.broadcast_to(jnp.asarray(end, float), lanes) for end in guess))
-    return jax.lax.while_loop(
-        lambda state: state[1] & (state[0] < MOST_PASSES), improve, (0, True, start, blank)
-    )[3]
+    start = Window(*(xp.broadcast_to(xp.asarray(end, float), lanes) for end in guess))
+    if in_jax(tolerance):
+        grids = tuple(jnp.zeros((*sizes[depth::-1], *lanes)) for depth in range(len(axes)))
+        blank = Integral(jnp.zeros(lanes), (jnp.zeros(lanes),) * len(axes), grids, grids, grids)
+        return jax.lax.while_loop(unfinished, improve, (0, True, start, blank))[3]
+    state: _State = (0, True, start, Integral(0.0))
+    while unfinished(state):
+        state = improve(state)
+    return state[3]
 
 
 def _sum(log_masses: Array, checks: Checks) -> tuple[Array, Array]:
@@ -132,14 +151,14 @@ def _sum(log_masses: Array, checks: Checks) -> tuple[Array, Array]:
     log_value = stored(top + special.log(total))
     if checks == Checks.SPECTRUM:
         # The masses are stored, where their logs would have to be computed again.
-        missed = top + rule.log_edge_error(special.log(jnp.concatenate([masses[:4], masses[-4:]])))
+        missed = top + rule.log_edge_error(special.log(xp.concatenate([masses[:4], masses[-4:]])))
     else:
         missed = rule.log_edge_error(log_masses)
     if careful:
-        missed = jnp.maximum(missed, rule.hidden_peaks(log_masses).max(axis=0))
-    log_error = jnp.maximum(special.log(aliasing + 1e-300), missed - log_value + 0.7) + 0.7
+        missed = xp.maximum(missed, rule.hidden_peaks(log_masses).max(axis=0))
+    log_error = xp.maximum(special.log(aliasing + 1e-300), missed - log_value + 0.7) + 0.7
     # An integrand that is zero throughout has no error to speak of.
-    return log_value, stored(jnp.where(careful & (top <= FLOOR), FLOOR, log_error))
+    return log_value, stored(xp.where(careful & (top <= FLOOR), FLOOR, log_error))
 
 
 def _falls_short(integral: Integral, outer_log_mass: Array, tolerance: Array) -> Array:
@@ -148,4 +167,4 @@ def _falls_short(integral: Integral, outer_log_mass: Array, tolerance: Array) ->
     deficit = log_mass.max(axis=tuple(range(log_mass.ndim - 1))) - log_mass
     log_error = integral.log_errors[0]
     allowed = special.log(tolerance / 8**log_mass.ndim * 4)
-    return log_error > jnp.minimum(allowed + deficit, 1 + 0.01 * deficit)
+    return log_error > xp.minimum(allowed + deficit, 1 + 0.01 * deficit)

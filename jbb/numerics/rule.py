@@ -7,11 +7,10 @@ import math
 from functools import cache, reduce
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, stored
+from jbb.numerics.arrays import Array, stored, xp
 
 # A window ends where the log integrand has dropped this far below its peak.
 DEPTH = 23.0
@@ -43,13 +42,13 @@ class Window(NamedTuple):
     def including(self, other: "Window") -> "Window":
         """With tails long enough to cover the other window."""
         return self._replace(
-            lower=jnp.minimum(self.lower, other.lower), upper=jnp.maximum(self.upper, other.upper)
+            lower=xp.minimum(self.lower, other.lower), upper=xp.maximum(self.upper, other.upper)
         )
 
 
 def place(window: Window, size: int) -> tuple[Array, Array]:
     """The nodes, and the step that each one stands for."""
-    shape = jnp.broadcast_shapes(*map(jnp.shape, window))
+    shape = np.broadcast_shapes(*map(np.shape, window))
     t = np.linspace(0, 1, size).reshape(-1, *[1] * len(shape))
     wing = np.exp(-_STRETCH * t)
     lower, start, stop, upper = map(stored, window)
@@ -59,7 +58,7 @@ def place(window: Window, size: int) -> tuple[Array, Array]:
 
 def total(values: Array) -> Array:
     """The sum along axis 0. XLA would compute the values one by one inside a plain sum."""
-    return jnp.tensordot(np.ones(len(values)), values, axes=1)
+    return xp.tensordot(np.ones(len(values)), values, axes=1)
 
 
 @cache
@@ -77,29 +76,29 @@ def total_and_aliasing(masses: Array) -> tuple[Array, Array]:
     integrand the transform decays exponentially, so the error is about the square of the transform
     at Nyquist. The smaller exponent here allows for a sharp feature that holds little of the mass.
     """
-    probed = jnp.tensordot(_probes(len(masses)), masses, axes=1)
-    near = jnp.sqrt(probed[2] ** 2 + probed[3] ** 2)
-    below = jnp.sqrt(probed[4] ** 2 + probed[5] ** 2)
+    probed = xp.tensordot(_probes(len(masses)), masses, axes=1)
+    near = xp.sqrt(probed[2] ** 2 + probed[3] ** 2)
+    below = xp.sqrt(probed[4] ** 2 + probed[5] ** 2)
     # At Nyquist itself only the cosine part shows, and it can vanish by chance.
-    extrapolated = near * jnp.minimum(1, near / (below + 1e-300))
-    amplitude = jnp.maximum(0.5 * jnp.abs(probed[1]), extrapolated) / probed[0]
-    return probed[0], amplitude * jnp.sqrt(amplitude)
+    extrapolated = near * xp.minimum(1, near / (below + 1e-300))
+    amplitude = xp.maximum(0.5 * xp.abs(probed[1]), extrapolated) / probed[0]
+    return probed[0], amplitude * xp.sqrt(amplitude)
 
 
 def _log_bend_error(before: Array, here: Array, after: Array) -> Array:
-    """A bend of b in the log costs exp(-2 pi^2 / b) of the mass there, as it does for a Gaussian."""
-    return here - 2 * np.pi**2 / (jnp.abs(before + after - 2 * here) + 1e-9)
+    """A bend of b in the log costs exp(-2 pi^2 / b) of the mass there, as for a Gaussian."""
+    return here - 2 * np.pi**2 / (xp.abs(before + after - 2 * here) + 1e-9)
 
 
 def local_error(log_masses: Array, top: Array) -> Array:
-    """The error, in units of e^top, of bends and steps with too little mass to show in the spectrum.
+    """The error, in units of e^top, of bends and steps too slight to show in the spectrum.
 
     A step costs about the square of its part at Nyquist, which a sixth difference finds.
     """
     near = [log_masses[shift : len(log_masses) - 6 + shift] for shift in range(7)]
     ripple = sum((-1) ** k * math.comb(6, k) / 16 * logs for k, logs in enumerate(near))
-    plateau = reduce(jnp.minimum, [near[1], near[5], near[0] + 3, near[6] + 3])
-    steps = special.exp(plateau - top) * jnp.minimum(ripple * ripple, 1)
+    plateau = reduce(xp.minimum, [near[1], near[5], near[0] + 3, near[6] + 3])
+    steps = special.exp(plateau - top) * xp.minimum(ripple * ripple, 1)
     return total(special.exp(_log_bend_error(*near[2:5]) - top) + steps)
 
 
@@ -109,61 +108,63 @@ def log_edge_error(log_masses: Array) -> Array:
     def at_end(edge: Array, second: Array, third: Array, fourth: Array) -> Array:
         rise, bend = edge - second, 2 * second - edge - third
         # Where the integrand still climbs at the edge, its peak is outside the window.
-        climb = jnp.where(bend > 0, rise * rise / (2 * bend), -FLOOR)
+        climb = xp.where(bend > 0, rise * rise / (2 * bend), -FLOOR)
         # Otherwise the tail is at most a geometric series, whose log sum this bounds.
-        series = rise.clip(-8, 0) + jnp.where(rise > -0.5, 7, 1)
-        beyond = edge + jnp.where(rise > 0, 7 + jnp.minimum(climb, -FLOOR), series)
-        cliff = jnp.maximum(
+        series = rise.clip(-8, 0) + xp.where(rise > -0.5, 7, 1)
+        beyond = edge + xp.where(rise > 0, 7 + xp.minimum(climb, -FLOOR), series)
+        cliff = xp.maximum(
             _log_bend_error(edge, second, third), _log_bend_error(second, third, fourth)
         )
-        return jnp.maximum(beyond, cliff - 1.5)
+        return xp.maximum(beyond, cliff - 1.5)
 
-    return jnp.maximum(at_end(*log_masses[:4]), at_end(*log_masses[:-5:-1]))
+    return xp.maximum(at_end(*log_masses[:4]), at_end(*log_masses[:-5:-1]))
 
 
 def hidden_peaks(log_masses: Array) -> Array:
     """For each inner node: the log height of a peak too narrow for its step, else FLOOR."""
     left, right = log_masses[1:-1] - log_masses[:-2], log_masses[1:-1] - log_masses[2:]
     narrow = (left >= 0) & (right >= 0) & (left + right > 4)
-    return jnp.where(narrow, log_masses[1:-1] + 0.25 * (left + right), FLOOR)
+    return xp.where(narrow, log_masses[1:-1] + 0.25 * (left + right), FLOOR)
 
 
 def _end(nodes: Array, log_masses: Array, matters: Array, top: Array) -> Array:
     """Where the window should end on the side of the first node."""
-    first = jnp.argmax(matters, axis=0)
-    inside = jnp.take_along_axis(nodes, jnp.maximum(first - 1, 0)[None], axis=0)[0]
+    first = xp.argmax(matters, axis=0)
+    inside = xp.take_along_axis(nodes, xp.maximum(first - 1, 0)[None], axis=0)[0]
     fall = log_masses[1] - log_masses[0]
-    steps = (log_masses[0] - top + DEPTH + 2) / jnp.maximum(fall, 1e-9)
+    steps = (log_masses[0] - top + DEPTH + 2) / xp.maximum(fall, 1e-9)
     longest = 4 * (nodes[0] - nodes[-1]) / (nodes[0] - nodes[1])
-    return jnp.where(first > 0, inside, nodes[0] + (nodes[0] - nodes[1]) * steps.clip(1, longest))
+    return xp.where(
+        first > 0, inside, nodes[0] + (nodes[0] - nodes[1]) * xp.clip(steps, 1, longest)
+    )
 
 
 def refit(nodes: Array, steps: Array, log_masses: Array) -> Window:
     """The window that these values call for: all of the mass, and most nodes where it bends."""
     top = log_masses.max(axis=0)
-    inner = jnp.maximum(log_masses[1:-1], hidden_peaks(log_masses))
-    matters = jnp.concatenate([log_masses[:1], inner, log_masses[-1:]]) > top - DEPTH
+    inner = xp.maximum(log_masses[1:-1], hidden_peaks(log_masses))
+    matters = xp.concatenate([log_masses[:1], inner, log_masses[-1:]]) > top - DEPTH
     lower = _end(nodes, log_masses, matters, top)
     upper = _end(nodes[::-1], log_masses[::-1], matters[::-1], top)
 
-    density = jnp.maximum(log_masses - top, -20 * DEPTH) - special.log(steps)
-    slopes = jnp.diff(density, axis=0) / jnp.diff(nodes, axis=0)
-    bend = jnp.abs(jnp.diff(slopes, axis=0)) * steps[1:-1]
-    weight = jnp.sqrt(bend) * jnp.exp(jnp.minimum(inner - top, 0) / 3) + 1e-200
+    density = xp.maximum(log_masses - top, -20 * DEPTH) - special.log(steps)
+    slopes = xp.diff(density, axis=0) / xp.diff(nodes, axis=0)
+    bend = xp.abs(xp.diff(slopes, axis=0)) * steps[1:-1]
+    weight = xp.sqrt(bend) * xp.exp(xp.minimum(inner - top, 0) / 3) + 1e-200
     weight = weight / weight.sum(axis=0)
     centre = (weight * nodes[1:-1]).sum(axis=0)
     variance = (weight * ((nodes[1:-1] - centre) ** 2 + steps[1:-1] ** 2)).sum(axis=0)
     # With the peak outside, nothing is known of its place, so the nodes are spread evenly.
-    outside = jnp.maximum(log_masses[0], log_masses[-1]) >= top
-    half = jnp.where(outside, upper - lower, 2.3 * jnp.sqrt(variance))
-    start = jnp.minimum(centre - half, upper - half).clip(lower, upper)
-    return Window(lower, start, jnp.maximum(centre + half, lower + half).clip(lower, upper), upper)
+    outside = xp.maximum(log_masses[0], log_masses[-1]) >= top
+    half = xp.where(outside, upper - lower, 2.3 * xp.sqrt(variance))
+    start = xp.minimum(centre - half, upper - half).clip(lower, upper)
+    return Window(lower, start, xp.maximum(centre + half, lower + half).clip(lower, upper), upper)
 
 
 def differs(old: Window, new: Window) -> Array:
     """Whether moving from one window to the other could change the result."""
-    ends = jnp.abs(new.lower - old.lower) + jnp.abs(new.upper - old.upper)
-    core = jnp.abs(new.start - old.start) + jnp.abs(new.stop - old.stop)
+    ends = xp.abs(new.lower - old.lower) + xp.abs(new.upper - old.upper)
+    core = xp.abs(new.start - old.start) + xp.abs(new.stop - old.stop)
     return (
         (new.lower < old.lower)
         | (new.upper > old.upper)

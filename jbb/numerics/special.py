@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jbb.numerics.arrays import Array, namespace
+from jbb.numerics.arrays import Array, in_jax, xp
 
 # (atanh(s) / s - 1) / s^2 as a polynomial in s^2, for |s| < 0.172; error 5e-18.
 _ATANH = (
@@ -57,10 +57,9 @@ def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
 
 def _logarithm(z: Array, z_minus_one: Array) -> tuple[Array, Array, Array, Array]:
     """log z = exponent log 2 + 2 s (1 + series), and whether the exponent is 0, s and series."""
-    xp = namespace(z)
-    z = xp.asarray(z, dtype=xp.float64)
-    exponent = (z.view(xp.int64) - _SQRT_HALF_BITS) >> 52
-    mantissa = z * ((1023 - exponent) << 52).view(xp.float64)
+    z = xp.asarray(z, dtype=np.float64)
+    exponent = (z.view(np.int64) - _SQRT_HALF_BITS) >> 52
+    mantissa = z * ((1023 - exponent) << 52).view(np.float64)
     near_one = exponent == 0
     # XLA fuses a division only if it has one consumer, which the halving provides.
     s = 0.5 * (xp.where(near_one, z_minus_one, mantissa - 1) / (0.5 * mantissa + 0.5))
@@ -71,8 +70,7 @@ def _logarithm(z: Array, z_minus_one: Array) -> tuple[Array, Array, Array, Array
 
 def log(x: Array) -> Array:
     """log x for normal, finite x; -inf at 0."""
-    xp = namespace(x)
-    if xp is np:
+    if not in_jax(x):
         with np.errstate(divide="ignore"):
             return np.log(x)
     return xp.where(x == 0, -np.inf, _logarithm(x, x - 1)[0])
@@ -80,24 +78,23 @@ def log(x: Array) -> Array:
 
 def log1p(x: Array) -> Array:
     """log(1 + x) for finite x > -1."""
-    return np.log1p(x) if namespace(x) is np else _logarithm(1 + x, x)[0]
+    return _logarithm(1 + x, x)[0] if in_jax(x) else np.log1p(x)
 
 
 def exp(x: Array) -> Array:
     """exp x, with x held within ±708 so that the result is always positive and finite."""
-    xp = namespace(x)
     x = xp.where(x < -708.0, -708.0, xp.where(x > 708.0, 708.0, x))
-    if xp is np:
+    if not in_jax(x):
         return np.exp(x)
     exponent = xp.rint(x * (1 / math.log(2)))
     rest = (x - exponent * _LOG_TWO_HIGH) - exponent * _LOG_TWO_LOW
     even, odd = _polynomial(_PADE[::2], rest * rest), rest * _polynomial(_PADE[1::2], rest * rest)
-    return (even + odd) * ((exponent.astype(xp.int64) + 1023) << 52).view(xp.float64) / (even - odd)
+    return (even + odd) * ((exponent.astype(np.int64) + 1023) << 52).view(np.float64) / (even - odd)
 
 
 def times(count: Array, logarithm: Array) -> Array:
     """count x logarithm, with 0 x -inf = 0."""
-    return count * namespace(count, logarithm).where(count == 0, 0.0, logarithm)
+    return count * xp.where(count == 0, 0.0, logarithm)
 
 
 def stirling_remainder(inverse: Array) -> Array:
@@ -112,7 +109,6 @@ def log_rising_excess(inverse: Array) -> Callable[[Array], Array]:
     It is smooth at inverse = 0, where it vanishes, and is defined for real k >= 1. Work that does
     not depend on k is done once, outside the returned function.
     """
-    xp = namespace(inverse)
     # The first factor is 1. The rest start at a + 1 >= 1, where Stirling's remainder holds.
     shifted = inverse / (1 + inverse)
     start = 1 / xp.maximum(shifted, 1e-30)
@@ -120,12 +116,11 @@ def log_rising_excess(inverse: Array) -> Callable[[Array], Array]:
     remainder = stirling_remainder(shifted)
 
     def excess(count: Array) -> Array:
-        both = namespace(count, inverse)
-        k = both.maximum(count - 1, 0.0)
+        k = xp.maximum(count - 1, 0.0)
         x = k * shifted
         growth, small, s, series = _logarithm(1 + x, x)
         # (a + 1 + k) log(1 + x) - k, by its series where the two would cancel.
-        leading = both.where(small, k * (s + (1 + s) * series), (start + k) * growth - k)
+        leading = xp.where(small, k * (s + (1 + s) * series), (start + k) * growth - k)
         end = 0.5 * (shifted / (0.5 + 0.5 * x))
         return leading - 0.5 * growth + k * slope + (stirling_remainder(end) - remainder)
 
@@ -142,30 +137,33 @@ def _log_beta_above_one(a: Array, b: Array) -> Array:
 
 def log_beta(a: Array, b: Array) -> Array:
     """log B(a, b), to a few roundings of its own size."""
-    xp = namespace(a, b)
-    return _log_beta_above_one(a + 1, b + 1) + xp.log1p(b / a) + xp.log((a + b + 1) / b)
+    return _log_beta_above_one(a + 1, b + 1) + log(a + b) + log(a + b + 1) - log(a) - log(b)
 
 
 def log_gamma(x: Array) -> Array:
-    xp = namespace(x)
     stirling = (x + 0.5) * xp.log1p(x) - (x + 1) + LOG_SQRT_TWO_PI
     return stirling + stirling_remainder(1 / (x + 1)) - xp.log(x)
 
 
+def digamma_excess(inverse: Array) -> Array:
+    """digamma(x) - log x, at x = 1 / inverse; 0 at inverse = 0."""
+    w = inverse / (1 + 8 * inverse)
+    series = w * w * _polynomial((1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132), w * w)
+    return log1p(8 * inverse) - w / 2 - series - sum(inverse / (1 + j * inverse) for j in range(8))
+
+
 def log_choose(successes: Array, failures: Array) -> Array:
     """The log binomial coefficient; exactly 0 where either count is 0."""
-    xp = namespace(successes, failures)
     ways = -log1p(successes + failures) - _log_beta_above_one(successes + 1, failures + 1)
     return xp.where((successes == 0) | (failures == 0), 0.0, ways)
 
 
 def log_beta_ratio(a: Array, b: Array, successes: Array, failures: Array) -> Array:
     """log B(a + successes, b + failures) - log B(a, b), by the form that rounds less."""
-    xp = namespace(a, b, successes, failures)
     trials = successes + failures
     difference = log_beta(a + successes, b + failures) - log_beta(a, b)
     weak = a + b < xp.maximum(trials, 100.0)
-    if xp is np and np.all(weak):
+    if not in_jax(difference) and np.all(weak):
         return np.where(trials == 0, 0.0, difference)
     rising = (
         log_rising_excess(1 / a)(successes)
@@ -178,7 +176,6 @@ def log_beta_ratio(a: Array, b: Array, successes: Array, failures: Array) -> Arr
 
 
 def log_sum_exp(logs: Array, axis: int | tuple[int, ...] | None = None) -> Array:
-    xp = namespace(logs)
     top = xp.maximum(xp.max(logs, axis=axis, keepdims=True), -1e300)
     with np.errstate(divide="ignore"):
         return xp.log(xp.sum(xp.exp(logs - top), axis=axis)) + xp.squeeze(top, axis=axis)

@@ -1,0 +1,1 @@
+"""Labelled results: tables, verdicts and notes."""

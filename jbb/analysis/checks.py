@@ -1,0 +1,145 @@
+"""Posterior predictive checks: the data beside what the fitted model would produce."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jbb.analysis.display import Block, Result, decimals, formatted, number, probability
+from jbb.analysis.notes import pearson
+from jbb.counts import Counts
+from jbb.inference.posterior import OnGrid
+from jbb.inference.prediction import count_cdf, simulate_at
+
+_REPLICATES = 4000
+# Larger data sets are checked on a random sample of their groups, and with fewer replicates.
+_MOST_GROUPS, _MOST_DRAWS = 25_000, 10**7
+_MOST_LISTED = 30  # counts up to this get a row each; larger ones are binned
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Checks(Result):
+    """Tail probabilities near 0 mark what the model does not explain.
+
+    Attributes:
+        statistics: For the number of `zeros` and Pearson's `dispersion`: `observed`, `expected`,
+            and the probabilities that a replicate is `at_most` and `at_least` that.
+        frequencies: The `observed` and `expected` number of groups with each count of successes.
+        groups: For each group, the same tail probabilities of its count, as that of a new group.
+    """
+
+    statistics: pd.DataFrame
+    frequencies: pd.DataFrame
+    groups: pd.DataFrame
+
+    @property
+    def findings(self) -> list[str]:
+        subjects = {
+            "zeros": ("fewer zeros", "more zeros"),
+            "dispersion": ("less variation between groups", "more variation between groups"),
+        }
+        found = [
+            f"The data have {subject} than the model predicts (tail probability {probability(tail)})."
+            for name, both in subjects.items()
+            for subject, tail in zip(
+                both, self.statistics.loc[name, ["at_most", "at_least"]], strict=True
+            )
+            if tail < 0.025
+        ]
+        tails = self.groups[["at_most", "at_least"]].min(axis=1)
+        # Among many groups some are bound to be far out, so the threshold shrinks with their number.
+        if len(odd := tails[tails < 0.025 / len(tails)].sort_values()):
+            names = ", ".join(map(str, odd.index[:5])) + (
+                f" and {len(odd) - 5:,} more" * (len(odd) > 5)
+            )
+            found.append(f"These groups are out of line with the model: {names}.")
+        return found or ["The checks find nothing that the model fails to explain."]
+
+    def blocks(self) -> list[Block]:
+        columns = {
+            "observed": ("observed", lambda x: f"{x:,.0f}" if x % 1 == 0 else number(x)),
+            "expected": ("expected", decimals(1)),
+            "at_most": ("P(at most)", probability),
+            "at_least": ("P(at least)", probability),
+        }
+        return [
+            formatted(self.statistics, columns),
+            formatted(self.frequencies, columns),
+            *self.findings,
+        ]
+
+
+def _edges(data: Counts) -> np.ndarray:
+    """The lowest count of each bin. Zeros have their own, and the last has no upper end."""
+    top, most = data.successes.max(), data.trials.max()
+    if top <= _MOST_LISTED:
+        return np.arange((most if most <= _MOST_LISTED else top + 1) + 1)
+    cuts = np.quantile(
+        data.successes, np.linspace(0, 1, 11), weights=data.frequency + 1e-9, method="inverted_cdf"
+    )
+    return np.unique([0, 1, *cuts[1:-1], min(top + 1, most)]).astype(int)
+
+
+def _cumulative(
+    posterior: OnGrid, data: Counts, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The expected number of groups below each edge, and each group's two tail probabilities."""
+    y, n, weight = data.successes, data.trials, posterior.table.weight[0]
+    limits = np.concatenate([np.tile(edges - 1, (len(y), 1)), y[:, None], y[:, None] - 1], axis=1)
+    if posterior.model.rates_per_group:
+        cdf = np.array([count_cdf(posterior.rates(i), row, n[i]) for i, row in enumerate(limits)])
+    else:
+        cdf = count_cdf(posterior.rates(None), limits, n[:, None])
+    return weight @ cdf[:, :-2], np.array([cdf[:, -2], 1 - cdf[:, -1]])
+
+
+def check(posterior: OnGrid, data: Counts, seed: int) -> Checks:
+    generator, model = np.random.default_rng(seed), posterior.model
+    y, n, weight = data.successes, data.trials, posterior.table.weight[0]
+    rows = np.repeat(np.arange(len(y)), weight.astype(int))
+    rows = generator.choice(rows, min(len(rows), _MOST_GROUPS), replace=False)
+    replicates = min(_REPLICATES, _MOST_DRAWS // max(len(rows), 1))
+    values = posterior.draw(replicates, generator)
+    if model.rates_per_group:
+        values = {name: value._make(x[:, rows] for x in value) for name, value in values.items()}
+    drawn = np.zeros((replicates, 0), int)
+    if len(rows):
+        drawn = simulate_at(model, values, np.tile(n[rows], (replicates, 1)), generator).successes
+
+    edges = _edges(data)
+    below, tails = _cumulative(posterior, data, edges)
+    scale = weight.sum() / max(len(rows), 1)
+    expected = np.diff(below, append=weight.sum())
+    observed = np.bincount(np.searchsorted(edges, y, side="right") - 1, weight, len(edges))
+    ends = [*(edges[1:] - 1), n.max()]
+    labels = [f"{a}" if a == b else f"{a} to {b}" for a, b in zip(edges, ends, strict=True)]
+
+    ones, both = np.ones(len(rows)), np.vstack([y[rows], drawn])
+    statistics = {
+        "zeros": (both == 0).sum(axis=1) * scale,
+        "dispersion": pearson(both, n[rows], ones) * scale,
+    }
+    summary = pd.DataFrame(
+        [
+            (
+                s[0],
+                s[1:].mean(),
+                np.mean(s[1:] <= s[0] * (1 + 1e-9)),
+                np.mean(s[1:] >= s[0] * (1 - 1e-9)),
+            )
+            for s in statistics.values()
+        ],
+        index=pd.Index(statistics, name="statistic"),
+        columns=["observed", "expected", "at_most", "at_least"],
+    )
+    summary.loc["zeros", ["observed", "expected"]] = observed[0], expected[0]
+    return Checks(
+        summary,
+        pd.DataFrame(
+            {"observed": observed, "expected": expected}, index=pd.Index(labels, name="successes")
+        ),
+        pd.DataFrame(
+            dict(zip(("at_most", "at_least"), tails, strict=True)),
+            index=pd.Index(data.labels, name="group"),
+        ),
+    )

@@ -1,0 +1,292 @@
+"""A model's posterior: its parameters, each group's rate, and predictions."""
+
+import operator
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jbb.analysis import notes
+from jbb.analysis.checks import Checks, check
+from jbb.analysis.compare import describe_priors
+from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
+from jbb.counts import Counts
+from jbb.errors import InputError
+from jbb.groups import Groups
+from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
+from jbb.inference.evidence import on_host, warn_if_short
+from jbb.inference.group_rates import draw_rates
+from jbb.inference.marginals import quantities
+from jbb.inference.posterior import Conjugate, posterior_of
+from jbb.inference.prediction import CountDistribution, closest_beta, simulate_at
+from jbb.models.base import Model
+from jbb.numerics.arrays import Array
+
+
+def _moment(value: float) -> str:
+    return "infinite" if np.isinf(value) else "unknown" if np.isnan(value) else number(value)
+
+
+def show_summary(frame: pd.DataFrame, level: float = 0.95) -> pd.DataFrame:
+    """A table of estimates as text. The median leads, since it exists where a mean may not."""
+    tail = 50 * (1 - level)
+    columns = {
+        "successes": ("successes", "{:,}".format),
+        "trials": ("trials", "{:,}".format),
+        "frequency": ("groups", "{:,}".format),
+        "raw": ("raw", number),
+        "median": ("median", number),
+        "lower": (f"{tail:g}%", number),
+        "upper": (f"{100 - tail:g}%", number),
+        "mean": ("mean", _moment),
+        "sd": ("sd", _moment),
+        "structural_zero": ("structural", lambda p: probability(p) if p else "0"),
+        "r_hat": ("R-hat", "{:.3f}".format),
+        "ess": ("effective draws", "{:,.0f}".format),
+    }
+    return formatted(frame, columns)
+
+
+def group_table(data: Counts, estimates: dict[str, Array]) -> pd.DataFrame:
+    """The groups' counts and raw rates, beside these columns."""
+    counts = {"successes": data.successes, "trials": data.trials}
+    if (data.frequency != 1).any():
+        counts["frequency"] = data.frequency
+    raw = data.successes / np.where(data.trials > 0, data.trials, np.nan)
+    return pd.DataFrame(
+        counts | {"raw": raw} | estimates, index=pd.Index(data.labels, name="group")
+    )
+
+
+class Posterior(Result):
+    """What `fit` returns for one data set. Everything is computed when it is first asked for.
+
+    `posterior["mean"]` is a parameter's distribution, with `mean`, `sd`, `median`, `interval()`,
+    `quantile(p)`, `density(x)`, `cdf(x)` and `probability_above(x)`.
+    """
+
+    def __init__(self, model: Model, data: Counts, level: float = 0.95) -> None:
+        self.model, table = on_host(model, data, "fit", batch=False)
+        self.data, self.level = data, level
+        self.engine = posterior_of(self.model, table)
+        self._quantities: dict[str, Distribution] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters, then the quantities derived from them."""
+        return self.engine.names
+
+    def __getitem__(self, name: str) -> Distribution:
+        if name == "overall_rate" and name not in self.names:
+            return self.overall_rate
+        if name not in self.names:
+            raise InputError(f"{self.model.name} has no {name!r}; it has {', '.join(self.names)}")
+        if name not in self._quantities:
+            self._quantities[name] = self.engine.quantity(name)
+        return self._quantities[name]
+
+    __iter__ = None
+
+    def _check_overall(self) -> None:
+        if self.model.rates_per_group and (self.data.trials.size > 1 or self.data.frequency[0] > 1):
+            raise InputError("separate rates have no overall rate; fit Pooled or Hierarchical")
+
+    @property
+    def overall_rate(self) -> Distribution:
+        """`rate` or `mean`, times (1 - zero_share) where inflated."""
+        self._check_overall()
+        return self.rate(0) if self.model.rates_per_group else self[self.model.overall]
+
+    def overall_moment(self, power: float, complement_power: float = 0) -> float:
+        """E[r^power (1 - r)^complement_power] of the overall rate; inf if infinite, NaN if unknown."""
+        self._check_overall()
+        return np.asarray(self.engine.moment(self.model.overall, power, complement_power)).item()
+
+    def summary(self, level: float | None = None) -> pd.DataFrame:
+        """A row for each parameter: mean, sd, median, and the interval's lower and upper ends."""
+        level = self.level if level is None else level
+        if self.model.rates_per_group:
+            index = pd.Index([f"rate[{label}]" for label in self.data.labels], name="parameter")
+            return pd.DataFrame(self.rates.describe(level), index=index)
+        rows = [{k: float(v) for k, v in self[name].describe(level).items()} for name in self.names]
+        return pd.DataFrame(rows, index=pd.Index(self.names, name="parameter"))
+
+    @cached_property
+    def rates(self) -> Distribution:
+        """All the groups' rates, as an array of distributions."""
+        return self.engine.rates(np.arange(self.data.trials.size))
+
+    def groups(self, level: float | None = None) -> pd.DataFrame:
+        """A row for each group: its counts, its `raw` rate, and its rate's posterior as in
+        `summary`. Zero-inflated models add the probability of a `structural_zero`."""
+        estimates = self.rates.describe(self.level if level is None else level)
+        if "zero_share" in self.model.priors:
+            estimates["structural_zero"] = self.rates.at_zero
+        return group_table(self.data, estimates)
+
+    def rate(self, group: str | int | None = None) -> Distribution:
+        """The rate of a group, by its label or its position from 0; by default, of a new group."""
+        if group is None:
+            return self.engine.rates(None)
+        size = self.data.trials.size
+        if isinstance(group, str):
+            places = np.flatnonzero(self.data.labels.astype(str) == group)
+            if len(places) != 1:
+                raise InputError(f"{len(places) or 'no'} groups have the label {group!r}")
+            group = int(places[0])
+        if not -size <= operator.index(group) < size:
+            raise InputError(
+                f"there is no group at position {group}; they run from 0 to {size - 1}"
+            )
+        return self.engine.rates(group)
+
+    def predict(self, trials: int, group: str | int | None = None) -> CountDistribution:
+        """The successes in `trials` trials of a new group, or in further trials of a known one."""
+        return CountDistribution(self.rate(group), trials)
+
+    def pass_at(self, k: Any, group: str | int | None = None) -> Array:
+        """P(at least one success in k trials), known as pass@k; `k` may be a list."""
+        rate = self.rate(group)
+        return np.vectorize(lambda trials: CountDistribution(rate, trials).at_least_one)(k)[()]
+
+    def as_prior(self) -> BetaDistribution:
+        """The Beta closest to a new group's rate: its `alpha`, `beta` and `effective_sample_size`."""
+        return closest_beta(self.rate())
+
+    def draws(self, count: int = 4000, seed: int = 0) -> dict[str, np.ndarray]:
+        """Independent draws of each parameter and derived quantity, and of each "group_rate"."""
+        generator, table = np.random.default_rng(seed), self.engine.table
+        values = self.engine.draw(count, generator)
+        if self.model.rates_per_group:
+            return {"rate": values["rate"].value, "group_rate": values["rate"].value}
+        given = self.model.group_rates(values, Groups.of(table.successes, table.failures))
+        rates, _ = draw_rates(given._replace(mean=given.mean + 0 * table.weight), generator)
+        drawn = {name: value.value[:, 0] for name, value in quantities(self.model, values).items()}
+        return drawn | {"group_rate": rates}
+
+    def simulate(
+        self, trials: Any = None, *, replicates: int | None = None, seed: int = 0
+    ) -> Counts:
+        """New groups drawn from the posterior, by default with the data's own trials; a batch if
+        `replicates` is given. Under `Separate` they are the same groups again."""
+        generator = np.random.default_rng(seed)
+        values = self.engine.draw(replicates or 1, generator)
+        if trials is None:
+            trials = np.repeat(self.data.trials, self.data.frequency)
+            if self.model.rates_per_group:
+                values = {
+                    "rate": values["rate"]._make(
+                        np.repeat(x, self.data.frequency, 1) for x in values["rate"]
+                    )
+                }
+        elif self.model.rates_per_group and np.shape(trials) != self.data.trials.shape:
+            raise InputError("under separate rates, give the trials for each of the data's groups")
+        trials = np.tile(Counts(0, trials).trials, (replicates or 1, 1))
+        batch = simulate_at(self.model, values, trials, generator)
+        return batch if replicates else batch[0]
+
+    def check(self, seed: int = 0) -> Checks:
+        """Posterior predictive checks: could this model have produced these counts?"""
+        return check(self.engine, self.data, seed)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Too little variation, parameters that are not identified, and priors in conflict."""
+        table = self.engine.table
+        found = notes.too_little_variation(table) + notes.unidentified(self.model, table)
+        return found + notes.prior_conflict(self.engine)
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = [f"Posterior of the {self.model.name} model."]
+        if not self.model.rates_per_group:
+            blocks.append(show_summary(self.summary(), self.level))
+        if isinstance(self.engine, Conjugate) and not self.model.rates_per_group:
+            blocks.append(f"The rate is Beta({self.engine.alpha:.12g}, {self.engine.beta:.12g}).")
+        else:
+            blocks.append("Each group's rate, beside its raw rate:")
+            advice = "groups() and --format csv give them all"
+            blocks += abridged(self.groups(), lambda rows: show_summary(rows, self.level), advice)
+        return [
+            *blocks,
+            *(f"Note: {note}" for note in self.notes),
+            f"Data: {self.data.describe()}. Priors: {describe_priors({'': self.model})}.",
+        ]
+
+
+class Posteriors(Result):
+    """What `fit` returns for a batch. `posteriors[i]` is one data set's `Posterior`."""
+
+    def __init__(self, model: Model, data: Counts, level: float = 0.95) -> None:
+        self.model, self._table = on_host(model, data, "fit")
+        self.data, self.level, self.shape = data, level, data.batch_shape
+        self._each: dict[tuple[int, ...], Posterior] = {}
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        """By position, a data set's posterior; by name, a rate whose posteriors are Betas."""
+        if isinstance(index, str):
+            if index not in ("rate", "overall_rate") or self.exact is None:
+                raise InputError(f"pick a data set first, as in posteriors[0][{index!r}]")
+            return self.exact
+        data = self.data[index]
+        if data.batch_shape:
+            return Posteriors(self.model, data, self.level)
+        return self._each.setdefault(np.index_exp[index], Posterior(self.model, data, self.level))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    @cached_property
+    def exact(self) -> BetaDistribution | None:
+        """The posteriors of the one rate of each data set, where those are Betas."""
+        shapes = self.model.conjugate(self._table)
+        if shapes is None or shapes[0].size != len(self._table.weight):
+            return None
+        return BetaDistribution(*(shape.reshape(self.shape) for shape in shapes))
+
+    def _stacked(self, method: str, level: float | None) -> pd.DataFrame:
+        frames = [getattr(self[index], method)(level) for index in np.ndindex(self.shape)]
+        return pd.concat(frames, keys=range(len(frames)), names=["data_set"])
+
+    def summary(self, level: float | None = None) -> pd.DataFrame:
+        """As for one data set, with the data set's flat position as a first level of the index."""
+        if self.exact is None or self.model.rates_per_group:
+            return self._stacked("summary", level)
+        columns = self.exact.describe(self.level if level is None else level)
+        levels = [range(len(self._table.weight)), ["rate"]]
+        index = pd.MultiIndex.from_product(levels, names=["data_set", "parameter"])
+        return pd.DataFrame({name: column.ravel() for name, column in columns.items()}, index=index)
+
+    def groups(self, level: float | None = None) -> pd.DataFrame:
+        return self._stacked("groups", level)
+
+    def blocks(self) -> list[Block]:
+        return [
+            f"Posteriors of the {self.model.name} model for {self.data.describe()}; see summary()."
+        ]
+
+
+def fit(model: Model, data: Counts, *, level: float = 0.95) -> Any:
+    """The posterior of `model`, by closed forms or quadrature; nothing is sampled.
+
+    Returns a `Posterior`, or `Posteriors` for a batch. `level` is that of the intervals.
+
+    >>> import jbb
+    >>> posterior = jbb.fit(jbb.Hierarchical(), jbb.datasets.eczema().arm("control"))
+    >>> print(f"{posterior.groups().loc['Silny 2006', 'mean']:.4f}")
+    0.2247
+    """
+    tail_of(level)
+    if isinstance(data, Counts) and data.batch_shape:
+        return Posteriors(model, data, level)
+    posterior = Posterior(model, data, level)
+    if not isinstance(posterior.engine, Conjugate):
+        evidence = posterior.engine.evidence
+        if not evidence.log_evidence > -np.inf:
+            raise InputError("the counts are impossible under this model's fixed parameters")
+        warn_if_short(posterior.model, evidence)
+    return posterior

@@ -1,0 +1,110 @@
+"""Plain notes on what the data cannot tell, or the model cannot explain."""
+
+import numpy as np
+from scipy.special import chdtr
+
+from jbb.groups import Table
+from jbb.inference.grid import Grid
+from jbb.inference.maximum import Surface
+from jbb.inference.posterior import Conjugate, OnGrid
+from jbb.models.base import Model
+from jbb.prior_input import NumPyroPrior
+
+# Why data cannot tell the models apart, by the codes of `uninformative`; 0 means that they can.
+REASONS = (
+    "",
+    "no group has any trials",
+    "only one group has trials",
+    "there is no success at all",
+    "there is no failure at all",
+    "every group has just one trial",
+)
+
+
+def uninformative(table: Table) -> np.ndarray:
+    """For each data set, an index into `REASONS`."""
+    groups, y, f = table.total(), table.total(table.successes), table.total(table.failures)
+    return np.select(
+        [groups == 0, groups == 1, y == 0, f == 0, y + f == groups], [1, 2, 3, 4, 5], 0
+    )
+
+
+def pearson(successes: np.ndarray, trials: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Pearson's chi-square about the pooled rate, along the last axis."""
+    rate = ((weight * successes).sum(axis=-1) / max((weight * trials).sum(), 1))[..., None]
+    variance = np.maximum(trials * rate * (1 - rate), 1e-300)
+    return (weight * (successes - trials * rate) ** 2 / variance).sum(axis=-1)
+
+
+def too_little_variation(table: Table) -> list[str]:
+    groups, y, f = (table.total(c)[0] for c in (None, table.successes, table.failures))
+    # With fewer events than this, equal counts are no surprise and the chi-square does not hold.
+    if groups < 3 or min(y, f) < groups or (y + f) < 3 * groups:
+        return []
+    statistic = float(pearson(table.successes[0], table.trials[0], table.weight[0]))
+    # Whole numbers can agree exactly where a continuous variable never would.
+    rounding = groups**2 * (y + f) / (y * f) / 12
+    if chdtr(groups - 1, statistic + rounding) > 0.002:
+        return []
+    return [
+        f"The counts vary less than any of the models allows (chi-square {statistic:.3g} on "
+        f"{groups - 1:,.0f} degrees of freedom). Check for copied rows, for counts that were "
+        "fixed by design, and for trials that are not independent."
+    ]
+
+
+def unidentified(model: Model, table: Table) -> list[str]:
+    reason = int(uninformative(table)[0])
+    names = [name for name in model.free if name not in ("rate", "mean")]
+    if not reason or not names:
+        return []
+    if {"alpha", "beta"} <= set(names):
+        names = ["concentration", *names[2:]]
+    listed, many = " and ".join(name.replace("_", " ") for name in names), len(names) > 1
+    return [
+        f"The {listed} {'are' if many else 'is'} not identified, because {REASONS[reason]}: what "
+        f"is shown for {'them' if many else 'it'} comes mostly from the prior."
+    ]
+
+
+def prior_conflict(posterior: OnGrid) -> list[str]:
+    """Where the prior holds the posterior away from the data, or the data overrule the prior."""
+    model = posterior.model
+    if not model.free or (model.rates_per_group and posterior.table.weight.size > 1):
+        return []
+    surface = Surface(model, posterior.table)
+    if isinstance(posterior, Conjugate):
+        peak = np.log(np.ravel(posterior.alpha / posterior.beta))
+    else:
+        peak = Grid.peak(model, posterior.grid.integral)[:, 0]
+    values = model.values_at(dict(zip(model.free, peak, strict=True)))
+    point = np.array(
+        [
+            model.supports[name].coordinate(values[name].value.clip(1e-300, None) * (1 - 1e-16))
+            for name in model.free
+        ]
+    )
+    shortfall = surface.climb(point.clip(-30, 30)).log_likelihood - surface.at(point[None])[0]
+    advice = "Bayes factors are sensitive to this; try a wider prior."
+    if shortfall > 5:
+        priors = ", ".join(f"{name} ~ {model.priors[name]}" for name in model.free)
+        return [
+            f"The prior ({priors}) is in conflict with the data: it holds the {model.name} model "
+            f"where the log likelihood is {shortfall:.3g} below its maximum. {advice}"
+        ]
+    notes = []
+    for name in model.free:
+        prior, value = model.priors[name], values[name].value
+        if (
+            isinstance(prior, NumPyroPrior)
+            or prior.tails.upper <= 1
+            and name not in ("rate", "mean")
+        ):
+            continue
+        typical = np.median(prior.log_prob(prior.sample(np.random.default_rng(0), (101,))))
+        if prior.log_prob(value) < typical - 5:
+            notes.append(
+                f"The prior {name} ~ {prior} is in conflict with the data, which put the {name} "
+                f"near {value:.3g}, far out in its tail. {advice}"
+            )
+    return notes

@@ -1,0 +1,105 @@
+"""One data set's posterior as weighted quadrature nodes."""
+
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from jbb.groups import Table
+from jbb.inference.evidence import Evidence, judge
+from jbb.inference.integrand import Integrand
+from jbb.inference.single import arrange, integrate_one
+from jbb.models.base import Model
+from jbb.numerics.arrays import Array, xp
+from jbb.numerics.kernels import is_short_lived
+from jbb.numerics.quadrature import Integral
+from jbb.supports import Value
+
+COARSE = {1: (128,), 2: (48, 40), 3: (48, 48, 32)}
+# Quantiles need several nodes to a standard deviation, where an integral needs one or two.
+FINE = {1: (256,), 2: (72, 112), 3: (56, 96, 48)}
+MOST_EAGER_GROUPS = 128
+
+
+def _keep(_: Integrand, integral: Integral) -> dict[str, Any]:
+    return {"nodes": integral.nodes, "steps": integral.steps, "log_shares": integral.log_shares}
+
+
+class Grid:
+    """Its arrays have an axis for each free parameter, innermost first, and a last one of size 1.
+
+    With `eager`, a small data set is integrated without compiling anything.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        table: Table,
+        sizes: dict[int, tuple[int, ...]] = COARSE,
+        *,
+        eager: bool = False,
+        tilt: Any = None,
+    ) -> None:
+        self.model, self.table = model, table.distinct()[0].packed()
+        small = np.count_nonzero(self.table.weight) <= MOST_EAGER_GROUPS
+        self.eager = small and (eager or is_short_lived())
+        integrand = arrange(model, self.table)._replace(tilt=tilt)
+        found = integrate_one(integrand, _keep, sizes.get(len(model.nesting)), eager=self.eager)
+        log_value, *errors = found.pop("evidence")
+        arrays = {name: tuple(map(np.asarray, levels)) for name, levels in found.items()}
+        self.integral = Integral(log_value, **arrays)
+        self.evidence = Evidence(*(x[0] for x in judge(model, table, log_value, sum(errors))))
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        weights = np.exp(reduce(np.add, self.integral.log_shares, np.zeros(1)))
+        return weights / weights.sum()
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        return self.model.values_at(dict(zip(self.model.nesting, self.integral.nodes, strict=True)))
+
+    def weights_for(self, array: Array) -> np.ndarray:
+        """The weights, summed over the inner axes that `array` does not have."""
+        return self.weights.sum(axis=tuple(range(self.weights.ndim - max(np.ndim(array), 1))))
+
+    def mean(self, array: Array) -> float:
+        return float(np.sum(self.weights_for(array) * array))
+
+    @staticmethod
+    def peak(model: Model, integral: Integral) -> Array:
+        """The coordinates of the node of highest density: (free parameters, data sets)."""
+        density = sum(
+            s - xp.log(h) for s, h in zip(integral.log_shares, integral.steps, strict=True)
+        )
+        shape = np.shape(density)
+        best = xp.argmax(xp.reshape(density, (-1, shape[-1])), axis=0)[None]
+        nodes = dict(zip(model.nesting, integral.nodes, strict=True))
+        flat = [xp.broadcast_to(nodes[name], shape).reshape(-1, shape[-1]) for name in model.free]
+        return xp.concatenate([xp.take_along_axis(x, best, axis=0) for x in flat])
+
+    def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        """Independent draws of the coordinates: a node by its weight, then a place in its cell."""
+        integral, index = self.integral, ()  # type: tuple[Integral, tuple[np.ndarray, ...]]
+        lane = np.zeros(count, int)
+        drawn, offsets, indices = {}, [], []
+        for depth, name in enumerate(self.model.nesting):
+            shares = np.exp(integral.log_shares[depth])
+            # Spreading each node over its cell adds variance, which this takes out beforehand.
+            shares[1:-1] = np.maximum(shares[1:-1] - np.diff(shares, 2, axis=0) / 24, 0)
+            cumulative = np.cumsum(shares, axis=0) / (shares.sum(axis=0) + 1e-300)
+            lines = np.moveaxis(cumulative, 0, -1).reshape(-1, len(shares))
+            line = np.ravel_multi_index((*index, lane), shares.shape[1:])
+            stacked = (lines + 2 * np.arange(len(lines))[:, None]).ravel()
+            node = np.searchsorted(stacked, 2 * line + generator.random(count)) - line * len(shares)
+            index = (np.minimum(node, len(shares) - 1), *index)
+            x, step = integral.nodes[depth], integral.steps[depth]
+            jitter = generator.random(count) - 0.5
+            drawn[name] = x[(*index, lane)] + jitter * step[(*index, lane)]
+            # Within their own cells the outer draws moved, and this axis's centre moves along.
+            for outer in range(depth - 1, -1, -1):
+                x = (np.exp(integral.log_shares[outer + 1]) * x).sum(axis=0)
+                drawn[name] += offsets[outer] * np.gradient(x, axis=0)[(*indices[outer], lane)]
+            offsets.append(jitter)
+            indices.append(index)
+        return drawn

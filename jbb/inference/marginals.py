@@ -1,0 +1,115 @@
+"""The posterior distribution of any quantity that is a function of the parameters."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from jax.tree_util import Partial
+from scipy.special import ndtr
+
+from jbb.inference.distributions import Distribution, Point, Tabulated
+from jbb.inference.grid import Grid
+from jbb.models.base import Model
+from jbb.numerics.arrays import Array
+from jbb.numerics.piecewise import LogSpline
+from jbb.priors import Tails
+from jbb.supports import POSITIVE, UNIT, Support, Value
+
+
+def quantities(model: Model, values: Mapping[str, Value]) -> dict[str, Value]:
+    """The parameters and all that the model derives from them."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return dict(values) | model.derived(values)
+
+
+def _kernel_widths(grid: Grid, x: np.ndarray) -> np.ndarray:
+    """For each node, the gap in x to its neighbours that the inner axes do not already bridge."""
+    levels = grid.integral.log_shares[: x.ndim - 1]
+    squared, variance = np.zeros(1), np.zeros_like(x)
+    for log_shares in levels[::-1]:
+        squared = squared + np.maximum(np.gradient(x, axis=0) ** 2 - variance, 0)
+        shares = np.exp(log_shares)
+        centre = (shares * x).sum(axis=0)
+        x, variance = centre, (shares * (variance + (x - centre) ** 2)).sum(axis=0)
+    return np.sqrt(squared)
+
+
+def _smoothed(x: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> LogSpline:
+    """The density of weighted nodes, each spread by a kernel whose first seven moments vanish.
+
+    As wide as the nodes' spacing, the kernel fills the gaps and yet blurs only at eighth order.
+    """
+    keep = weights > 1e-13
+    x, weights, widths = x[keep], weights[keep], np.maximum(widths[keep], 1e-12)
+    order = np.argsort(x)
+    cumulative = np.cumsum(weights[order]) - weights[order] / 2
+    knots = np.interp(ndtr(np.linspace(-6.4, 6.4, 81)), cumulative, x[order])
+    # Even knots as well, for a valley between two modes, which holds too little mass to get any.
+    knots = np.sort(np.concatenate([knots, np.linspace(knots[10], knots[-11], 48)]))
+    density, slope = np.empty((2, len(knots)))
+    height, scale = weights / widths / (48 * math.sqrt(2 * math.pi)), 1 / widths
+    for index, knot in enumerate(knots):
+        near = np.flatnonzero(np.abs(knot - x) < 8 * widths)
+        z = (knot - x[near]) * scale[near]
+        square = z * z
+        bell = height[near] * np.exp(-0.5 * square)
+        density[index] = (bell * (105 - square * (105 - square * (21 - square)))).sum()
+        slope[index] = -(
+            bell * scale[near] * z * (315 - square * (189 - square * (27 - square)))
+        ).sum()
+    return LogSpline(knots, density, slope)
+
+
+def _tilt(
+    model: Model, powers: Mapping[str, tuple[Array, Array]], values: Mapping[str, Value]
+) -> Array:
+    found = quantities(model, values)
+    return sum(
+        power * found[name].log + (rest * found[name].log_complement if rest is not None else 0)
+        for name, (power, rest) in powers.items()
+    )
+
+
+def moment(grid: Grid, name: str, power: float, complement_power: float = 0) -> float:
+    """E[x^power (1 - x)^complement_power] of a quantity x; inf if infinite, NaN if unknown."""
+    tails = grid.model.tails(grid.table).get(name, Tails(0, 0, False))
+    if support_of(grid.model, name).upper <= 1:
+        margins = [(tails.lower, -power), (tails.upper, -complement_power)]
+    else:
+        margins = [(tails.lower, -power), (tails.upper, power)]
+    if any(needed > 0 and needed >= order for order, needed in margins):
+        return math.inf if tails.exact else math.nan
+    powers = {name: (float(power), float(complement_power) if complement_power else None)}
+    tilt = Partial(_tilt, grid.model, powers)
+    if all(needed <= order / 4 for order, needed in margins):
+        return grid.mean(np.exp(tilt(grid.values)))
+    # Much of this moment lies beyond the posterior's own nodes, so it gets its own.
+    tilted = Grid(grid.model, grid.table, eager=True, tilt=tilt)
+    return math.exp(tilted.evidence.log_evidence - grid.evidence.log_evidence)
+
+
+def support_of(model: Model, name: str) -> Support:
+    if name in model.free:
+        return model.priors[name].support
+    return model.supports.get(name, UNIT if name in (model.overall, "mean") else POSITIVE)
+
+
+def marginal(grid: Grid, name: str) -> Distribution:
+    model, support = grid.model, support_of(grid.model, name)
+    quantity = quantities(model, grid.values)[name]
+    if np.ptp(np.nan_to_num(quantity.value, posinf=0)) == 0:
+        return Point(np.ravel(quantity.value)[0], support)
+    if name in model.nesting:
+        x = grid.integral.nodes[model.nesting.index(name)]
+    else:
+        x = quantity.log - quantity.log_complement if support is UNIT else quantity.log
+    x = x.clip(-1e6, 1e6)
+    spline = _smoothed(*np.broadcast_arrays(x, grid.weights_for(x), _kernel_widths(grid, x)))
+    tails = model.tails(grid.table).get(name, Tails(0, 0, False))
+    if support.upper < np.inf or tails.upper >= 8:
+        mean = grid.mean(quantity.value)
+        sd = math.sqrt(grid.mean((quantity.value - mean) ** 2))
+    else:
+        mean, square = moment(grid, name, 1), moment(grid, name, 2)
+        sd = square if not square < math.inf else math.sqrt(max(square - mean**2, 0))
+    return Tabulated(spline, support, mean, sd)

@@ -1,0 +1,179 @@
+"""One data set's posterior, by whichever means its model allows. No labels and no tables."""
+
+import math
+from functools import cached_property
+
+import jax
+import numpy as np
+from scipy.special import poch
+
+from jbb.errors import InputError
+from jbb.groups import Groups, Table
+from jbb.inference import marginals
+from jbb.inference.criteria import Criteria, criteria, deviance_criterion, mean_binomial
+from jbb.inference.distributions import BetaDistribution, Distribution, Point, Tabulated
+from jbb.inference.evidence import Evidence, table_evidence
+from jbb.inference.grid import COARSE, FINE, MOST_EAGER_GROUPS, Grid
+from jbb.inference.group_rates import group_rates, is_comb
+from jbb.models.base import Model, Rates
+from jbb.models.pooled import binomial
+from jbb.numerics import special
+from jbb.numerics.arrays import Array
+from jbb.numerics.piecewise import LogSpline
+from jbb.priors import Fixed
+from jbb.supports import UNIT, Value
+
+
+class OnGrid:
+    """The general case: everything comes from the quadrature's nodes."""
+
+    def __init__(self, model: Model, table: Table, *, eager: bool = False) -> None:
+        self.model, self.table, self._eager = model, table, eager
+
+    @cached_property
+    def grid(self) -> Grid:
+        """Enough for integrals."""
+        return Grid(self.model, self.table, COARSE, eager=self._eager)
+
+    @cached_property
+    def fine_grid(self) -> Grid:
+        """Enough for quantiles."""
+        return Grid(self.model, self.table, FINE, eager=self._eager)
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.grid.evidence
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters and the quantities derived from them."""
+        point = self.model.values_at(dict.fromkeys(self.model.free, 0.0))
+        return list(marginals.quantities(self.model, point))
+
+    def quantity(self, name: str) -> Distribution:
+        return marginals.marginal(self.fine_grid, name)
+
+    def moment(self, name: str, power: float, complement_power: float = 0) -> Array:
+        return marginals.moment(self.fine_grid, name, power, complement_power)
+
+    def rates(self, index: Array) -> Distribution:
+        """The rates of the groups at `index`; of a new group if that is None."""
+        many = np.size(index) > MOST_EAGER_GROUPS and not is_comb(self.grid)
+        counts = (0, 0) if index is None else (column[0, index] for column in self.table[:2])
+        return group_rates(self.grid if many else self.fine_grid, *counts)
+
+    def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
+        """Parameter values with the draws along the first axis, to broadcast against the groups."""
+        coordinates = self.fine_grid.draw(count, generator)
+        values = self.model.values_at({name: x[:, None] for name, x in coordinates.items()})
+        return jax.tree.map(lambda x: np.broadcast_to(x, (count, 1)), values)
+
+    def criteria(self) -> Criteria:
+        return criteria(self.grid, self.table)
+
+
+class Conjugate(OnGrid):
+    """A Beta prior on the one rate, or on each group's: closed forms throughout."""
+
+    def __init__(self, model: Model, table: Table, shapes: tuple[Array, Array]) -> None:
+        super().__init__(model, table, eager=True)
+        self.alpha, self.beta = shapes
+
+    @cached_property
+    def evidence(self) -> Evidence:  # type: ignore[override]
+        return Evidence(*(x[0] for x in table_evidence(self.model, self.table)))
+
+    def quantity(self, name: str) -> Distribution:
+        return BetaDistribution(self.alpha, self.beta)
+
+    def moment(self, name: str, power: float, complement_power: float = 0) -> Array:
+        a, b = self.alpha + power, self.beta + complement_power
+        ratio = _rising(self.alpha, power) * _rising(self.beta, complement_power)
+        ratio = ratio / _rising(self.alpha + self.beta, power + complement_power)
+        return np.where((a > 0) & (b > 0), ratio, math.inf)[()]
+
+    def rates(self, index: Array) -> Distribution:
+        if not self.model.rates_per_group:
+            return BetaDistribution(np.full(np.shape(index), self.alpha), self.beta)
+        if index is not None:
+            return BetaDistribution(self.alpha[index], self.beta[index])
+        if np.ndim(self.model.rate.alpha + self.model.rate.beta):
+            raise InputError(
+                "the prior holds a value for each group, so it says nothing of a new one"
+            )
+        return BetaDistribution(self.model.rate.alpha, self.model.rate.beta)
+
+    def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
+        shape = (count, np.size(self.alpha))
+        return {"rate": Value.of(generator.beta(self.alpha, self.beta, shape))}
+
+    def criteria(self) -> Criteria:
+        y, f, weight = (column[0] for column in self.table)
+        groups, total = Groups.of(y, f), self.alpha + self.beta
+        rates = Rates(self.alpha / total, self.beta / total, 1 / total)
+        # A row of frequency 0 has no part in the posterior to take out.
+        present = (weight > 0) | self.model.rates_per_group
+        loo = groups.log_ways + special.log_beta_ratio(
+            self.alpha - y * present, self.beta - f * present, y, f
+        )
+        at_mean = binomial(Value.of(rates.mean))(groups)
+        return Criteria(
+            *deviance_criterion(weight, mean_binomial(rates, groups), at_mean), loo * (weight > 0)
+        )
+
+
+def _rising(x: Array, power: float) -> Array:
+    with np.errstate(all="ignore"):
+        return np.where(x + power > 0, poch(x, power), 1.0)
+
+
+class EachAlone(OnGrid):
+    """A rate for each group under a prior that is not conjugate: a small posterior for each."""
+
+    def _alone(self, index: int | None) -> OnGrid:
+        counts = (0.0, 0.0) if index is None else (column[0, index] for column in self.table[:2])
+        model = self.model
+        if isinstance(model.rate, Fixed) and np.ndim(model.rate.value):
+            if index is None:
+                raise InputError("each group's rate is fixed, which says nothing of a new group")
+            model = model.with_priors(rate=model.rate.value[index])
+        return OnGrid(model, Table(*(np.full((1, 1), x) for x in (*counts, 1.0))), eager=True)
+
+    @cached_property
+    def _each(self) -> list[OnGrid]:
+        return [self._alone(index) for index in range(self.table.weight.shape[1])]
+
+    @cached_property
+    def evidence(self) -> Evidence:  # type: ignore[override]
+        return Evidence(*(x[0] for x in table_evidence(self.model, self.table)))
+
+    def quantity(self, name: str) -> Distribution:
+        return self.rates(np.arange(len(self._each)))
+
+    def moment(self, name: str, power: float, complement_power: float = 0) -> Array:
+        return np.array([one.moment(name, power, complement_power) for one in self._each])
+
+    def rates(self, index: Array) -> Distribution:
+        if np.ndim(index) == 0:
+            return self._alone(index).quantity("rate")
+        each = [self._each[i].quantity("rate") for i in index]
+        mean, sd = np.array([(one.mean, one.sd) for one in each]).T
+        if isinstance(each[0], Point):
+            return Point(mean, UNIT)
+        arrays = np.stack([one.spline.arrays for one in each if isinstance(one, Tabulated)], axis=1)
+        return Tabulated(LogSpline(*arrays), each[0].support, mean, sd)
+
+    def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
+        each = [one.draw(count, generator) for one in self._each]
+        return jax.tree.map(lambda *columns: np.concatenate(columns, axis=1), *each)
+
+    def criteria(self) -> Criteria:
+        each = np.array([(*one.criteria()[:2], one.evidence.log_evidence) for one in self._each])
+        weight = self.table.weight[0]
+        return Criteria(*(weight @ each[:, :2]), each[:, 2] * (weight > 0))
+
+
+def posterior_of(model: Model, table: Table, *, eager: bool = False) -> OnGrid:
+    if (shapes := model.conjugate(table)) is not None:
+        return Conjugate(model, table, (shapes[0][0], shapes[1][0]))
+    return (EachAlone if model.rates_per_group else OnGrid)(model, table, eager=eager)

@@ -1,0 +1,185 @@
+"""The number of successes in trials to come, and simulated data."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincc, digamma, polygamma
+
+from jbb.counts import Counts
+from jbb.errors import InputError
+from jbb.groups import Groups
+from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
+from jbb.inference.group_rates import draw_rates
+from jbb.models.base import Model, check_model
+from jbb.models.pooled import binomial
+from jbb.numerics.arrays import Array
+from jbb.supports import Value
+
+_MOST_LISTED = 10**6
+
+
+def _average(rate: Distribution, counts: Array, trials: Array, function: Callable) -> np.ndarray:
+    """function(successes, failures, rate) averaged over the rate's continuous part, for each pair."""
+    pairs, place = np.unique(counts + 1j * (trials - counts), return_inverse=True)
+    results = []
+    for part in np.array_split(pairs, len(pairs) // 256 + 1):
+        x, weights = rate.rule(BetaDistribution(part.real + 0.5, part.imag + 0.5).knots)
+        values = function(part.real[:, None], part.imag[:, None], x)
+        results.append((weights * values).sum(axis=-1))
+    return (1 - rate.at_zero - rate.at_one) * np.concatenate(results)[place]
+
+
+def count_cdf(rate: Distribution, count: Array, trials: Array) -> np.ndarray:
+    """P(successes <= count), which is the chance that the rate is below a Beta(count + 1, rest)."""
+    count, trials = np.broadcast_arrays(np.floor(count), trials)
+    open_ = (count >= 0) & (count < trials)
+
+    def exceeds(successes: Array, failures: Array, x: Array) -> Array:
+        return betaincc(successes + 1, failures, rate.support.value(x).value)
+
+    result = np.where(count < 0, 0.0, 1.0)
+    if open_.any():
+        result[open_] = np.minimum(
+            _average(rate, count[open_], trials[open_], exceeds) + rate.at_zero, 1
+        )
+    return result
+
+
+class CountDistribution:
+    """The successes in `trials` trials at an uncertain rate.
+
+    Attributes:
+        rate: The distribution of that rate.
+        mean, sd: Of the count.
+    """
+
+    def __init__(self, rate: Distribution, trials: int) -> None:
+        self.rate, self.trials = rate, int(Counts(0, trials).trials.item())
+        self.mean = self.trials * rate.mean
+        within = rate.mean * (1 - rate.mean) - rate.sd**2
+        self.sd = np.sqrt(max(self.trials * within, 0) + (self.trials * rate.sd) ** 2)
+
+    def probability(self, count: Array) -> Array:
+        """P(successes = count)."""
+        count = np.asarray(count, float)
+        possible = np.clip(np.floor(count), 0, self.trials)
+        mixed = _average(
+            self.rate,
+            possible,
+            self.trials,
+            lambda y, f, x: np.exp(binomial(self.rate.support.value(x))(Groups.of(y, f))),
+        )
+        atoms = self.rate.at_zero * (count == 0) + self.rate.at_one * (count == self.trials)
+        return ((mixed + atoms) * (count == possible))[()]
+
+    def cdf(self, count: Array) -> Array:
+        """P(successes <= count)."""
+        return count_cdf(self.rate, count, self.trials)[()]
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """P(successes = 0), P(successes = 1), ..., up to all trials."""
+        if self.trials > _MOST_LISTED:
+            raise InputError("beyond a million trials, use probability(count) or cdf(count)")
+        return self.probability(np.arange(self.trials + 1))
+
+    @property
+    def at_least_one(self) -> float:
+        """P(successes >= 1)."""
+        mixed = _average(
+            self.rate,
+            0,
+            self.trials,
+            lambda _, k, x: -np.expm1(k * self.rate.support.value(x).log_complement),
+        )
+        return float(mixed + self.rate.at_one) * (self.trials > 0)
+
+    def quantile(self, probability: float) -> int:
+        """The smallest count whose `cdf` reaches `probability`."""
+        low, high = -1, self.trials
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if self.cdf(middle) >= probability else (middle, high)
+        return high
+
+    @property
+    def median(self) -> int:
+        return self.quantile(0.5)
+
+    def interval(self, level: float = 0.95) -> tuple[int, int]:
+        """Counts that hold at least `level` of the probability between them, ends included."""
+        return self.quantile(tail_of(level)), self.quantile(1 - tail_of(level))
+
+    def __repr__(self) -> str:
+        lower, upper = self.interval()
+        return (
+            f"Successes in {self.trials:,} trials: mean {self.mean:.4g}, sd {self.sd:.4g}, "
+            f"95% interval {lower:,} to {upper:,}"
+        )
+
+
+def closest_beta(rate: Distribution) -> BetaDistribution:
+    """The Beta nearest to a rate's distribution.
+
+    That is in Kullback-Leibler divergence, so it matches the means of log rate and log(1 - rate).
+    Where an atom makes those infinite, it matches the mean and the variance.
+    """
+    if isinstance(rate, BetaDistribution):
+        return rate
+    if rate.sd == 0:
+        raise InputError("the rate is fixed, so no Beta stands for it")
+    total = rate.mean * (1 - rate.mean) / rate.sd**2 - 1
+    shapes = total * np.array([rate.mean, 1 - rate.mean])
+    # A concentrated distribution is as good as normal, and the two matches agree.
+    if rate.at_zero + rate.at_one > 0 or shapes.min() > 1e4:
+        return BetaDistribution(*shapes)
+    x, weights = rate.rule(np.zeros(0))
+    value = rate.support.value(x)
+    wanted = np.array([weights @ value.log, weights @ value.log_complement]) / weights.sum()
+    for _ in range(100):
+        gap = wanted - digamma(shapes) + digamma(shapes.sum())
+        step = np.linalg.solve(np.diag(polygamma(1, shapes)) - polygamma(1, shapes.sum()), gap)
+        shapes = shapes + step / max(1, 2 * np.max(-step / shapes))
+        if np.max(np.abs(step / shapes)) < 1e-9:
+            break
+    return BetaDistribution(*shapes)
+
+
+def simulate_at(
+    model: Model, values: Mapping[str, Value], trials: np.ndarray, generator: np.random.Generator
+) -> Counts:
+    """New groups at these parameter values, which broadcast against `trials`."""
+    none = np.zeros(trials.shape)
+    given = model.group_rates(values, Groups(none, none, none))
+    rates = draw_rates(given._replace(mean=given.mean + none), generator)[0]
+    data = Counts(generator.binomial(trials, rates.clip(0, 1)), trials)
+    parameters = {} if model.rates_per_group else values
+    data.truth = {name: value.value[..., 0][()] for name, value in parameters.items()} | {
+        "rates": rates
+    }
+    return data
+
+
+def simulate(model: Model, trials: Any, seed: int = 0) -> Counts:
+    """Counts drawn from a model's prior: first its parameters, then the groups.
+
+    Leading axes of `trials` are a batch, and each data set draws its own parameters. The result's
+    `truth` holds those, and the groups' "rates". To simulate at given values, fix them in the model.
+
+    >>> import jbb
+    >>> data = jbb.simulate(jbb.Hierarchical(mean=0.3, spread=0.5), trials=[[20] * 6] * 1000)
+    >>> data.batch_shape
+    (1000,)
+    """
+    trials = Counts(0, trials).trials
+    check_model(model, "simulate").check_groups(trials.shape[-1])
+    generator = np.random.default_rng(seed)
+    shape = trials.shape if model.rates_per_group else (*trials.shape[:-1], 1)
+    # Vague priors underflow to exactly 0, where the likelihood's ratios are undefined.
+    values = {
+        name: Value.of(np.maximum(prior.sample(generator, shape), 1e-150 * (name in model.free)))
+        for name, prior in model.priors.items()
+    }
+    return simulate_at(model, values, trials, generator)

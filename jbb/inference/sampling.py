@@ -1,0 +1,294 @@
+"""NumPyro's NUTS, on the same likelihood and priors as the quadrature."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import xarray as xr
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+from numpyro.infer.hmc import hmc
+from scipy.special import ndtri
+
+from jbb.counts import Counts, one_arm
+from jbb.errors import ConvergenceWarning, InputError
+from jbb.groups import Groups, Table
+from jbb.inference.evidence import on_host
+from jbb.inference.group_rates import draw_rates
+from jbb.inference.laplace import log_density
+from jbb.inference.marginals import quantities
+from jbb.inference.posterior import posterior_of
+from jbb.inference.traceable import log_likelihood
+from jbb.inference.transport import Standardise, Transport
+from jbb.models.base import Model, check_model
+from jbb.numerics.arrays import Array, padded_size
+from jbb.numerics.kernels import map_threads
+from jbb.prior_input import to_numpyro
+from jbb.progress import progress_bar
+
+_STEPS_A_CALL = 250
+_MOST_STORED = 10**8  # draws times groups
+_STATISTICS = {
+    "diverging": "diverging",
+    "acceptance_rate": "accept_prob",
+    "energy": "energy",
+    "n_steps": "num_steps",
+}
+
+
+def _expanded(model: Model, data: Counts) -> tuple[Model, Counts]:
+    """With a group for each unit of frequency, also in a prior that holds a value for each."""
+    if (data.frequency == 1).all():
+        return model, data
+    return jax.tree.map(
+        lambda x: np.repeat(x, data.frequency) if np.ndim(x) else x, model
+    ), data.expanded()
+
+
+def numpyro_model(model: Model, data: Counts) -> Callable[[], dict[str, Array]]:
+    """The model as a NumPyro program of no arguments, which returns its parameters' values.
+
+    It has a sample site for each free parameter and a factor, "counts", for the likelihood with
+    the groups' rates integrated out. Call it inside a larger program to build on it. Needs float64.
+    """
+    check_model(model, "numpyro_model")
+    one_arm(data, "numpyro_model", batch=False)
+    if model.rates_per_group:
+        model, data = _expanded(model, data)
+    shape = data.trials.shape if model.rates_per_group else ()
+
+    def program() -> dict[str, Array]:
+        parameters = {
+            name: numpyro.sample(
+                name, to_numpyro(model.priors[name]).expand(shape).to_event(len(shape))
+            )
+            for name in model.free
+        }
+        numpyro.factor("counts", log_likelihood(model, parameters, data))
+        return parameters
+
+    return program
+
+
+def _potential(model: Model, rows: Array, transport: Transport | Standardise) -> Callable:
+    def potential(z: Array) -> Array:
+        coordinates, log_jacobian = transport.apply(model, z)
+        return -(log_density(model, coordinates, Table(*rows[:, 0])) + log_jacobian)
+
+    return potential
+
+
+def _advance(
+    state: Any, fresh: Array, key: Array, arguments: tuple, *, size: int, warmup: int, target: float
+) -> Any:
+    """Start a chain if it is `fresh`, then take a call's worth of steps."""
+    start, step = hmc(potential_fn_gen=_potential, algo="NUTS")
+    place, key = jax.random.split(key)
+    new = start(
+        jax.random.uniform(place, (size,), minval=-1.5, maxval=1.5),
+        warmup,
+        step_size=0.5,
+        dense_mass=size <= 4,
+        target_accept_prob=target,
+        trajectory_length=None,
+        model_args=arguments,
+        rng_key=key,
+    )
+    if state is None:
+        return new
+
+    def one(state: Any, _: None) -> tuple[Any, dict[str, Array]]:
+        state = step(state, arguments)
+        coordinates, _ = arguments[2].apply(arguments[0], state.z)
+        statistics = {name: getattr(state, field) for name, field in _STATISTICS.items()}
+        statistics |= {"lp": -state.potential_energy, "step_size": state.adapt_state.step_size}
+        return state, (coordinates, statistics)
+
+    return jax.lax.scan(
+        one, jax.tree.map(partial(jnp.where, fresh), new, state), length=_STEPS_A_CALL
+    )
+
+
+_jitted = jax.jit(_advance, static_argnames=("size", "warmup", "target"))
+
+
+def _run_chains(
+    model: Model,
+    table: Table,
+    chains: int,
+    warmup: int,
+    draws: int,
+    target: float,
+    seed: int,
+    progress: bool,
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    transport = (Standardise if model.rates_per_group else Transport).of(model, table)
+    size = table.weight.shape[1] if model.rates_per_group else len(model.free)
+    if not model.rates_per_group:
+        table = table.distinct()[0]
+    width = size if model.rates_per_group else padded_size(table.weight.shape[1], 8, 2)
+    calls, static = (
+        -(-(warmup + draws) // _STEPS_A_CALL),
+        {"size": size, "warmup": warmup, "target": target},
+    )
+    with jax.enable_x64():
+        arguments = jax.device_put((model, table.resized(width), transport))
+        keys = np.random.default_rng(seed).integers(2**32, size=(chains, 2), dtype=np.uint32)
+        shapes = _jitted.eval_shape(None, True, keys[0], arguments, **static)
+        blank = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)
+
+    with progress_bar("Sampling", chains * calls, shown=progress) as advance:
+
+        def chain(key: np.ndarray) -> Any:
+            state, pieces = blank, []
+            with jax.enable_x64():
+                for call in range(calls):
+                    # Through NumPy, which drops weak types, so that every call has one signature.
+                    state, piece = jax.device_get(
+                        _jitted(state, call == 0, key, arguments, **static)
+                    )
+                    pieces.append(piece)
+                    advance(1)
+            return jax.tree.map(lambda *p: np.concatenate(p)[warmup : warmup + draws], *pieces)
+
+        return jax.tree.map(lambda *each: np.stack(each), *map_threads(chain, keys))
+
+
+def diagnose(draws: np.ndarray) -> tuple[Array, Array]:
+    """Rank-normalised split R-hat and bulk effective sample size, of (chains, draws, ...)."""
+    flat = draws.reshape(-1, *draws.shape[2:])
+    scores = ndtri((flat.argsort(axis=0).argsort(axis=0) + 0.625) / (len(flat) + 0.25)).reshape(
+        draws.shape
+    )
+    return split_gelman_rubin(scores), effective_sample_size(scores)
+
+
+def _warn(diagnostics: dict[str, Any]) -> None:
+    troubles = []
+    if diagnostics["divergences"]:
+        troubles.append(
+            f"{diagnostics['divergences']} draws diverged: raise target_accept, say to 0.99"
+        )
+    if not diagnostics["r_hat"] <= 1.01:
+        troubles.append(f"R-hat is {diagnostics['r_hat']:.3f}, above 1.01: raise warmup and draws")
+    if not diagnostics["effective_sample_size"] >= 400:
+        troubles.append(
+            f"there are only {diagnostics['effective_sample_size']:.0f} effective draws: raise draws"
+        )
+    if troubles:
+        warnings.warn(
+            "; ".join(troubles) + ". Or use fit, which needs no sampling.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def sample(
+    model: Model,
+    data: Counts,
+    seed: int = 0,
+    *,
+    draws: int = 1000,
+    warmup: int = 250,
+    chains: int = 4,
+    target_accept: float = 0.9,
+    progress: bool = True,
+) -> xr.DataTree:
+    """Draws from the posterior by NUTS, as a tree that ArviZ reads.
+
+    The groups are `posterior` (the parameters, what derives from them, each group's `group_rate`
+    and, where there are any, `structural_zero`), `sample_stats`, `log_likelihood` (each group's
+    rate integrated out) and `observed_data`. A row with a frequency becomes that many groups. The
+    tree's `attrs` hold the worst `r_hat` and `effective_sample_size` and the `divergences`; bad
+    ones give a `ConvergenceWarning`.
+    """
+    model, table = on_host(model, data, "sample", batch=False)
+    if not model.free:
+        raise InputError("every parameter is fixed, so there is nothing to sample; use fit")
+    if min(draws - 3, warmup, chains) < 1 or not 0 < target_accept < 1:
+        raise InputError(
+            "sample needs draws >= 4, warmup >= 1, chains >= 1 and 0 < target_accept < 1"
+        )
+    pointwise = data.frequency.sum() * draws * chains <= _MOST_STORED
+    if pointwise:
+        model, data = _expanded(model, data)
+        table = Table.of(data)
+    elif model.rates_per_group:
+        raise InputError("that is over 1e8 draws of groups' rates; ask for fewer draws, or use fit")
+    coordinates, statistics = _run_chains(
+        model, table, chains, warmup, draws, target_accept, seed, progress
+    )
+
+    checks = [diagnose(x) for x in coordinates.values()]
+    diagnostics = {
+        "r_hat": float(max(np.max(r_hat) for r_hat, _ in checks)),
+        "effective_sample_size": float(min(np.min(size) for _, size in checks)),
+        "divergences": int(statistics["diverging"].sum()),
+    }
+    _warn(diagnostics)
+    values = model.values_at(
+        {name: x.reshape(chains, draws, -1) for name, x in coordinates.items()}
+    )
+    by_draw, by_group = ("chain", "draw"), ("chain", "draw", "group")
+    posterior: dict[str, Any] = {
+        name: (by_group, value.value) if model.rates_per_group else (by_draw, value.value[..., 0])
+        for name, value in quantities(model, values).items()
+        if np.ndim(value.value) == 3
+    }
+    tree = {
+        "posterior": posterior,
+        "sample_stats": {name: (by_draw, value) for name, value in statistics.items()},
+        "observed_data": {name: ("group", getattr(data, name)) for name in ("successes", "trials")},
+    }
+    if not pointwise:
+        tree["observed_data"]["frequency"] = ("group", data.frequency)
+        warnings.warn(
+            "the groups' rates and pointwise log likelihood are left out, being over 1e8 numbers; "
+            "fit gives the rates, and compare the leave-one-out score",
+            stacklevel=2,
+        )
+    elif model.rates_per_group:
+        scores = np.broadcast_to(
+            posterior_of(model, table).criteria().loo, posterior["rate"][1].shape
+        )
+        tree["log_likelihood"] = {"successes": (by_group, scores.copy())}
+    else:
+        scores, rates, structural = _given_parameters(model, values, table, seed)
+        tree["log_likelihood"] = {"successes": (by_group, scores)}
+        posterior["group_rate"] = (by_group, rates)
+        if "zero_share" in model.priors:
+            posterior["structural_zero"] = (by_group, structural)
+    labels = (
+        data.labels
+        if len(set(data.labels)) == len(data.labels)
+        else np.arange(1, len(data.labels) + 1)
+    )
+    axes = {"chain": np.arange(chains), "draw": np.arange(draws), "group": labels.tolist()}
+    datasets = {name: xr.Dataset(variables) for name, variables in tree.items()}
+    datasets = {
+        n: d.assign_coords({a: axes[a] for a in axes if a in d.dims}) for n, d in datasets.items()
+    }
+    return xr.DataTree.from_dict(
+        {"/": xr.Dataset(attrs=diagnostics | {"model": repr(model)}), **datasets}
+    )
+
+
+def _given_parameters(model: Model, values: dict, table: Table, seed: int) -> list[np.ndarray]:
+    """For each draw and group: the log likelihood, a rate, and whether it is a structural zero."""
+    distinct, place = table.distinct()
+    groups = Groups.of(distinct.successes[0], distinct.failures[0])
+    chains = max(len(value.value) for value in values.values() if np.ndim(value.value))
+
+    def chain(index: int) -> tuple[np.ndarray, ...]:
+        own = jax.tree.map(lambda x: x[index] if np.ndim(x) else x, values)
+        scores = model.likelihood(own)(groups)
+        rates = jax.tree.map(
+            lambda x: np.broadcast_to(x, scores.shape)[:, place], model.group_rates(own, groups)
+        )
+        return scores[:, place], *draw_rates(rates, np.random.default_rng([seed, index, 1]))
+
+    return [np.stack(each) for each in zip(*map_threads(chain, range(chains)), strict=True)]

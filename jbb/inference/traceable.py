@@ -1,0 +1,114 @@
+"""The calls that work under a user's own jit, vmap, grad and hessian."""
+
+import math
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbb.counts import Counts, one_arm
+from jbb.groups import Groups, Rows, Table
+from jbb.inference.evidence import judge, one_group_each
+from jbb.inference.integrand import Integrand, report
+from jbb.models.base import Model, check_model
+from jbb.numerics import special
+from jbb.numerics.arrays import Array, require_float64
+from jbb.priors import Fixed
+from jbb.supports import Value
+
+_SIZES = {0: (), 1: (256,), 2: (96, 96), 3: (64, 96, 48)}
+
+
+def _checked(model: Model, data: Counts, caller: str) -> tuple[Model, Counts]:
+    require_float64(caller)
+    check_model(model, caller).check_groups(one_arm(data, caller).trials.shape[-1])
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), (model, data))
+
+
+def _log_likelihood(model: Model, values: Mapping[str, Value], data: Counts) -> Array:
+    if not model.rates_per_group:
+        values = jax.tree.map(lambda leaf: leaf[..., None], values)
+    each = model.likelihood(values)(Groups.of(data.successes, data.failures))
+    return special.times(data.frequency * (data.trials > 0), each).sum(axis=-1)
+
+
+def log_likelihood(model: Model, parameters: Mapping[str, Array], data: Counts) -> jax.Array:
+    """The log probability of the counts, summed over the groups and weighted by frequency.
+
+    `parameters` is a dict on the natural scale, whose entries broadcast against the batch. Fixed
+    parameters may be left out, and `Hierarchical` takes any of its three pairs. A spread of 0 is
+    the binomial. Needs float64.
+
+    >>> import jax, jbb
+    >>> with jax.enable_x64():
+    ...     point = {"alpha": 5e18, "beta": 5e18}
+    ...     print(f"{jbb.log_likelihood(jbb.Hierarchical(), point, jbb.Counts(500, 1000)):.6f}")
+    -3.679919
+    """
+    model, data = _checked(model, data, "log_likelihood")
+    return _log_likelihood(model, model.values_of(parameters), data)
+
+
+def log_joint(model: Model, parameters: Mapping[str, Array], data: Counts) -> jax.Array:
+    """`log_likelihood` plus the log prior density on the natural scale; -inf outside its support.
+
+    This is the integrand of the evidence.
+    """
+    model, data = _checked(model, data, "log_joint")
+    values = model.values_of(parameters)
+    own = values if values.keys() >= model.priors.keys() else model.derived(values) | values
+    total = _log_likelihood(model, values, data)
+    for name, prior in model.priors.items():
+        if not isinstance(prior, Fixed):
+            value = own[name].value
+            log_prior = jnp.where(prior.support.contains(value), prior.log_prob(value), -np.inf)
+            if model.rates_per_group:
+                log_prior = special.times(data.frequency, log_prior).sum(axis=-1)
+            total = jnp.where(log_prior == -np.inf, -np.inf, total + log_prior)
+    return total
+
+
+def _by_quadrature(model: Model, table: Table) -> tuple[Array, Array]:
+    """One data set's log evidence, differentiable in the model, and its error."""
+    table = jax.tree.map(lambda column: column[None], table)
+    parts = tuple(Rows.of(part.packed()) for part in model.split(table))
+    integrand = Integrand(model, parts, model.summarise(table))
+    dimension = len(model.nesting)
+    integral = jax.lax.stop_gradient(integrand).integrate(_SIZES.get(dimension, (24,) * dimension))
+    # Reverse mode cannot run a loop of unknown length backwards.
+    whole = tuple(part._replace(used=len(part.weight)) for part in parts)
+    change = integrand._replace(parts=whole).log_evidence_change(integral)
+    return (integral.log_value + change)[0], report(integral)["evidence"][1:].sum()
+
+
+@jax.jit
+def _log_evidence(model: Model, table: Table) -> Array:
+    if (exact := model.closed_form(table)) is not None:
+        return exact
+    alone = one_group_each(table) if model.rates_per_group else table
+    value, error = jax.lax.map(lambda one: _by_quadrature(model, one), alone)
+    if model.rates_per_group:
+        value = table.total(value.reshape(table.weight.shape))
+        error = error.reshape(table.weight.shape).max(axis=-1)
+    # A factor, unlike a selection, carries the NaN into the gradient as well.
+    return value * jnp.where(judge(model, table, value, error).converged, 1.0, np.nan)
+
+
+def log_evidence(model: Model, data: Counts) -> jax.Array:
+    """The log evidence, with the batch's shape, differentiable in the priors' parameters.
+
+    It moves its nodes but cannot add any, and gives NaN where that is not enough; `jbb.evidence`
+    goes further, and is faster. Needs float64.
+
+    >>> import jax, jbb
+    >>> data = jbb.datasets.eczema().arm("control")
+    >>> with jax.enable_x64():
+    ...     gradient = jax.grad(jbb.log_evidence)(jbb.Pooled(jbb.Beta(1, 1)), data)
+    >>> print(f"{gradient.rate.alpha:.4f}")
+    0.2438
+    """
+    model, data = _checked(model, data, "log_evidence")
+    if not math.prod(data.batch_shape):
+        return jnp.zeros(data.batch_shape)
+    return _log_evidence(model, Table.of(data)).reshape(data.batch_shape)

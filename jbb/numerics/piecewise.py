@@ -1,0 +1,96 @@
+"""Densities known at a few points: interpolation, integration and inversion."""
+
+from functools import cached_property
+
+import numpy as np
+
+from jbb.numerics.arrays import Array
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+_NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
+
+
+def gauss_points(knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights of a four-point Gauss rule between each pair of knots on the last axis."""
+    width = np.diff(knots)[..., None]
+    shape = (*knots.shape[:-1], -1)
+    return (knots[..., :-1, None] + width * _NODES).reshape(shape), (width * _WEIGHTS).reshape(
+        shape
+    )
+
+
+def _cubic(piece: tuple[Array, ...], t: Array) -> Array:
+    """The density at the fraction t of a piece, from its log and slope at both ends."""
+    left, right, leaving, arriving = piece
+    rise = right - left
+    bulge = t * (1 - t) * ((leaving - rise) * (1 - t) + (rise - arriving) * t)
+    # Far out in a tail the slopes are noise, which must not throw up a false peak.
+    return np.exp(np.minimum(left + rise * t + bulge, np.maximum(left, right) + 1))
+
+
+def _partial(piece: tuple[Array, ...], t: Array) -> Array:
+    return t * sum(
+        weight * _cubic(piece, t * node) for node, weight in zip(_NODES, _WEIGHTS, strict=True)
+    )
+
+
+class LogSpline:
+    """Densities whose logs are cubic between sorted knots, and that are 0 outside them.
+
+    The knots run along the last axis; arguments broadcast against the other axes.
+    """
+
+    def __init__(self, knots: np.ndarray, density: np.ndarray, slope: np.ndarray) -> None:
+        """`slope` is the derivative of `density`, which need not be normalised."""
+        self.knots, self.arrays = knots, (knots, density, slope)
+        positive = density > 1e-300
+        logs = np.log(np.where(positive, density, 1e-300))
+        slope = np.where(positive, slope, 0.0) / np.where(positive, density, 1.0)
+        self._width = np.diff(knots)
+        ends = (slope[..., :-1] * self._width, slope[..., 1:] * self._width)
+        self._pieces = (logs[..., :-1], logs[..., 1:], *ends)
+
+    @cached_property
+    def _cumulative(self) -> np.ndarray:
+        return np.cumulative_sum(
+            _partial(self._pieces, 1.0) * self._width, axis=-1, include_initial=True
+        )
+
+    @property
+    def mass(self) -> Array:
+        return self._cumulative[..., -1]
+
+    def _find(self, table: np.ndarray, x: Array) -> tuple[tuple[Array, ...], Array, Array, Array]:
+        """The piece that x falls in by `table`, its left knot, its width and the mass before it."""
+        if table.ndim == 1:
+            index = np.searchsorted(table[1:-1], x)
+        else:
+            index = (table[..., 1:-1] < np.expand_dims(x, -1)).sum(axis=-1)
+        at = (*np.indices(table.shape[:-1], sparse=True), index)
+        return (
+            tuple(p[at] for p in self._pieces),
+            self.knots[at],
+            self._width[at] + 1e-300,
+            self._cumulative[at],
+        )
+
+    def density(self, x: Array) -> Array:
+        piece, left, width, _ = self._find(self.knots, x)
+        inside = (x >= self.knots[..., 0]) & (x <= self.knots[..., -1])
+        return inside * _cubic(piece, np.clip(x - left, 0, width) / width) / self.mass
+
+    def cdf(self, x: Array) -> Array:
+        piece, left, width, before = self._find(self.knots, x)
+        mass = before + width * _partial(piece, np.clip(x - left, 0, width) / width)
+        return np.minimum(mass / self.mass, 1.0)
+
+    def quantile(self, probability: Array) -> Array:
+        wanted = probability * self.mass
+        piece, left, width, before = self._find(self._cumulative, wanted)
+        wanted = (wanted - before) / width
+        t = np.clip(wanted / _partial(piece, 1.0), 0, 1)
+        for _ in range(6):
+            t = np.clip(
+                t - np.clip((_partial(piece, t) - wanted) / _cubic(piece, t), -0.3, 0.3), 0, 1
+            )
+        return left + width * t
