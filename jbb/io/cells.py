@@ -19,9 +19,11 @@ def is_text(cells: pa.Array) -> bool:
 
 def as_text(cells: pa.Array) -> pa.Array:
     """Cells as text without surrounding spaces; "" where there is no value."""
-    if pa.types.is_nested(cells.type):
-        cells = pa.array(map(str, cells.to_pylist()), pa.string())
-    return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+    try:
+        text = cells.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, bytes and the like
+        text = pa.array([None if c is None else str(c) for c in cells.to_pylist()], pa.string())
+    return pc.utf8_trim_whitespace(text).fill_null("")
 
 
 def to_numpy(cells: pa.Array) -> np.ndarray:

@@ -94,13 +94,12 @@ _FILLERS = _names("n no nr num number of total count id name")
 
 
 def words(name: str) -> list[str]:
-    """The words of a column's name, less any remark in brackets."""
-    name = re.sub(r"(?<=\S)\s*[(\[](?!%)[^)\]]*[)\]]$", "", unicodedata.normalize("NFKC", name))
-    return re.findall(r"[^\W\d_]+|\d+|%", name)
+    return re.findall(r"[^\W\d_]+|\d+|%", unicodedata.normalize("NFKC", name))
 
 
 def plain(name: str) -> str:
     """A column's name as the lists above spell it: "No. of Events" becomes "events"."""
+    name = re.sub(r"(?<=\S)\s*[(\[](?!%)[^)\]]*[)\]]$", "", name)  # a remark in brackets
     parts = [word.casefold() for word in words(name)]
     if "%" in parts:
         return "%"

@@ -2,13 +2,15 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.csv
 
+from jbb.counts import plural
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.io.header import distinct, find_header
@@ -16,6 +18,8 @@ from jbb.io.table import SAMPLE_ROWS, Batches, Table, text_batch
 
 _HEAD_BYTES = 1 << 20
 _BLOCK_BYTES = 4 << 20
+_SLOW_ROWS = 50_000
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_TEXT = "is not UTF-8 text; save the table as CSV in UTF-8, as .xlsx or as Parquet"
 
 
@@ -40,61 +44,58 @@ def open_delimited(
     header_line, lines_above_body, _ = records[header]
     if "\0" in "".join(names):
         raise InputError(f"the file {_NOT_TEXT}")
-    if len(lines) == len(raw_lines) < SAMPLE_ROWS and "".join(records[-1][2]).endswith("\n"):
-        raise InputError(f"line {records[-1][0]}: a quotation mark is never closed")
     body = [row for row in rows[header + 1 :] if any(row)]
     names = distinct(_fitted(names, body))
 
-    def body_records() -> Iterator[tuple[int, list[str]]]:
+    def numbered_rows() -> Iterator[tuple[int, list[str]]]:
         with unpacked(open_bytes()) as stream:
-            text = io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline="")
-            for line, _, cells in _records(text, delimiter):
-                if line > lines_above_body:
+            text = io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape", newline="")
+            # The empty line at the end is a record, unless an open quotation swallows it.
+            for line, _, cells in _records(chain(text, [""]), delimiter):
+                if line > lines_above_body and _is_row(cells, line, len(names)):
                     yield line, cells
+        if cells:
+            raise InputError(f"line {line}: a quotation mark is never closed")
 
     def place(row: int) -> str:
-        numbers = (line for line, cells in body_records() if len(cells) == len(names))
-        return f"line {next(islice(numbers, row, None), header_line + row + 1)}"
+        return f"line {next(islice(numbered_rows(), row, None))[0]}"
 
-    def explain_failure(error: Exception) -> str:
-        for line, cells in body_records():
-            text = "".join(cells)
-            if "\ufffd" in text:
-                return f"line {line} {_NOT_TEXT}"
-            if len(cells) != len(names) and text.strip():
-                return (
-                    f"line {line} has {len(cells)} cell{'s' * (len(cells) > 1)} where the header "
-                    f"has {len(names)}: {delimiter.join(cells)[:60]!r}"
-                )
-        return f"the file cannot be read as a table: {error}"
-
-    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.replace(delimiter, "").strip() else "skip"
-
-    def batches(wanted: list[str]) -> Batches:
+    def fast_batches(wanted: list[str]) -> Batches:
+        included = list(dict.fromkeys([*wanted, names[-1]]))
         raw = open_bytes()
+        size = raw.size()
         with unpacked(raw) as stream:
             stream.read(sum(map(len, raw_lines[:lines_above_body])))
-            try:
-                for batch in pyarrow.csv.open_csv(
-                    stream,
-                    pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=delimiter,
-                        newlines_in_values=b'"' in head,
-                        invalid_row_handler=skip_if_blank,
-                    ),
-                    pyarrow.csv.ConvertOptions(
-                        include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
-                    ),
-                ):
-                    yield batch, None
-            except pa.ArrowInvalid as error:
-                raise InputError(explain_failure(error)) from None
+            reader = pyarrow.csv.open_csv(
+                stream,
+                pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in head),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=included, column_types=dict.fromkeys(included, pa.string())
+                ),
+            )
+            for blocks, batch in enumerate(reader, 1):
+                if len(batch) and {"\n", "\r"} & set(batch[names[-1]][-1].as_py()):
+                    raise pa.ArrowInvalid("an open quotation may have swallowed rows")
+                yield (
+                    batch.select(wanted),
+                    None if gzipped else min(1, blocks * _BLOCK_BYTES / size),
+                )
+
+    def batches(wanted: list[str]) -> Batches:
+        done = 0
+        try:
+            for batch, share in fast_batches(wanted):
+                done += len(batch)
+                yield batch, share
+        except pa.ArrowInvalid:  # a bad line, which Arrow cannot name, or just a line of spaces
+            rest = (cells for _, cells in islice(numbered_rows(), done, None))
+            while some := list(islice(rest, _SLOW_ROWS)):
+                yield text_batch(some, names).select(wanted), None
 
     sample = [row for row in body if len(row) == len(names)]
     if body and not sample:
-        raise InputError(explain_failure(ValueError("its rows differ in length")))
+        sample = [cells for _, cells in islice(numbered_rows(), SAMPLE_ROWS)]
     return Table(
         sample=text_batch(sample, names),
         batches=batches,
@@ -102,6 +103,19 @@ def open_delimited(
         usual_decimal="," if delimiter == ";" else ".",
         notes=[f"header on line {header_line}"] if any(map(any, rows[:header])) else [],
     )
+
+
+def _is_row(cells: list[str], line: int, width: int) -> bool:
+    """False for a blank line, which has too few or too many cells to be a row."""
+    text = "".join(cells)
+    if _UNDECODED.search(text):
+        raise InputError(f"line {line} {_NOT_TEXT}")
+    if len(cells) != width and text.strip():
+        raise InputError(
+            f"line {line} has {plural(len(cells), 'cell')} where the header has {width}; it starts "
+            f"with {cells[0][:40]!r}"
+        )
+    return len(cells) == width
 
 
 def _decoded(line: bytes, number: int) -> str:

@@ -104,5 +104,5 @@ def group_columns(batch: pa.RecordBatch, layout: Layout, columns: Columns) -> li
                 )
         return chosen
     first = layout.spare[:1]
-    options = [[name] for name in layout.spare[:2]] + [layout.spare[:2]]
+    options = [[name] for name in layout.spare[:10]] + [layout.spare[:2]]
     return next((names for names in options if names and tell_rows_apart(names)), first)

@@ -85,6 +85,9 @@ class _Search:
             if (first := next(r for r, n in self.given.items() if n == name)) != role:
                 raise InputError(f"--{first} and --{role} both name the column {name!r}")
         self.free = [n for n in self.names if n not in self.given.values() and n not in keys]
+        # R calls its row numbers X once it has read and written a file.
+        if "X" in self.free and np.array_equal(self.numbers("X"), np.arange(len(sample)) + 1):
+            self.free.remove("X")
 
     def values(self, name: str) -> pa.Array:
         return cells.as_text(self.sample[name]).filter(~cells.is_missing(self.sample[name]))
@@ -127,7 +130,8 @@ class _Search:
         if "successes" in self.given and self.is_fraction(self.given["successes"]):
             return {None: {"fraction": self.given["successes"]} | self.pick("frequency")}
         unguided = self.trials is None and self.given.keys() <= {"group", "arm", "frequency"}
-        if unguided and len(pairs := self.column_pairs()) > 1:
+        tidy = {"successes", "trials"} <= {name.casefold() for name in self.free}
+        if unguided and not tidy and len(pairs := self.column_pairs()) > 1:
             return {arm: roles | self.pick("frequency") for arm, roles in pairs.items()}
         fractions = [name for name in self.free if self.is_fraction(name)] if unguided else []
         plain_counts = set(self.usual("successes")) - set(fractions)
@@ -152,7 +156,7 @@ class _Search:
 
     def one_row_a_group(self) -> Roles:
         shares = {r: self.given[r] for r in ("proportion", "percent") if r in self.given}
-        size = {role: self.given[role] for role in ("trials", "failures") if role in self.given}
+        size: Roles = {r: self.given[r] for r in ("trials", "failures") if r in self.given}
         if not size and self.trials is None:
             size = self.pick("trials") | ({} if shares else self.pick("failures"))
         roles = shares or self.pick("successes")

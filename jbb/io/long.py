@@ -14,7 +14,7 @@ from jbb.io.columns import Columns, find_column
 from jbb.io.layout import Layout, find_layout
 from jbb.io.measure import Fault, Measured, without_blank_rows
 from jbb.io.sources import naming, open_table
-from jbb.io.totals import TOTAL
+from jbb.io.totals import TOTAL, rows_matching
 
 _TOTAL_CAUSE = "a row is labelled as a total; give --totals drop or --totals keep"
 
@@ -65,7 +65,7 @@ def read_long(
             whatever its arm. Where arms have columns of their own, "arm" may be among them.
         columns: The reader's options.
         progress: Called after each piece with the rows read so far, and their share of the table
-            (None for CSV).
+            (None where unknown, as for gzipped CSV).
     """
     columns = columns or Columns()
     if not by:
@@ -90,13 +90,17 @@ def read_long(
         for batch, share in table.batches(list(dict.fromkeys(wanted))):
             done += len(batch)
             batch, _ = without_blank_rows(batch)
-            totals = _totals(batch, label)
+            # Sums cannot be checked in a piece, so the label alone marks a row of totals.
+            totals = rows_matching(batch[label], TOTAL) if label else np.empty(0, int)
             if len(totals) and columns.totals == "drop":
                 batch, totals = batch.take(np.delete(np.arange(len(batch)), totals)), totals[:0]
             for arm, roles in layout.parts.items() if len(batch) else ():
                 measured = Measured(batch, roles, layout, table, columns.decimal)
                 if label and len(totals):
                     measured.faults.insert(0, Fault(totals, label, lambda _: _TOTAL_CAUSE))
+                for name in groups:
+                    if len(rows := np.flatnonzero(cells.is_blank(batch[name]))):
+                        measured.faults.append(Fault(rows, name, lambda _: "the label is missing"))
                 key_columns = {n: _key(batch[n], table.sample[n].type) for n in keys}
                 key_columns |= {"arm": pa.repeat(arm, len(batch))} if by_arm else {}
                 yield _piece(pa.table(key_columns), measured, _group(batch, groups), reading)
@@ -107,17 +111,6 @@ def read_long(
 def _label_column(sample: pa.RecordBatch, layout: Layout) -> str | None:
     name = layout.group or layout.arm or next(iter(layout.spare), None)
     return name if name and cells.is_text(sample[name]) else None
-
-
-def _totals(batch: pa.RecordBatch, label: str | None) -> np.ndarray:
-    """Rows labelled as totals. Their sums cannot be checked in a piece."""
-    if label is None:
-        return np.empty(0, int)
-    encoded = batch[label].dictionary_encode(null_encoding="encode")
-    is_total = cells.matches(cells.as_text(encoded.dictionary), TOTAL)
-    if not is_total.any():
-        return np.empty(0, int)
-    return np.flatnonzero(is_total[cells.to_numpy(encoded.indices)])
 
 
 def _key(column: pa.Array, kind: pa.DataType) -> pa.Array:

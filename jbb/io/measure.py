@@ -36,7 +36,7 @@ class Measured:
     ) -> None:
         self._batch, self._roles, self._table, self._decimal = batch, roles, table, decimal
         self.faults: list[Fault] = []
-        self.counts = {
+        self.counts: dict[str, np.ndarray] = {
             role: self._read_counts(roles[role], batch[roles[role]])
             for role in ("successes", "trials", "failures", "frequency")
             if role in roles

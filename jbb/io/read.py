@@ -67,7 +67,7 @@ def _read(table: Table, columns: Columns) -> Counts:
 
     # From here on an entry is a row, or, where arms have their own columns, one arm of a row.
     parts = [Measured(batch, r, layout, table, columns.decimal) for r in layout.parts.values()]
-    counts = {
+    counts: dict[str, np.ndarray] = {
         role: np.concatenate([part.counts[role] for part in parts])
         for role in ("successes", "trials", "frequency")
         if role in parts[0].counts
@@ -161,11 +161,14 @@ def _totals(
     if arms:
         texts.append(pa.array(arms.names, pa.string()).take(arms.codes))
         sections.append(arms.codes)
+    # In a table without labels, a last row may be the sum of a few others by chance.
+    by_chance = len(batch) < 4 or layout.has("outcome") or layout.has("frequency") or layout.trials
+    unlabelled_end = blank[-1] and not (blank.all() and by_chance) and counts["trials"][-1] > 0
     if "frequency" in counts:
         counts = {"frequency": counts["frequency"]}
     elif layout.trials is not None:
         counts = {"successes": counts["successes"]}
-    return find_totals(counts, texts, sections, blank[rows] & bool(name), choice, place)
+    return find_totals(counts, texts, sections, bool(unlabelled_end), choice, place)
 
 
 def _refuse_faults(parts: list[Measured], kept: np.ndarray, place: Callable[[int], str]) -> None:

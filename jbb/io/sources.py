@@ -23,7 +23,7 @@ from jbb.io.table import PIECE_ROWS, SAMPLE_ROWS, Batches, Table, plain_types, t
 def naming(source: Any) -> Iterator[None]:
     """Turn whatever goes wrong in reading into one InputError that names the source."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    prefix = "" if name is None else "standard input: " if name == "-" else f"{name}: "
+    prefix = "" if not name else "standard input: " if name == "-" else f"{name}: "
     try:
         yield
     except InputError as error:
@@ -37,7 +37,9 @@ def naming(source: Any) -> Iterator[None]:
 
 def open_table(source: Any, columns: Columns) -> Table:
     table = _open(source, columns)
-    if not table.sample.num_rows or not table.sample.num_columns:
+    if not table.sample.num_columns:
+        raise InputError("the table is empty")
+    if not table.sample.num_rows:
         raise InputError(f"there are no rows below the header {listed(table.sample.schema.names)}")
     return table
 
@@ -46,6 +48,8 @@ def _open(source: Any, columns: Columns) -> Table:
     if isinstance(source, str) and source == "-":
         source = getattr(sys.stdin, "buffer", sys.stdin)
     if isinstance(source, str | os.PathLike):
+        if source == "":  # Path would take it for the current folder
+            raise FileNotFoundError
         path = Path(source).expanduser()
         if path.is_dir():
             return _open_folder(path)
@@ -150,8 +154,12 @@ def _open_frame(frame: Any) -> Table:
 def _from_pandas(series: Any) -> pa.Array:
     try:
         array = pa.array(series, from_pandas=True)
+        native = not isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType)
     except (pa.ArrowException, OverflowError):  # cells of several types
-        array = pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+        native = False
+    if not native:  # intervals and periods too, which only pandas can spell
+        text = series.astype(object).map(str, na_action="ignore")
+        array = pa.array(text, pa.string(), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 

@@ -17,7 +17,7 @@ def find_totals(
     counts: dict[str, np.ndarray],
     labels: list[pa.Array],
     sections: list[np.ndarray],
-    unlabelled: np.ndarray,
+    unlabelled_end: bool,
     choice: str | None,
     place: Callable[[int], str],
 ) -> dict[int, str]:
@@ -27,17 +27,18 @@ def find_totals(
         counts: The columns that a row of totals adds up.
         labels: Columns in which such a row may be labelled.
         sections: The arm and the group of each row, as numbers; a total may cover one of them.
-        unlabelled: Rows with a blank where the others have a label.
+        unlabelled_end: Whether the last row could be a total that lacks its label.
         choice: "drop" or "keep" to decide by the label alone.
         place: Names a row in a message.
     """
     if choice == "keep":
         return {}
     sure, perhaps = _labelled(labels, TOTAL), _labelled(labels, _PERHAPS_TOTAL)
-    bare = {len(unlabelled) - 1: ""} if unlabelled[-1] and unlabelled.sum() <= 2 else {}
+    bare = {len(labels[0]) - 1: ""} if unlabelled_end else {}
     # Words that many rows share describe the groups; and each check is a pass over the table.
-    candidates = bare | (perhaps if len(perhaps) <= 100 else {}) | sure
-    ordinary = np.ones(len(unlabelled), bool)
+    # A single column may add up by chance.
+    candidates = bare | (perhaps if len(perhaps) <= 100 and len(counts) > 1 else {}) | sure
+    ordinary = np.ones(len(labels[0]), bool)
     ordinary[list(sure)] = False
     parts = ordinary.copy()
     parts[list(candidates)] = False
@@ -47,8 +48,7 @@ def find_totals(
             found[row] = label
             continue
         others = ordinary & (np.arange(len(ordinary)) != row)
-        fewest = 1 if row in sure else 2
-        if any(_adds_up(counts, row, rows, sections, fewest) for rows in (parts, others)):
+        if any(_adds_up(counts, row, rows, sections, row in sure) for rows in (parts, others)):
             if not label and choice is None:
                 raise InputError(
                     f"{place(row)} has no label and is the sum of the other rows; give --totals "
@@ -65,10 +65,15 @@ def find_totals(
 
 def _labelled(labels: list[pa.Array], pattern: str) -> dict[int, str]:
     return {
-        int(row): column[row].as_py()
-        for column in labels
-        for row in np.flatnonzero(cells.matches(column, pattern))
+        int(row): column[row].as_py() for column in labels for row in rows_matching(column, pattern)
     }
+
+
+def rows_matching(labels: pa.Array, pattern: str) -> np.ndarray:
+    """Labels repeat, so each different one is matched once."""
+    encoded = labels.dictionary_encode(null_encoding="encode")
+    found = cells.matches(cells.as_text(encoded.dictionary), pattern)
+    return np.flatnonzero(found[cells.to_numpy(encoded.indices)] if found.any() else [])
 
 
 def _adds_up(
@@ -76,7 +81,7 @@ def _adds_up(
     row: int,
     parts: np.ndarray,
     sections: list[np.ndarray],
-    fewest: int,
+    sure: bool,
 ) -> bool:
     """Whether a row is the sum of all parts, of its arm or group, or of the run just above it."""
     above = np.zeros_like(parts)
@@ -84,7 +89,7 @@ def _adds_up(
     stated = [column for column in counts.values() if not np.isnan(column[row])]
     return bool(stated) and any(
         # A bad cell among the parts has a message of its own to come.
-        rows.sum() >= fewest
-        and all(c[rows].sum() == c[row] or np.isnan(c[rows]).any() for c in stated)
+        rows.sum() >= (1 if sure else 2)
+        and all(c[rows].sum() == c[row] or (sure and np.isnan(c[rows]).any()) for c in stated)
         for rows in (parts, above, *(parts & (section == section[row]) for section in sections))
     )

@@ -1,0 +1,99 @@
+"""Long tables, piece by piece."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from jbb import InputError
+from jbb.io import delimited, sources
+from jbb.io.columns import Columns
+from jbb.io.long import read_long
+
+
+def only_piece(text, by=("set",), **options):
+    (piece,) = read_long(io.StringIO(text.replace("|", "\n")), by, Columns(**options))
+    return piece
+
+
+@pytest.mark.parametrize("kind", ["a.csv", "a.csv.gz", "a.parquet", "folder", "frame"])
+def test_pieces_add_up_to_the_table(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(sources, "PIECE_ROWS", 700)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 8_000)
+    index = np.arange(3_000)
+    frame = pd.DataFrame({"site": index // 6, "y": index % 7, "n": index % 5 + 6})
+    source = frame if kind == "frame" else tmp_path / kind
+    if "csv" in kind:
+        frame.to_csv(source, index=False)
+    elif kind == "a.parquet":
+        frame.to_parquet(source)
+    elif kind == "folder":
+        source.mkdir()
+        frame[:1000].to_parquet(source / "0.parquet")
+        frame[1000:].astype("int32").to_parquet(source / "1.parquet")
+    reports = []
+    pieces = list(read_long(source, ["SITE"], progress=lambda *report: reports.append(report)))
+    assert len(pieces) > 2
+    keys = pa.concat_tables(piece.keys for piece in pieces)["site"].to_pylist()
+    assert keys == frame.site.astype(str if "csv" in kind else int).tolist()
+    assert np.concatenate([piece.successes for piece in pieces]).tolist() == frame.y.tolist()
+    assert np.concatenate([piece.trials for piece in pieces]).tolist() == frame.n.tolist()
+    assert all(piece.trials.dtype == np.float64 and not len(piece.bad) for piece in pieces)
+    assert reports[-1] == (3_000, None if kind == "a.csv.gz" else 1)
+
+
+def test_bad_counts_do_not_raise():
+    piece = only_piece("set,Y,N|007,1,10|NA,11,10|,,|c,x,10|d,1,|e,2,20")
+    assert piece.keys["set"].to_pylist() == ["007", "NA", "c", "d", "e"]
+    assert piece.successes.tolist() == [1, 0, 0, 0, 2]
+    assert piece.trials.tolist() == [10, 0, 0, 0, 20]
+    assert {row: piece.cause(row) for row in piece.bad} == {
+        1: "column 'Y': 11 successes in only 10 trials",
+        2: "column 'Y': 'x' is not a number",
+        3: "column 'N': the value is missing",
+    }
+
+
+@pytest.mark.parametrize("text", ["set,cured|a,1/4", "set,pct,n|a,25,4", "set,y,failures|a,1,3"])
+def test_layouts_are_those_of_read(text):
+    piece = only_piece(text)
+    assert (piece.successes.tolist(), piece.trials.tolist()) == ([1], [4])
+    assert piece.frequency is None
+    assert piece.group is None
+
+
+def test_one_row_a_trial_comes_with_its_group():
+    piece = only_piece("set,site,outcome|a,u,yes|a,v,no|a,,no")
+    assert piece.group.to_pylist() == ["u", "v", ""]
+    assert (piece.successes.tolist(), piece.trials.tolist()) == ([1, 0, 0], [1, 1, 0])
+    assert piece.bad.tolist() == [2]
+
+
+def test_arms_in_columns_can_be_a_key():
+    pieces = read_long(io.StringIO("set,T,C\na,1/4,2/5\n"), ["set", "arm"])
+    assert [(piece.keys.to_pylist(), piece.trials.tolist()) for piece in pieces] == [
+        ([{"set": "a", "arm": "T"}], [4]),
+        ([{"set": "a", "arm": "C"}], [5]),
+    ]
+
+
+def test_totals_are_never_counted_unasked():
+    text = "set,group,y,n|a,u,1,4|a,v,1,5|a,Total,2,9"
+    assert "--totals" in only_piece(text).cause(2)
+    assert only_piece(text, totals="drop").trials.tolist() == [4, 5]
+    assert only_piece(text, totals="keep").trials.tolist() == [4, 5, 9]
+
+
+def test_an_unknown_key_is_refused():
+    with pytest.raises(InputError, match="--by: there is no column 'gene'"):
+        only_piece("set,y,n|a,1,4", by=["gene"])
+
+
+def test_a_late_line_of_spaces_loses_and_repeats_no_row(monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2_000)
+    lines = [f"{key},1,2\n" + "\n" * (key % 50 == 0) for key in range(1_000)]
+    text = "".join(["set,y,n\n", *lines[:900], "  \n", *lines[900:]])
+    keys = pa.concat_tables(piece.keys for piece in read_long(io.StringIO(text), ["set"]))
+    assert keys["set"].to_pylist() == [str(key) for key in range(1_000)]
