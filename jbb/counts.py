@@ -100,14 +100,22 @@ class Counts(Pytree):
         """The arms in order of appearance; empty where there is no arm column."""
         return [] if self.arms is None else list(dict.fromkeys(self.arms))
 
+    def find_arm(self, name: Any) -> str:
+        """An arm's full label, from that label, or else from its first word in any letter case."""
+        names, wanted = self.arm_names, str(name)
+        if wanted in names:
+            return wanted
+        close = [n for n in names if f"{n.casefold()} ".startswith(f"{wanted.casefold()} ")]
+        if len(close) != 1:
+            known = (
+                f"the arms are {', '.join(map(repr, names))}" if names else "the data have no arms"
+            )
+            raise InputError(f"there is no arm {name!r}; {known}")
+        return close[0]
+
     def arm(self, name: Any) -> "Counts":
         """The groups of one arm."""
-        if str(name) not in self.arm_names:
-            known = ", ".join(map(repr, self.arm_names))
-            raise InputError(
-                f"there is no arm {name!r}; " + (f"the arms are {known}" if known else "no arms")
-            )
-        return self.select(self.arms == str(name))
+        return self.select(self.arms == self.find_arm(name))
 
     def select(self, index: Array) -> "Counts":
         """Some of the groups, by a mask or by their positions."""

@@ -14,7 +14,7 @@ from jbb.inference.prediction import count_cdf, simulate_at
 _REPLICATES = 4000
 # Larger data sets are checked on a random sample of their groups, and with fewer replicates.
 _MOST_GROUPS, _MOST_DRAWS = 25_000, 10**7
-_MOST_LISTED = 30  # counts up to this get a row each; larger ones are binned
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -72,10 +72,14 @@ class Checks(Result):
 def _edges(data: Counts) -> np.ndarray:
     """The lowest count of each bin. Zeros have their own, and the last has no upper end."""
     top, most = data.successes.max(), data.trials.max()
-    if top <= _MOST_LISTED:
-        return np.arange((most if most <= _MOST_LISTED else top + 1) + 1)
+    # A count gets a row of its own only where there are groups enough to fill the rows.
+    if min(top + 1, most) <= np.clip(data.frequency.sum() / 2, 8, _MOST_LISTED):
+        return np.arange((most if most <= 12 else min(top + 1, most)) + 1)
     cuts = np.quantile(
-        data.successes, np.linspace(0, 1, 11), weights=data.frequency + 1e-9, method="inverted_cdf"
+        data.successes,
+        np.linspace(0, 1, np.clip(data.frequency.sum() // 3, 3, 11)),
+        weights=data.frequency + 1e-9,
+        method="inverted_cdf",
     )
     return np.unique([0, 1, *cuts[1:-1], min(top + 1, most)]).astype(int)
 
@@ -90,7 +94,8 @@ def _cumulative(
         cdf = np.array([count_cdf(posterior.rates(i), row, n[i]) for i, row in enumerate(limits)])
     else:
         cdf = count_cdf(posterior.rates(None), limits, n[:, None])
-    return weight @ cdf[:, :-2], np.array([cdf[:, -2], 1 - cdf[:, -1]])
+    tails = np.where(data.frequency > 0, [cdf[:, -2], 1 - cdf[:, -1]], np.nan)
+    return weight @ cdf[:, :-2], tails
 
 
 def check(posterior: OnGrid, data: Counts, seed: int) -> Checks:

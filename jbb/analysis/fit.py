@@ -1,7 +1,7 @@
 """A model's posterior: its parameters, each group's rate, and predictions."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -198,7 +198,27 @@ class Posterior(Result):
         found = notes.too_little_variation(table) + notes.unidentified(self.model, table)
         return found + notes.prior_conflict(self.engine)
 
-    def blocks(self) -> list[Block]:
+    def new_group(self, trials: int | None = None) -> list[Block]:
+        """Sentences on a new group's rate, and on its successes in so many trials."""
+        said: list[Block] = []
+        if self.model.dic_focus != "parameters" and (rate := self.rate()).sd > 0:
+            beta, (lower, upper) = closest_beta(rate), rate.interval(self.level)
+            said.append(
+                f"A new group's rate: median {number(rate.median)}, {100 * self.level:g}% interval "
+                f"{number(lower)} to {number(upper)}. As a prior that is nearest to "
+                f"Beta({beta.alpha:.4g}, {beta.beta:.4g}), worth {number(beta.effective_sample_size, 3)} trials."
+            )
+        if trials is not None:
+            count = self.predict(trials)
+            lower, upper = count.interval(self.level)
+            said.append(
+                f"Successes in {trials:,} trials of a new group: mean {number(count.mean)}, "
+                f"{100 * self.level:g}% interval {lower:,} to {upper:,}. At least one: probability "
+                f"{number(count.at_least_one)}."
+            )
+        return said
+
+    def blocks(self, further: Sequence[Block] = ()) -> list[Block]:
         blocks: list[Block] = [f"Posterior of the {self.model.name} model."]
         if not self.model.rates_per_group:
             blocks.append(show_summary(self.summary(), self.level))
@@ -210,6 +230,7 @@ class Posterior(Result):
             blocks += abridged(self.groups(), lambda rows: show_summary(rows, self.level), advice)
         return [
             *blocks,
+            *further,
             *(f"Note: {note}" for note in self.notes),
             f"Data: {self.data.describe()}. Priors: {describe_priors({'': self.model})}.",
         ]

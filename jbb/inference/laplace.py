@@ -1,6 +1,7 @@
 """Laplace's approximation: a second opinion on the quadrature."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -70,6 +71,11 @@ def _derivatives(model: Model, point: Array, table: Array) -> dict[str, Array]:
     return {"value": height, "gradient": slope, "hessian": hessian}
 
 
+def _on_host(model: Model, rows: Array, point: np.ndarray) -> tuple[np.ndarray, ...]:
+    found = _derivatives(model, point, rows)
+    return tuple(np.asarray(found[name]) for name in ("value", "gradient", "hessian"))
+
+
 def highest_node(integrand: Integrand, integral: Integral) -> dict[str, Array]:
     return {"start": Grid.peak(integrand.model, integral)}
 
@@ -88,12 +94,8 @@ def approximate(model: Model, table: Table, start: np.ndarray) -> tuple[np.ndarr
         # A prior that holds a value for each group has it along a first axis by now.
         own = jax.tree.map(lambda leaf, m=members: leaf[m] if np.ndim(leaf) == 2 else leaf, model)
 
-        def derivatives(point: np.ndarray, own: Model = own, rows: Array = block.resized(width)):  # type: ignore[no-untyped-def]
-            found = _derivatives(own, point, rows)
-            return tuple(np.asarray(found[name]) for name in ("value", "gradient", "hessian"))
-
         noise = 30 * EPSILON * block.total(block.trials)
-        pieces.append(maximise(derivatives, start[members], noise))
+        pieces.append(maximise(partial(_on_host, own, block.resized(width)), start[members], noise))
     mode, height, hessian = (np.concatenate(piece)[:count] for piece in zip(*pieces, strict=True))
     curvature, axes = np.linalg.eigh(-np.nan_to_num(hessian))
     curvature = np.where(curvature > 0, curvature, np.nan)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 # From points (B, d) to their values (B,), gradients (B, d) and Hessians (B, d, d).
-Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+Derivatives = Callable[[np.ndarray], tuple[np.ndarray, ...]]
 
 
 def maximise(

@@ -6,7 +6,9 @@ large arguments. Everything here is branch-free arithmetic, so that it fuses int
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 
+import jax
 import numpy as np
 
 from jbb.numerics.arrays import Array, in_jax, xp
@@ -48,48 +50,88 @@ _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    total: Array = coefficients[-1]
+def _differentiated_as(plain: Callable[[Array], Array]) -> Callable[[Callable], Callable]:
+    """Use the short function `plain` on NumPy and under differentiation.
+
+    The derivatives of a long, vectorising formula would take seconds to compile.
+    """
+
+    def decorate(fast: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        compiled = jax.custom_jvp(fast)
+        compiled.defjvp(partial(jax.jvp, plain))
+        return wraps(fast)(lambda x: compiled(x * 1.0) if in_jax(x) else plain(x))
+
+    return decorate
+
+
+def _horner(coefficients: Sequence[float], x: Array) -> Array:
+    total: Array = coefficients[-1] + 0 * x if len(coefficients) == 1 else coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
 
 
-def _logarithm(z: Array, z_minus_one: Array) -> tuple[Array, Array, Array, Array]:
-    """log z = exponent log 2 + 2 s (1 + series), and whether the exponent is 0, s and series."""
+_compiled_horner = jax.custom_jvp(_horner, nondiff_argnums=(0,))
+
+
+@_compiled_horner.defjvp
+def _(coefficients: Sequence[float], x: tuple[Array], tangent: tuple[Array]) -> tuple[Array, Array]:
+    derivative = tuple(power * c for power, c in enumerate(coefficients))[1:] or (0.0,)
+    return _polynomial(coefficients, *x), _polynomial(derivative, *x) * tangent[0]
+
+
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    return (_compiled_horner if in_jax(x) else _horner)(coefficients, x)
+
+
+def _logarithm(z: Array, z_minus_one: Array) -> tuple[Array, Array, Array]:
+    """log z = exponent log 2 + 2 s (1 + series), with that s and series."""
     z = xp.asarray(z, dtype=np.float64)
     exponent = (z.view(np.int64) - _SQRT_HALF_BITS) >> 52
     mantissa = z * ((1023 - exponent) << 52).view(np.float64)
-    near_one = exponent == 0
     # XLA fuses a division only if it has one consumer, which the halving provides.
-    s = 0.5 * (xp.where(near_one, z_minus_one, mantissa - 1) / (0.5 * mantissa + 0.5))
+    s = 0.5 * (xp.where(exponent == 0, z_minus_one, mantissa - 1) / (0.5 * mantissa + 0.5))
     square = s * s
-    series = square * _polynomial(_ATANH, square)
-    return exponent * math.log(2) + 2 * (s + s * series), near_one, s, series
+    series = square * _horner(_ATANH, square)
+    return exponent * math.log(2) + 2 * (s + s * series), s, series
 
 
+@_differentiated_as(np.errstate(divide="ignore")(xp.log))
 def log(x: Array) -> Array:
     """log x for normal, finite x; -inf at 0."""
-    if not in_jax(x):
-        with np.errstate(divide="ignore"):
-            return np.log(x)
     return xp.where(x == 0, -np.inf, _logarithm(x, x - 1)[0])
 
 
+@_differentiated_as(xp.log1p)
 def log1p(x: Array) -> Array:
     """log(1 + x) for finite x > -1."""
-    return _logarithm(1 + x, x)[0] if in_jax(x) else np.log1p(x)
+    return _logarithm(1 + x, x)[0]
 
 
+def _held(x: Array) -> Array:
+    return xp.where(x < -708.0, -708.0, xp.where(x > 708.0, 708.0, x))
+
+
+@_differentiated_as(lambda x: xp.exp(_held(x)))
 def exp(x: Array) -> Array:
     """exp x, with x held within ±708 so that the result is always positive and finite."""
-    x = xp.where(x < -708.0, -708.0, xp.where(x > 708.0, 708.0, x))
-    if not in_jax(x):
-        return np.exp(x)
+    x = _held(x)
     exponent = xp.rint(x * (1 / math.log(2)))
     rest = (x - exponent * _LOG_TWO_HIGH) - exponent * _LOG_TWO_LOW
-    even, odd = _polynomial(_PADE[::2], rest * rest), rest * _polynomial(_PADE[1::2], rest * rest)
+    even, odd = _horner(_PADE[::2], rest * rest), rest * _horner(_PADE[1::2], rest * rest)
     return (even + odd) * ((exponent.astype(np.int64) + 1023) << 52).view(np.float64) / (even - odd)
+
+
+def _plain_growth(x: Array) -> tuple[Array, Array]:
+    s = x / (2 + x)
+    return xp.log1p(x), s + (1 + s) * s * s * _polynomial(_ATANH, s * s)
+
+
+@_differentiated_as(_plain_growth)
+def _growth(x: Array) -> tuple[Array, Array]:
+    """log(1 + x), and for x < 0.4 also (1 + x) log(1 + x) / x - 1, without its cancellation."""
+    logarithm, s, series = _logarithm(1 + x, x)
+    return logarithm, s + (1 + s) * series
 
 
 def times(count: Array, logarithm: Array) -> Array:
@@ -118,9 +160,9 @@ def log_rising_excess(inverse: Array) -> Callable[[Array], Array]:
     def excess(count: Array) -> Array:
         k = xp.maximum(count - 1, 0.0)
         x = k * shifted
-        growth, small, s, series = _logarithm(1 + x, x)
+        growth, series = _growth(x)
         # (a + 1 + k) log(1 + x) - k, by its series where the two would cancel.
-        leading = xp.where(small, k * (s + (1 + s) * series), (start + k) * growth - k)
+        leading = xp.where(x < 0.4, k * series, (start + k) * growth - k)
         end = 0.5 * (shifted / (0.5 + 0.5 * x))
         return leading - 0.5 * growth + k * slope + (stirling_remainder(end) - remainder)
 

@@ -1,0 +1,1 @@
+"""The `jbb` command. JAX is imported only once a command runs."""

@@ -1,0 +1,68 @@
+"""The entry point: the commands, the cache of compiled code, and how failures are reported."""
+
+import sys
+import warnings
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+import jbb
+from jbb.cli.compare import compare
+from jbb.cli.fit import fit
+from jbb.cli.options import cache_folder
+from jbb.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (compare, fit):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"jbb {jbb.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Bayesian analysis of successes out of trials, counted in groups.
+
+    To see it work: jbb compare --example eczema
+    """
+
+
+def _say(kind: str, message: Any) -> None:
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(message))
+    print(f"{kind}: {text}", file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if "compilation cache" not in str(message):
+        _say("Warning", message)
+    elif "Error reading" in str(message):
+        # JAX has compiled anew, but would never replace the damaged entry.
+        with suppress(OSError):
+            for entry in cache_folder().glob("*/*-cache"):
+                entry.unlink()
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app()
+    except InputError as error:
+        _say("Error", error)
+        sys.exit(2)

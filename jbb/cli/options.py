@@ -1,0 +1,175 @@
+"""Options that several commands share, and what they turn into."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import jbb
+from jbb.errors import InputError
+from jbb.io.columns import Columns
+
+if TYPE_CHECKING:
+    from jbb.counts import Counts
+    from jbb.models.base import Model
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+
+
+class PriorSet(StrEnum):
+    default = "default"
+    textbook = "textbook"
+
+
+def option(name: str, metavar: str | None, text: str, *aliases: str) -> Any:
+    return typer.Option(name, *aliases, metavar=metavar, help=text, show_default=False)
+
+
+File = Annotated[
+    str | None,
+    typer.Argument(metavar="FILE", help="Counts as CSV, Excel or Parquet; - for standard input."),
+]
+Example = Annotated[
+    str | None, option("--example", "NAME", "Instead of a file: germination, drinkers or eczema.")
+]
+Priors = Annotated[PriorSet, option("--priors", None, "The set of priors to start from.")]
+Prior = Annotated[
+    list[str] | None,
+    option(
+        "--prior",
+        "NAME=PRIOR",
+        'As in "spread=HalfNormal(0.5)", or "control:rate=Beta(8, 12)" for one arm. Repeatable.',
+    ),
+]
+ModelNames = Annotated[
+    list[str] | None,
+    option(
+        "--models",
+        "NAME,...",
+        "Which of pooled, separate, hierarchical, zero_inflated and zero_inflated_hierarchical.",
+        "--model",
+    ),
+]
+OutputFormat = Annotated[Format, option("--format", None, "How to print the result.")]
+Level = Annotated[float, option("--level", "P", "The intervals' probability. Default: 0.95.")]
+Plot = Annotated[
+    Path | None, option("--plot", "FILE", "Also draw the result, as .png, .svg or .pdf.")
+]
+
+_COLUMN_HELP = {
+    "successes": ("COLUMN", "The column of successes."),
+    "trials": ("COLUMN|N", "The column of trials, or their number in every group."),
+    "failures": ("COLUMN", "The column of failures."),
+    "frequency": ("COLUMN", "The column of how many groups a row stands for."),
+    "group": ("COLUMN", "The column of group labels."),
+    "arm": ("COLUMN", "The column of arm labels."),
+    "outcome": ("COLUMN", "With a row for each trial: the column of 0/1, yes/no or true/false."),
+    "proportion": ("COLUMN", "Successes as a share of the trials, from 0 to 1."),
+    "percent": ("COLUMN", "Successes as a percentage of the trials."),
+    "decimal": (".|,", "The decimal mark, where the file leaves it open."),
+    "totals": ("drop|keep", "What to do with a row that may be a total."),
+    "sheet": ("NAME", "The sheet of an Excel file."),
+}
+
+
+def reads_counts(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command an option for each field of `Columns`, in place of its `columns` parameter."""
+    signature = inspect.signature(command)
+    parameters = [p for p in signature.parameters.values() if p.name != "columns"]
+    for field in dataclasses.fields(Columns):
+        annotation = Annotated[str | None, option(f"--{field.name}", *_COLUMN_HELP[field.name])]  # type: ignore[valid-type]
+        kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(field.name, kind, default=None, annotation=annotation))
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        from jbb.numerics.kernels import cache_on_disk
+
+        cache_on_disk(cache_folder())
+        command(columns=Columns(**{name: given.pop(name) for name in _COLUMN_HELP}), **given)
+
+    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(os.environ.get("JBB_CACHE") or Path(home, "jbb"))
+
+
+def load(file: str | None, example: str | None, columns: Columns) -> "Counts":
+    if (file is None) == (example is None):
+        raise InputError("give either a FILE or --example NAME (germination, drinkers or eczema)")
+    return jbb.datasets.load(example) if file is None else jbb.read(file, columns)
+
+
+def arms_of(data: "Counts") -> dict[str | None, "Counts"]:
+    """Each arm's counts, or all of them under None where there is no arm column."""
+    return {arm: data.arm(arm) for arm in data.arm_names} or {None: data}
+
+
+def split_names(values: Sequence[str] | None) -> list[str] | None:
+    """The names of a repeatable option whose values may hold commas."""
+    return [name.strip() for value in values for name in value.split(",")] if values else None
+
+
+def named_numbers(values: Sequence[str] | None, flag: str) -> dict[str, float] | None:
+    """From "pooled=3,hierarchical=1"."""
+    numbers = {}
+    for text in split_names(values) or []:
+        name, _, number = text.partition("=")
+        try:
+            numbers[name.strip()] = float(number)
+        except ValueError:
+            raise InputError(f"{flag} takes MODEL=NUMBER, as in pooled=3, not {text!r}") from None
+    return numbers or None
+
+
+def named_priors(
+    texts: Sequence[str] | None, data: "Counts | None" = None, arm: str | None = None
+) -> dict[str, str]:
+    """The `--prior` options that apply to an arm, by parameter. Those that name the arm win."""
+    general, own = {}, {}
+    for text in texts or []:
+        found = re.fullmatch(r"\s*(?:(.+?)\s*[:.]\s*)?([A-Za-z_-]+)\s*[=~](.+)", text)
+        if found is None:
+            raise InputError(
+                f'--prior takes NAME=PRIOR, as in "spread=HalfNormal(0.5)", not {text!r}'
+            )
+        name = found[2].replace("-", "_")
+        if found[1] is None:
+            general[name] = found[3].strip()
+        elif data is None:
+            raise InputError(f"--prior {text!r} names an arm, but this command has none")
+        elif data.find_arm(found[1]) == arm:
+            own[name] = found[3].strip()
+    if own.keys() & {"rate", "mean"}:
+        general = {name: prior for name, prior in general.items() if name not in ("rate", "mean")}
+    return general | own
+
+
+def models_for(
+    names: Sequence[str] | None, priors: PriorSet, by_name: dict[str, str]
+) -> "dict[str, Model]":
+    """The standard models with these names, or all five, under the priors of the options."""
+    from jbb.models.standard import choose_models
+
+    models = choose_models(names, {"priors": priors.value} | by_name)
+    used = {name for model in models.values() for name in model.priors}
+    if used & {"rate", "mean"}:
+        used |= {"rate", "mean"}
+    if unused := [name for name in by_name if name not in used]:
+        raise InputError(f"--prior {unused[0]}: there is no such parameter in {', '.join(models)}")
+    return models

@@ -1,0 +1,69 @@
+"""Results go to standard output, and what was read to standard error beside JSON and CSV."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jbb.analysis.display import Block, Heading, as_text
+from jbb.cli.options import Format
+from jbb.io.write import to_csv
+
+
+def _plain(cell: Any) -> Any:
+    """JSON has no infinity and no NaN."""
+    return None if pd.isna(cell) or (isinstance(cell, float) and not math.isfinite(cell)) else cell
+
+
+def emit(
+    output: Format,
+    blocks: Callable[[], list[Block]],
+    records: Callable[[], pd.DataFrame],
+    reading: str | None = None,
+) -> None:
+    if output is Format.table:
+        print(as_text([reading, *blocks()] if reading else blocks()))
+        return
+    frame = records().reset_index(drop=True)
+    if reading:
+        print(as_text([reading]), file=sys.stderr)
+    if output is Format.csv:
+        print(to_csv(frame), end="")
+    else:
+        rows = [{k: _plain(v) for k, v in row.items()} for row in frame.to_dict("records")]
+        print(json.dumps(rows, indent=1))
+
+
+def emit_by_arm(
+    output: Format,
+    results: Mapping[str | None, Any],
+    blocks: Callable[[Any], list[Block]],
+    records: Callable[[Any], pd.DataFrame],
+    reading: str | None,
+) -> None:
+    """Each arm's result under its heading, or with its name in an `arm` column."""
+
+    def all_blocks() -> list[Block]:
+        return [
+            block
+            for arm, result in results.items()
+            for block in [Heading(f"Arm: {arm}")] * (arm is not None) + blocks(result)
+        ]
+
+    def all_records() -> pd.DataFrame:
+        frame = pd.concat([records(result).assign(arm=arm) for arm, result in results.items()])
+        return frame[["arm", *frame.columns.drop("arm")]]
+
+    emit(output, all_blocks, all_records, reading)
+
+
+def save_plot(path: Path | None, results: Mapping[str | None, Any]) -> None:
+    """Draw each result in a panel of one figure."""
+    if path is not None:
+        from jbb.report.plots import save
+
+        save(path, results)
