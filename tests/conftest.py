@@ -1,0 +1,34 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of other people's data sets, which may not be copied into the project."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not beside the checkout")
+    return folder
+
+
+@pytest.fixture
+def jbb_command(monkeypatch, capsys):
+    """Runs the command line in this process, and so with the kernels that it has compiled."""
+    from jbb.cli.main import main
+
+    monkeypatch.setattr("jbb.numerics.kernels.cache_on_disk", lambda folder: None)
+    monkeypatch.setattr("warnings.showwarning", None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["jbb", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return subprocess.CompletedProcess(arguments, stopped.value.code, *capsys.readouterr())
+
+    return run
