@@ -35,6 +35,13 @@ _HOMES = {
     "analysis.compare": ["compare"],
     "analysis.fit": ["fit"],
     "analysis.mle": ["mle"],
+    "analysis.contrast": ["contrast"],
+    "analysis.rank": ["rank"],
+    "analysis.effect": ["effect"],
+    "analysis.screen": ["screen"],
+    "analysis.tune": ["tune"],
+    "analysis.sensitivity": ["sensitivity"],
+    "report.plots": ["plot"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted([*_MODULE_OF, "datasets"])

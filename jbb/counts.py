@@ -187,17 +187,18 @@ def _as_array(name: str, column: Any) -> Array:
     if not isinstance(column, np.ndarray) and _holds_tracer(column):
         return jnp.asarray(column)
     if isinstance(column, np.ma.MaskedArray):
-        column = column.astype(float).filled(np.nan)
+        column = np.ma.filled(column.astype(float), np.nan)
     try:
         array = np.asarray(column)
     except ValueError:
         rows = [_as_array(name, row) for row in column]
         if any(row.ndim != 1 for row in rows):
             raise InputError(f"{name} must be a list of counts, or a list of such lists") from None
-        array = np.zeros((len(rows), max(map(len, rows)))).view(_Ragged)
-        array.lengths = [len(row) for row in rows]
-        for target, row in zip(array, rows, strict=True):
+        ragged = np.zeros((len(rows), max(map(len, rows)))).view(_Ragged)
+        ragged.lengths = [len(row) for row in rows]  # type: ignore[attr-defined]
+        for target, row in zip(ragged, rows, strict=True):
             target[: len(row)] = row
+        return ragged
     if array.dtype.kind in "biuf":
         return array
     numbers = np.empty(array.shape)

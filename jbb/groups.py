@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,10 @@ class Groups(NamedTuple):
         return cls(successes, failures, special.log_choose(successes, failures))
 
 
-# From groups to their log probabilities; they broadcast against the parameters.
-Likelihood = Callable[[Any], Array]
+class Likelihood(Protocol):
+    """From groups to their log probabilities; they broadcast against the parameters."""
+
+    def __call__(self, groups: Any, /) -> Array: ...
 
 
 class Separable(NamedTuple):

@@ -59,7 +59,8 @@ class NumPyroPrior(Prior):
                 self._check_proper(f"prior on {name}: {family}")
 
     def _check_proper(self, where: str) -> None:
-        x = np.linspace(*map(float, self.window()[::3]), 4001)
+        window = self.window()
+        x = np.linspace(float(window.lower), float(window.upper), 4001)
         try:
             mass = float(np.trapezoid(np.exp(self.log_density(x)), x))
         except ValueError:

@@ -105,9 +105,8 @@ class Prior(Pytree):
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __eq__(self, other: object) -> bool:
-        return jax.tree.structure(self) == jax.tree.structure(other) and all(
-            map(np.array_equal, jax.tree.leaves(self), jax.tree.leaves(other))
-        )
+        ours, theirs = (jax.tree.flatten(prior) for prior in (self, other))
+        return ours[1:] == theirs[1:] and all(map(np.array_equal, ours[0], theirs[0]))
 
     def __hash__(self) -> int:
         return hash(type(self))

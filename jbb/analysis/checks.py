@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -39,7 +40,8 @@ class Checks(Result):
             "dispersion": ("less variation between groups", "more variation between groups"),
         }
         found = [
-            f"The data have {subject} than the model predicts (tail probability {probability(tail)})."
+            f"The data have {subject} than the model predicts "
+            f"(tail probability {probability(tail)})."
             for name, both in subjects.items()
             for subject, tail in zip(
                 both, self.statistics.loc[name, ["at_most", "at_least"]], strict=True
@@ -47,7 +49,7 @@ class Checks(Result):
             if tail < 0.025
         ]
         tails = self.groups[["at_most", "at_least"]].min(axis=1)
-        # Among many groups some are bound to be far out, so the threshold shrinks with their number.
+        # Among many groups some are bound to be far out, so the threshold shrinks.
         if len(odd := tails[tails < 0.025 / len(tails)].sort_values()):
             names = ", ".join(map(str, odd.index[:5])) + (
                 f" and {len(odd) - 5:,} more" * (len(odd) > 5)
@@ -106,7 +108,7 @@ def check(posterior: OnGrid, data: Counts, seed: int) -> Checks:
     replicates = min(_REPLICATES, _MOST_DRAWS // max(len(rows), 1))
     values = posterior.draw(replicates, generator)
     if model.rates_per_group:
-        values = {name: value._make(x[:, rows] for x in value) for name, value in values.items()}
+        values = jax.tree.map(lambda x: x[:, rows], values)
     drawn = np.zeros((replicates, 0), int)
     if len(rows):
         drawn = simulate_at(model, values, np.tile(n[rows], (replicates, 1)), generator).successes

@@ -251,10 +251,8 @@ def compare(
     loo = {name: scores.to_numpy() for name, scores in pointwise.items()}
     findings = verdict(data, dict(prior), dict(table["log_evidence"]), loo, with_wider_spread)
     if not findings:
-        best = table["probability"].idxmax()
-        findings = [
-            f"The most probable of these models is {best} ({probability(table['probability'][best])})."
-        ]
+        best, chance = table["probability"].agg(["idxmax", "max"])
+        findings = [f"The most probable of these models is {best} ({probability(chance)})."]
     remarks, defaults = notes.too_little_variation(counts), standard_models()
     for name in ("pooled", "hierarchical"):
         if name in chosen and chosen[name] != defaults[name]:

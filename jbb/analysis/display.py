@@ -6,12 +6,12 @@ import shutil
 import textwrap
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 # A paragraph, a heading, or a table whose cells are already text.
-Block = str | pd.DataFrame
+Block: TypeAlias = str | pd.DataFrame
 MOST_ROWS = 40
 
 

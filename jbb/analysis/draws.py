@@ -66,7 +66,8 @@ class Draws(Result):
             [] if self.model.rates_per_group else [show_summary(self.summary(), self.level)]
         )
         return [
-            f"Posterior of {self.model!r}, by NUTS: {sizes['chain']} chains of {sizes['draw']:,} draws.",
+            f"Posterior of {self.model!r}, by NUTS: "
+            f"{sizes['chain']} chains of {sizes['draw']:,} draws.",
             *parameters,
             *abridged(
                 self.groups(),

@@ -38,12 +38,11 @@ class MaximumLikelihood(Result):
 
     def blocks(self) -> list[Block]:
         columns = {name: (name, number) for name in ("estimate", "lower", "upper")}
-        text = f"Log likelihood {self.log_likelihood:.4f}; {100 * self.level:g}% profile-likelihood intervals."
-        if len(
-            edge := self.table["estimate"][
-                self.table["on_boundary"] & (self.table["estimate"] < np.inf)
-            ]
-        ):
+        text = (
+            f"Log likelihood {self.log_likelihood:.4f}; "
+            f"{100 * self.level:g}% profile-likelihood intervals."
+        )
+        if len(edge := self.table.query("on_boundary and estimate < inf")["estimate"]):
             where = ", ".join(f"{name} {value:g}" for name, value in edge.iloc[:5].items())
             text += f" The maximum is on the boundary: {where}."
         table = abridged(self.table, lambda rows: formatted(rows, columns), "table has them all")

@@ -119,9 +119,8 @@ def verdict(
     if len(asked) == 2 and leaning(factors["zeros"]) == 1 and _INFLATED.keys() <= prior.keys():
         rest = log_evidence["zero_inflated_hierarchical"] - log_evidence["zero_inflated"]
         if leaning(rest) != leaning(factors["variation"]):
-            paragraphs["zeros"] += (
-                f" With those zeros allowed for, it is {asked['variation'].stated(rest)} among the rest."
-            )
+            odds = asked["variation"].stated(rest)
+            paragraphs["zeros"] += f" With those zeros allowed for, it is {odds} among the rest."
     if not asked:
         return []
     return [*paragraphs.values(), *_robustness(asked, factors, with_wider_spread)]

@@ -3,6 +3,7 @@
 Which route and which nodes a data set gets depends on its own counts alone.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -126,7 +127,9 @@ class _Batch:
         if route.shared:
             key, cells = _cells(Summary(*(field[members] for field in self.summary)))
         blocks = _blocks(key, route.lanes, bool(route.shared))
-        capacity = blocks_per_call(route.lanes * np.prod(route.sizes[len(self.model.nesting) - 1]))
+        capacity = blocks_per_call(
+            route.lanes * math.prod(route.sizes[len(self.model.nesting) - 1])
+        )
         # At least a call for each core, even where one would hold all the blocks.
         for rows in np.array_split(
             blocks, max(-(-len(blocks) // capacity), min(len(blocks), CORES))
@@ -170,5 +173,5 @@ def integrate_many(model: Model, table: Table, extras: Extras | None) -> dict[st
     for route in ROUTES:
         if batch.pending.any():
             map_threads(lambda call: call(), batch.calls(route))
-    map_threads(batch.run_alone, np.flatnonzero(batch.pending))
+    map_threads(batch.run_alone, np.flatnonzero(batch.pending).tolist())
     return batch.results

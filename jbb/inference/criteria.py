@@ -93,7 +93,7 @@ def criteria(grid: Grid, table: Table) -> Criteria:
     weight, groups = distinct.weight[0], Groups.of(distinct.successes[0], distinct.failures[0])
     loo, error, mean_log_likelihood, rate = _each_group(grid, distinct)
 
-    def refit(group: int) -> float:
+    def refit(group: Array) -> float:
         without = distinct._replace(weight=distinct.weight - (np.arange(len(weight)) == group))
         return (
             grid.evidence.log_evidence

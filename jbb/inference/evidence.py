@@ -78,7 +78,8 @@ def integrate(
     Without `shortcuts`, the extras see nodes for every parameter.
     """
     count = len(table.weight)
-    remaining, pieces = np.ones(count, bool), []
+    remaining = np.ones(count, bool)
+    pieces: list[tuple[Array, dict[str, Array]]] = []
     for mask, shortcut in [*(model.shortcuts(table) if shortcuts else []), (remaining, model)]:
         members = np.flatnonzero(mask)
         remaining[members] = False

@@ -55,11 +55,13 @@ class Surface:
         def derivatives(point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             points = np.tile(start, (len(offsets), 1))
             points[:, moving] = point + offsets * step
-            cube, middle = self.at(points).reshape((3,) * size), (1,) * size
-            slopes = np.reshape(np.gradient(cube, *step), (size, *cube.shape))
-            hessian = np.array(
-                [np.reshape(np.gradient(s, *step), slopes.shape)[:, *middle] for s in slopes]
+            cube: Array = self.at(points).reshape((3,) * size)
+            middle = (1,) * size
+            slopes: Array = np.reshape(np.gradient(cube, *step), (size, *cube.shape))
+            bends: Array = np.reshape(
+                [np.gradient(s, *step) for s in slopes], (size, *slopes.shape)
             )
+            hessian = bends[:, :, *middle]
             for axis in range(size):
                 line = cube[middle[:axis] + (slice(None),) + middle[axis + 1 :]]
                 hessian[axis, axis] = np.diff(line, 2)[0] / step[axis] ** 2
@@ -149,7 +151,7 @@ def on_natural_scale(model: Model, name: str, x: Array) -> Array:
 def estimates(
     model: Model, table: Table, level: float
 ) -> tuple[dict[str, tuple[float, ...]], float]:
-    """Each parameter's estimate and interval, in all of the model's forms; and the log likelihood."""
+    """Each parameter's estimate and interval, in all of the model's forms; and the maximum."""
     surfaces = [Surface(form, table) for form in model.reparametrisations()]
     top, first = surfaces[0].maximum(), surfaces[0].model
     values = quantities(first, first.values_at(dict(zip(first.free, top.point, strict=True))))

@@ -21,7 +21,7 @@ _MOST_LISTED = 10**6
 
 
 def _average(rate: Distribution, counts: Array, trials: Array, function: Callable) -> np.ndarray:
-    """function(successes, failures, rate) averaged over the rate's continuous part, for each pair."""
+    """function(successes, failures, rate) averaged over the rate's continuous part."""
     pairs, place = np.unique(counts + 1j * (trials - counts), return_inverse=True)
     results = []
     for part in np.array_split(pairs, len(pairs) // 256 + 1):
@@ -166,7 +166,7 @@ def simulate(model: Model, trials: Any, seed: int = 0) -> Counts:
     """Counts drawn from a model's prior: first its parameters, then the groups.
 
     Leading axes of `trials` are a batch, and each data set draws its own parameters. The result's
-    `truth` holds those, and the groups' "rates". To simulate at given values, fix them in the model.
+    `truth` holds those, and the groups' "rates". To simulate at given values, fix them.
 
     >>> import jbb
     >>> data = jbb.simulate(jbb.Hierarchical(mean=0.3, spread=0.5), trials=[[20] * 6] * 1000)

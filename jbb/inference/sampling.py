@@ -101,7 +101,7 @@ def _advance(
     if state is None:
         return new
 
-    def one(state: Any, _: None) -> tuple[Any, dict[str, Array]]:
+    def one(state: Any, _: None) -> tuple[Any, Any]:
         state = step(state, arguments)
         coordinates, _ = arguments[2].apply(arguments[0], state.z)
         statistics = {name: getattr(state, field) for name, field in _STATISTICS.items()}
@@ -175,10 +175,8 @@ def _warn(diagnostics: dict[str, Any]) -> None:
         )
     if not diagnostics["r_hat"] <= 1.01:
         troubles.append(f"R-hat is {diagnostics['r_hat']:.3f}, above 1.01: raise warmup and draws")
-    if not diagnostics["effective_sample_size"] >= 400:
-        troubles.append(
-            f"there are only {diagnostics['effective_sample_size']:.0f} effective draws: raise draws"
-        )
+    if not (size := diagnostics["effective_sample_size"]) >= 400:
+        troubles.append(f"there are only {size:.0f} effective draws: raise draws")
     if troubles:
         warnings.warn(
             "; ".join(troubles) + ". Or use fit, which needs no sampling.",

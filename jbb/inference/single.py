@@ -70,7 +70,8 @@ def integrate_one(
     if eager and not any(isinstance(p, NumPyroPrior) for p in integrand.model.priors.values()):
         run = np.errstate(all="ignore")(_outputs)  # type: ignore[assignment]
     aim = target(integrand.summary.trials[0])
-    integrand = integrand._replace(summary=np.array(integrand.summary))  # one transfer, not five
+    stacked: Array = np.array(integrand.summary)  # one transfer, not five
+    integrand = integrand._replace(summary=stacked)
     while True:
         outputs = run(integrand, sizes=sizes, extras=extras)
         outputs["evidence"] = np.asarray(outputs["evidence"])

@@ -21,7 +21,7 @@ _STEP = _SCORES[1] - _SCORES[0]
 
 
 def _smooth(table: Array, z: Array) -> tuple[Array, Array]:
-    """A broken line through the table's columns at `_SCORES`, with rounded corners, and its slope."""
+    """A line through the table's columns at `_SCORES`, with rounded corners, and its slope."""
     slopes = jnp.diff(table) / _STEP
     turns, past = jnp.diff(slopes), (z - _SCORES[1:-1]) / (_STEP / 3)
     value = (

@@ -86,7 +86,7 @@ class Model(Pytree):
         """The free parameters in the order of integration, outermost first."""
         return self.free
 
-    def __getattr__(self, name: str) -> Prior:
+    def __getattr__(self, name: str) -> Any:
         """A parameter's prior, as in `model.spread`."""
         if name.startswith("_") or name not in self.priors:
             raise AttributeError(f"{type(self).__name__} has no parameter or attribute {name!r}")

@@ -68,7 +68,7 @@ def require_float64(caller: str) -> None:
         )
 
 
-def padded_size(size: int, smallest: int = 8, growth: int = 4) -> int:
+def padded_size(size: Array, smallest: int = 8, growth: int = 4) -> int:
     """The next size of a geometric ladder, so that few shapes are ever compiled."""
     while smallest < size:
         smallest *= growth

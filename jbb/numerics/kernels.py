@@ -65,7 +65,7 @@ class Kernel:
             if key not in self._loaded:
 
                 def flat(*leaves: Any) -> dict[str, Any]:
-                    return self._function(*tree.unflatten(leaves), **static)
+                    return self._function(*jax.tree.unflatten(tree, leaves), **static)
 
                 path = _cache_folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.traced"
                 exported = _read(path) or _write(path, jax.export.export(jax.jit(flat))(*leaves))

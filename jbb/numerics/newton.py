@@ -19,7 +19,7 @@ def maximise(
     value, gradient, hessian = derivatives(point)
     radius = np.full(len(point), 2.0)
     for _ in range(100):
-        usable = np.isfinite(hessian).all(axis=(1, 2)) & np.isfinite(gradient).all(axis=1)
+        usable = np.isfinite(hessian.sum(axis=(1, 2)) + gradient.sum(axis=1))
         curvature, axes = np.linalg.eigh(np.where(usable[:, None, None], hessian, 0.0))
         slope = np.einsum("bij,bi->bj", axes, np.where(usable[:, None], gradient, 0.0))
         # Taking the curvature's size makes every step an ascent, also away from a saddle.

@@ -122,8 +122,10 @@ def _integrate(
         short = _falls_short(integral, outer_log_mass, tolerance)
         move = partial(moved, window, short, integral.nodes[0], integral.steps[0], log_masses)
         if in_jax(short):
-            return passes + 1, *jax.lax.cond(short.any(), move, lambda: (False, window)), integral
-        return passes + 1, *(move() if short.any() else (False, window)), integral
+            has_moved, window = jax.lax.cond(short.any(), move, lambda: (False, window))
+        else:
+            has_moved, window = move() if short.any() else (False, window)
+        return passes + 1, has_moved, window, integral
 
     def unfinished(state: _State) -> Array:
         return state[1] & (state[0] < MOST_PASSES)
