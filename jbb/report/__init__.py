@@ -1,0 +1,1 @@
+"""Results as pictures, and as a page to send to a colleague."""
