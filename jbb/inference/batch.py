@@ -25,17 +25,20 @@ class Route(NamedTuple):
     lanes: int  # data sets in a block
     width: int  # the most groups
     shared: int = 0  # if nodes are shared, the most trials in a group
-    retry: bool = True  # whether it takes data sets that an earlier route has tried
+    retry: bool = False  # whether it takes data sets for which shared nodes have fallen short
     adapt: bool = False
 
 
 ROUTES = (
     # Similar small data sets share their nodes, and the likelihood is a matrix product.
     Route(((48,), (32, 28)), lanes=64, width=8, shared=63),
-    Route(((48,), (36, 28)), lanes=32, width=32, shared=255, retry=False),
-    # Each data set gets the nodes that its model guesses; then more of them, which adapt.
-    Route(((48,), (32, 24)), lanes=8, width=32, retry=False),
-    Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, adapt=True),
+    Route(((48,), (36, 28)), lanes=32, width=32, shared=255),
+    Route(((64,), (44, 44)), lanes=32, width=32, shared=255, retry=True),
+    # Each larger one gets the nodes that its model guesses.
+    Route(((48,), (32, 24)), lanes=8, width=8),
+    Route(((64,), (44, 28)), lanes=8, width=32),
+    # For the rest, the nodes adapt.
+    Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, retry=True, adapt=True),
 )
 _MOST_SHARED_TRIALS = 2048
 
@@ -101,14 +104,14 @@ class _Batch:
         self.used = np.max([np.count_nonzero(part.weight, axis=1) for part in looped], axis=0)
         self.looped = len(looped)
         self.pending = np.ones(len(self.used), bool)
-        self.tried = ~self.pending
+        self.has_shared = ~self.pending
         self.results: dict[str, np.ndarray] = {}
 
     def accepted_by(self, route: Route) -> np.ndarray:
         model = self.model
         if not 0 < len(model.nesting) <= len(route.sizes):
             return np.zeros_like(self.pending)
-        accepted = self.pending & (self.used <= route.width) & (route.retry | ~self.tried)
+        accepted = self.pending & (self.used <= route.width) & (route.retry | ~self.has_shared)
         if route.shared and accepted.any():
             accepted &= model.separable and self.looped == 1
             accepted &= self.summary.trials <= _MOST_SHARED_TRIALS
@@ -123,18 +126,20 @@ class _Batch:
         members = np.flatnonzero(self.accepted_by(route))
         if not len(members):
             return
-        key, cells = self.used[members].astype(np.int16), None
+        key, cells, lanes = self.used[members].astype(np.int16), None, route.lanes
         if route.shared:
+            self.has_shared[members] = True
             key, cells = _cells(Summary(*(field[members] for field in self.summary)))
-        blocks = _blocks(key, route.lanes, bool(route.shared))
-        capacity = blocks_per_call(
-            route.lanes * math.prod(route.sizes[len(self.model.nesting) - 1])
-        )
+            # Groups taken one by one make a lane dear, and so too the padding of a rare cell.
+            one_by_one = sum(part.weight.shape[1] for part in self.parts[1:])
+            lanes = min(lanes, 16 if one_by_one > 8 else 32 if one_by_one else lanes)
+        blocks = _blocks(key, lanes, bool(route.shared))
+        capacity = blocks_per_call(lanes * math.prod(route.sizes[len(self.model.nesting) - 1]))
         # At least a call for each core, even where one would hold all the blocks.
         for rows in np.array_split(
             blocks, max(-(-len(blocks) // capacity), min(len(blocks), CORES))
         ):
-            count, rows = len(rows), np.resize(rows, (capacity, route.lanes))
+            count, rows = len(rows), np.resize(rows, (capacity, lanes))
             shared = cells and Summary(*(field[rows[:, :1]] for field in cells))
             yield partial(self.run, route, members[rows], count, shared)
 
@@ -163,7 +168,6 @@ class _Batch:
             blank = np.empty((*output.shape[: -members.ndim], len(self.pending)))
             self.results.setdefault(name, blank)[..., members] = output
         error = outputs["evidence"][1:].sum(axis=0)
-        self.tried[members] = True
         self.pending[members] = ~(error <= target(self.summary.trials[members]))
 
 

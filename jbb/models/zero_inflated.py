@@ -18,7 +18,7 @@ from jbb.supports import UNIT, Support, Value
 
 UNIFORM = Beta(1.0, 1.0)
 # The numbers of zero groups for which `_FewZeros` is compiled.
-_FEW = (0, 3, 16)
+_FEW = (0, 3, 6, 16)
 
 
 def _log_zero(share: Value, log_sampled: Array) -> Array:
