@@ -60,6 +60,11 @@ def group_table(data: Counts, estimates: dict[str, Array]) -> pd.DataFrame:
     )
 
 
+def check_overall(model: Model, data: Counts) -> None:
+    if model.rates_per_group and (data.trials.shape[-1] > 1 or (data.frequency > 1).any()):
+        raise InputError("separate rates have no overall rate; fit Pooled or Hierarchical")
+
+
 class Posterior(Result):
     """What `fit` returns for one data set. Everything is computed when it is first asked for.
 
@@ -79,29 +84,28 @@ class Posterior(Result):
         return self.engine.names
 
     def __getitem__(self, name: str) -> Distribution:
-        if name == "overall_rate" and name not in self.names:
+        if name == "overall_rate":
             return self.overall_rate
         if name not in self.names:
             raise InputError(f"{self.model.name} has no {name!r}; it has {', '.join(self.names)}")
+        return self._quantity(name)
+
+    def _quantity(self, name: str) -> Distribution:
         if name not in self._quantities:
             self._quantities[name] = self.engine.quantity(name)
         return self._quantities[name]
 
     __iter__ = None
 
-    def _check_overall(self) -> None:
-        if self.model.rates_per_group and (self.data.trials.size > 1 or self.data.frequency[0] > 1):
-            raise InputError("separate rates have no overall rate; fit Pooled or Hierarchical")
-
     @property
     def overall_rate(self) -> Distribution:
         """`rate` or `mean`, times (1 - zero_share) where inflated."""
-        self._check_overall()
-        return self.rate(0) if self.model.rates_per_group else self[self.model.overall]
+        check_overall(self.model, self.data)
+        return self.rate(0) if self.model.rates_per_group else self._quantity(self.model.overall)
 
     def overall_moment(self, power: float, complement_power: float = 0) -> float:
         """E[r^power (1 - r)^complement_power] of the overall rate; inf if infinite, NaN if unknown."""
-        self._check_overall()
+        check_overall(self.model, self.data)
         return np.asarray(self.engine.moment(self.model.overall, power, complement_power)).item()
 
     def summary(self, level: float | None = None) -> pd.DataFrame:

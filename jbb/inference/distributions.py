@@ -3,6 +3,7 @@
 Each is defined on its support's coordinate (the logit or the log), where tails keep their precision.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +13,9 @@ from jbb.errors import InputError
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.numerics.piecewise import LogSpline, gauss_points
+from jbb.numerics.roots import invert_cdf
 from jbb.priors import reach
-from jbb.supports import UNIT, Support, Value
+from jbb.supports import UNIT, Support
 
 
 def tail_of(level: float) -> float:
@@ -53,6 +55,9 @@ class Distribution:
         with np.errstate(divide="ignore"):
             return self.support.coordinate(np.clip(value, self.support.lower, self.support.upper))
 
+    def _value_at(self, x: Array) -> Array:
+        return self.support.value(x).value
+
     @property
     def _between(self) -> Array:
         return 1 - self.at_zero - self.at_one
@@ -80,7 +85,7 @@ class Distribution:
         if not ((probability >= 0) & (probability <= 1)).all():
             raise InputError(f"a probability is between 0 and 1, not {probability}")
         rest = (probability - self.at_zero) / np.maximum(self._between, 1e-300)
-        value = self.support.value(self.coordinate_quantile(rest.clip(1e-300, 1 - 1e-16))).value
+        value = self._value_at(self.coordinate_quantile(rest.clip(1e-300, 1 - 1e-16)))
         return np.where(
             rest <= 0, self.support.lower, np.where(rest >= 1, self.support.upper, value)
         )[()]
@@ -148,10 +153,20 @@ class BetaDistribution(Distribution):
             x < 10, below, 1 - scipy_special.betainc(self.beta, self.alpha, scipy_special.expit(-x))
         )
 
+    @cached_property
+    def _log_peak(self) -> Array:
+        shapes = np.array([self.alpha, self.beta, self.alpha + self.beta], float)
+        shift = (shapes + 0.5) * np.log1p(1 / shapes) - 1
+        a, b, both = 0.5 * np.log(shapes) - special.stirling_remainder(1 / (shapes + 1)) - shift
+        return a + b - both - special.LOG_SQRT_TWO_PI
+
     def coordinate_density(self, x: Array) -> Array:
-        rate = Value.of_log_odds(x)
-        log_norm = special.log_beta(self.alpha, self.beta)
-        return np.exp(self.alpha * rate.log + self.beta * rate.log_complement - log_norm)
+        # Measured from the mode, on the rarer outcome's side, so that no large terms cancel.
+        rarer, total = np.minimum(self.alpha, self.beta), self.alpha + self.beta
+        away = (x - np.log(self.alpha / self.beta)) * np.where(self.alpha <= self.beta, 1.0, -1.0)
+        held = np.clip(away, -700.0, 700.0)
+        rise = np.log1p(rarer / total * np.expm1(held)) + np.maximum(away - held, 0.0)
+        return np.exp(np.maximum(self._log_peak + rarer * away - total * rise, -700.0))
 
     def coordinate_quantile(self, probability: Array) -> Array:
         rate = scipy_special.betaincinv(self.alpha, self.beta, probability)
@@ -223,3 +238,31 @@ class Tabulated(Distribution):
 
     def coordinate_quantile(self, probability: Array) -> Array:
         return self.spline.quantile(probability)
+
+
+class Mixture(Distribution):
+    """Single distributions on one support, averaged with weights that sum to 1."""
+
+    def __init__(self, parts: Sequence[Distribution], weights: Sequence[float]) -> None:
+        self._parts = [(p, weight) for p, weight in zip(parts, weights, strict=True) if weight > 0]
+        self.support = parts[0].support
+        self.knots = np.sort(np.concatenate([part.knots for part, _ in self._parts]))
+        self.mean = sum(weight * part.mean for part, weight in self._parts)
+        self.sd = np.sqrt(sum(w * (p.sd**2 + (p.mean - self.mean) ** 2) for p, w in self._parts))
+
+    def coordinate_cdf(self, x: Array) -> Array:
+        return sum(weight * part.coordinate_cdf(x) for part, weight in self._parts)
+
+    def coordinate_density(self, x: Array) -> Array:
+        return sum(weight * part.coordinate_density(x) for part, weight in self._parts)
+
+    def coordinate_quantile(self, probability: Array) -> Array:
+        wanted = np.ravel(probability)
+        each = np.array([part.coordinate_quantile(wanted) for part, _ in self._parts])
+        return invert_cdf(
+            lambda x, _: (self.coordinate_cdf(x), self.coordinate_density(x)),
+            wanted,
+            np.array([weight for _, weight in self._parts]) @ each,
+            each.min(axis=0),
+            each.max(axis=0),
+        ).reshape(np.shape(probability))

@@ -1,0 +1,232 @@
+"""Two independent posteriors: how their overall rates differ."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jbb.analysis.display import Block, abridged, number, probability
+from jbb.analysis.fit import show_summary
+from jbb.analysis.rank import Arms, default_names
+from jbb.errors import InputError
+from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
+from jbb.inference.gaps import DIFFERENCE, SCALES, Gap, Pair, natural
+from jbb.numerics.arrays import Array
+
+_ROWS = pd.Index(SCALES, name="quantity")
+_COLUMNS = pd.Index(["mean", "sd", "median", "lower", "upper"])
+
+
+def _factors(posterior: Any, rate: Distribution, sign: int) -> list[tuple[Array, Array]]:
+    """The mean, and the variance over its square, of the rate and of the odds to the power `sign`."""
+    if isinstance(rate, BetaDistribution):
+        a, b, total = rate.alpha, rate.beta, rate.alpha + rate.beta
+
+        def over(top: Array, bottom: Array) -> Array:
+            return np.where(bottom > 0, top / bottom, np.inf)
+
+        if sign > 0:
+            plain = (rate.mean, b / (a * (total + 1)))
+        else:
+            plain = (over(total - 1, a - 1), over(b / np.abs(total - 1), a - 2))
+            a, b = b, a
+        return [plain, (over(a, b - 1), over((total - 1) / a, b - 2))]
+    found = []
+    for rest in (0, -sign):
+        mean, square = (np.float64(posterior.overall_moment(k * sign, k * rest)) for k in (1, 2))
+        spread = np.inf if np.isinf(square) else np.maximum(square / mean**2 - 1, 0)
+        found.append((mean, spread if rate.sd else 0.0))
+    return found
+
+
+@np.errstate(all="ignore")
+def _moments(posteriors: Sequence[Any], rates: Sequence[Distribution]) -> np.ndarray:
+    """(mean or sd, scale, *batch). A ratio is a product of two independent factors."""
+    rows = [(rates[0].mean - rates[1].mean, np.hypot(rates[0].sd, rates[1].sd))]
+    above, below = _factors(posteriors[0], rates[0], 1), _factors(posteriors[1], rates[1], -1)
+    for (one, one_spread), (other, other_spread) in zip(above, below, strict=True):
+        mean, spread = one * other, one_spread + other_spread
+        spread = np.where(np.isinf(spread), np.inf, spread + one_spread * other_spread)
+        rows.append((mean, np.where(np.isinf(mean), np.inf, mean * np.sqrt(spread))))
+    return np.array(rows).swapaxes(0, 1)
+
+
+class _EachGap(Gap):
+    """A batch whose data sets are integrated one by one."""
+
+    def __init__(self, gaps: list[Gap], shape: tuple[int, ...]) -> None:
+        mean, sd = np.array([(gap.mean, gap.sd) for gap in gaps]).T.reshape(2, *shape)
+        super().__init__(gaps[0].pair, gaps[0].scale, mean, sd)
+        self._gaps, self._members = gaps, np.arange(len(gaps)).reshape(shape)
+
+    def ask(self, question: str, argument: Array) -> np.ndarray:
+        members, argument = np.broadcast_arrays(self._members, argument)
+        found = np.empty((2 if question == "cdf" else 1, *members.shape))
+        for member, gap in enumerate(self._gaps):
+            found[:, members == member] = gap.ask(question, argument[members == member])
+        return found
+
+
+class Contrast(Arms):
+    """What `contrast` found. Everything is computed when it is first asked for.
+
+    `contrast["difference"]`, `["ratio"]` and `["odds_ratio"]` are distributions, of the first arm
+    against the second, with `mean`, `sd`, `median`, `interval()`, `quantile(p)`, `density(x)`,
+    `cdf(x)` and `probability_above(x)`. `table` has a row for each arm.
+    """
+
+    margin: float | None = None
+
+    @cached_property
+    def _pairs(self) -> list[Pair]:
+        return [Pair(*rates) for rates in self._rates]
+
+    @cached_property
+    def _moments(self) -> list[np.ndarray]:
+        return list(map(_moments, self._units, self._rates))
+
+    def __getitem__(self, name: str) -> Distribution:
+        if name not in SCALES:
+            raise InputError(f"a contrast has no {name!r}; it has {', '.join(SCALES)}")
+        scale = SCALES.index(name)
+        each = zip(self._pairs, self._moments, strict=True)
+        gaps = [Gap(pair, scale, *moments[:, scale]) for pair, moments in each]
+        return gaps[0] if gaps[0].pair.shape == self.shape else _EachGap(gaps, self.shape)
+
+    __iter__ = None
+
+    def summary(self, level: float | None = None) -> pd.DataFrame:
+        """Rows difference, ratio and odds_ratio: mean, sd, median, and the interval's ends."""
+        tail = tail_of(self.level if level is None else level)
+
+        def quantiles(pair: Pair) -> np.ndarray:
+            room = (1,) * len(pair.shape)
+            scale, wanted = np.arange(3), np.array([[0.5], [tail], [1 - tail]])
+            scale, wanted = scale.reshape(3, *room), wanted.reshape(3, 1, *room)
+            return natural(scale, pair.ask(pair.quantile, scale, wanted))
+
+        values = [self._gathered(self._moments), self._gathered(map(quantiles, self._pairs))]
+        return self._frame(np.concatenate(values), _ROWS.copy(), _COLUMNS.copy())
+
+    @cached_property
+    def probability_greater(self) -> Array:
+        """P(the first arm's rate > the second's), whichever direction is better."""
+        below = self._gathered(p.ask(p.cdf, DIFFERENCE, 0.0)[0] for p in self._pairs)
+        return (1 - below)[()]
+
+    def probability_beyond(self, margin: float, on: str = "difference") -> Array:
+        """P(the first arm is better by more than the margin): a difference such as 0.05, or with
+        `on` "ratio" or "odds_ratio" a factor such as 1.25. A negative difference, or a factor below
+        1, asks whether the arm is not worse by more than that."""
+        threshold, opposite = _thresholds(margin, on)
+        return self[on].cdf(opposite) if self.lower_is_better else 1 - self[on].cdf(threshold)
+
+    def probability_within(self, margin: float, on: str = "difference") -> Array:
+        """P(neither arm exceeds the other by more than the margin)."""
+        threshold, opposite = _thresholds(margin, on)
+        return np.abs(self[on].cdf(threshold) - self[on].cdf(opposite))
+
+    def _margins(self, margin: float) -> dict[str, Array]:
+        beyond, within = self.probability_beyond(margin), self.probability_within(margin)
+        return {"better": beyond, "within": within, "worse": np.maximum(1 - beyond - within, 0)}
+
+    @property
+    def findings(self) -> list[str]:
+        """The answer in words; none for a batch."""
+        return [] if self.shape else [*self.comparison(), self._choice()]
+
+    def comparison(self) -> list[str]:
+        """The findings on how the two rates differ, without the advice on which to choose."""
+        first, second = self.names
+        gap, greater = self["difference"], self.probability_greater
+        lower, upper = (number(100 * end, 3) for end in gap.interval(self.level))
+        side, chance = ("higher", greater) if greater >= 0.5 else ("lower", 1 - greater)
+        said = [
+            f"The rate is {side} in {first} than in {second} with probability "
+            f"{probability(chance)}. The difference, {first} minus {second}, is "
+            f"{number(100 * gap.median, 3)} percentage points ({100 * self.level:g}% interval "
+            f"{lower} to {upper})."
+        ]
+        if self.margin is not None:
+            chances = {name: probability(p) for name, p in self._margins(self.margin).items()}
+            said.append(
+                f"With a margin of {100 * self.margin:g} percentage points, and if {self.direction}, "
+                f"{first} is better by more than the margin with probability {chances['better']}, "
+                f"within it {chances['within']}, and worse by more {chances['worse']}."
+            )
+        return said
+
+    def gap_blocks(self) -> list[Block]:
+        advice = "summary() gives them all"
+        return [
+            f"The rate in {self.names[0]} against that in {self.names[1]}:",
+            *abridged(self.summary(), lambda rows: show_summary(rows, self.level), advice),
+        ]
+
+    def blocks(self) -> list[Block]:
+        return [*self.findings, *self.gap_blocks(), *self._arm_blocks(), *self.inputs()]
+
+    def gap_records(self) -> pd.DataFrame:
+        """The summary as a flat table, with the arms' names and the probabilities."""
+        chances = {"probability_greater": self.probability_greater}
+        if self.margin is not None:
+            chances |= {f"probability_{n}": p for n, p in self._margins(self.margin).items()}
+        frame = self.summary().reset_index()
+        frame.insert(1, "arm", self.names[0])
+        frame.insert(2, "reference", self.names[1])
+        return frame.assign(**{name: np.repeat(p, 3) for name, p in chances.items()})
+
+    def records(self) -> pd.DataFrame:
+        return pd.concat([self.gap_records(), super().records()], ignore_index=True)
+
+
+def _thresholds(margin: Any, on: str) -> tuple[Array, Array]:
+    """A margin, and its mirror image."""
+    try:
+        value = np.asarray(margin, float)
+    except (TypeError, ValueError):
+        value = np.asarray(np.nan)
+    if on == "difference" and (np.abs(value) <= 1).all():
+        return value, -value
+    if on != "difference" and (value > 0).all():
+        return value, 1 / value
+    raise InputError(
+        "a margin is a difference of rates, as in 0.05 for 5 percentage points, or for a ratio a "
+        f"factor above 0, not {margin!r}"
+    )
+
+
+def contrast(
+    first: Any,
+    second: Any,
+    *,
+    names: Sequence[str] | None = None,
+    lower_is_better: bool = False,
+    margin: float | None = None,
+    level: float = 0.95,
+) -> Contrast:
+    """The difference, ratio and odds ratio of two posteriors' overall rates, by integration.
+
+    The posteriors are taken to be independent; where the arms share their groups, use `effect`.
+
+    Args:
+        first, second: Results of `fit`, of any models; either may be a batch.
+        names: The two arms' names; by default those in their data, or A and B.
+        lower_is_better: Whether the better rate is the lower, as when a "success" is a death.
+        margin: The least difference of rates that matters; the findings then speak of it.
+
+    >>> import jbb
+    >>> uniform = jbb.Pooled(jbb.Beta(1, 1))
+    >>> result = jbb.contrast(*(jbb.fit(uniform, jbb.Counts(*c)) for c in [(35, 50), (15, 20)]))
+    >>> print(f"{result['ratio'].mean:.6f} {result.probability_greater:.6f}")
+    0.969231 0.366804
+    """
+    arms = [first, second]
+    result = Contrast(arms, default_names(arms) if names is None else names, lower_is_better, level)
+    if margin is not None:
+        if np.ndim(margin) or _thresholds(margin, "difference")[0] < 0:
+            raise InputError(f"the margin must be one number from 0 to 1, not {margin!r}")
+        result.margin = float(margin)
+    return result
