@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,6 @@ from hypothesis import strategies as st
 import jbb
 from jbb.io.columns import Columns
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.exists(), reason="the shared data are absent")
 seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 AB = [("a", 1, 10), ("b", 2, 20)]
 ARMS = [("a", "T", 1, 10), ("b", "T", 2, 20), ("a", "C", 3, 30), ("b", "C", 4, 40)]
@@ -153,6 +150,22 @@ def test_the_reading_is_echoed():
     )
 
 
+def test_labels_that_look_alike_never_split_a_group_silently():
+    assert rows(read("site,outcome|a b,1|a\u00a0b,0|é,1|e\u0301,1")) == [("a b", 1, 2), ("é", 2, 2)]
+    for other in ("a b\0", "a  b", "a\u200b b"):
+        with pytest.raises(jbb.InputError, match="has both"):
+            read(f"site,outcome|a b,1|{other},0")
+
+
+def test_an_empty_column_labels_nothing():
+    assert read("group,y,n|,1,10|,2,20").groups is None
+
+
+def test_a_total_is_found_below_many_different_labels():
+    body = "".join(f"g{i},1,2|" for i in range(3000))
+    assert len(read(f"group,y,n|{body}Total,3000,6000").trials) == 3000
+
+
 def test_keywords_override_columns():
     data = read("g,a,b|a,1,10|b,2,20", columns=Columns(successes="a", trials="a"), trials="b")
     assert rows(data) == AB
@@ -282,9 +295,8 @@ def test_any_text_gives_counts_or_an_input_error(header, body):
         assert np.all((data.successes >= 0) & (data.successes <= data.trials))
 
 
-@needs_data
-def test_raw_files_equal_tidy_copies():
-    raw = DATA / "raw"
+def test_raw_files_equal_tidy_copies(real_data):
+    raw = real_data / "raw"
     eczema = jbb.read(raw / "eczema.tsv")
     assert eczema.arm_names == ["Treatment group", "Control group"]
     assert [r[:1] + r[2:] for r in rows(eczema)] == [
@@ -307,8 +319,7 @@ def test_raw_files_equal_tidy_copies():
     assert rows(jbb.read(raw / "test1.myCpG.txt")) == expected
 
 
-@needs_data
-def test_tidy_files():
-    for path in DATA.glob("*.csv"):
+def test_tidy_files(real_data):
+    for path in real_data.glob("*.csv"):
         tidy = pd.read_csv(path).drop(columns="frequency", errors="ignore")
         assert rows(jbb.read(path)) == list(tidy.itertuples(index=False, name=None))

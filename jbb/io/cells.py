@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_SPACES = " \u00a0\u202f\u2009"
+SPACES = " \u00a0\u202f\u2009"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
-_COUNT = rf"[+-]?\d[\d.,'’{_SPACES}]*"
-FRACTION = rf"^(?P<top>{_COUNT})(?:/|of|out of)[{_SPACES}]*(?P<bottom>{_COUNT})(?:\(.*\))?$"
+_COUNT = rf"[+-]?\d[\d.,'’{SPACES}]*"
+FRACTION = rf"^(?P<top>{_COUNT})(?:/|of|out of)[{SPACES}]*(?P<bottom>{_COUNT})(?:\(.*\))?$"
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
 _YES = ["1", "1.0", "1,0", "y", "yes", "t", "true", "success", "pass"]
 _NO = ["0", "0.0", "0,0", "n", "no", "f", "false", "failure", "fail"]
@@ -75,7 +75,7 @@ def _formatted(text: pa.Array, decimal: str | None, usual_decimal: str) -> np.nd
 
 
 def _with_decimal_mark(text: pa.Array, mark: str) -> np.ndarray:
-    separator = f"[{',' if mark == '.' else '.'}'’{_SPACES}]"
+    separator = f"[{',' if mark == '.' else '.'}'’{SPACES}]"
     # Blocks of two digits are the Indian 1,00,000.
     grouped = rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{2,3}})*{separator}\d{{3}}([{mark}]\d*)?$"
     bare = pc.replace_substring_regex(text, separator, "")
@@ -107,7 +107,7 @@ def read_shares(cells: pa.Array, percent: bool) -> tuple[np.ndarray, np.ndarray]
     """Shares from 0 to 1, and the worth of the last digit to which each is written."""
     text = pc.replace_substring(as_text(cells), ",", ".")
     whole = np.where(to_numpy(pc.ends_with(text, "%")) | percent, 100.0, 1.0)
-    text = pc.utf8_rtrim(text, "%" + _SPACES)
+    text = pc.utf8_rtrim(text, "%" + SPACES)
     decimals, exponent = pc.extract_regex(text, r"(?:\.(?P<d>\d*))?(?:[eE](?P<e>.*))?$").flatten()
     power = np.nan_to_num(_floats(exponent)) - to_numpy(pc.binary_length(decimals))
     return _floats(text) / whole, 10.0 ** np.minimum(power, 0) / whole

@@ -1,10 +1,13 @@
 """The group and the arm of each row."""
 
+import math
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jbb.errors import InputError
 from jbb.io import cells
@@ -16,28 +19,30 @@ from jbb.io.layout import Layout
 class Labels:
     """A column of labels: `names[codes]`."""
 
-    names: np.ndarray
+    names: pa.Array
     codes: np.ndarray
 
     @classmethod
     def of(cls, column: pa.Array) -> "Labels":
         encoded = cells.as_text(column).dictionary_encode()
-        # An accent may be stored as a character of its own; the label is the same.
-        spelt = [unicodedata.normalize("NFC", name) for name in encoded.dictionary.to_pylist()]
-        merged = pa.array(spelt, pa.string()).dictionary_encode()
-        codes = cells.to_numpy(merged.indices)[cells.to_numpy(encoded.indices)]
-        return cls(cells.to_numpy(merged.dictionary), codes.astype(np.int64))
+        names, codes = encoded.dictionary, cells.to_numpy(encoded.indices)
+        if not pc.all(pc.string_is_ascii(names)).as_py():
+            # With an accent as a character of its own, or a no-break space, a label is the same.
+            spaced = pc.replace_substring_regex(names, f"[{cells.SPACES}]", " ").to_pylist()
+            merged = pa.array([unicodedata.normalize("NFC", n) for n in spaced]).dictionary_encode()
+            names, codes = merged.dictionary, cells.to_numpy(merged.indices)[codes]
+        return cls(names, codes.astype(np.int64))
 
     def take(self, rows: np.ndarray) -> "Labels":
         return Labels(self.names, self.codes[rows])
 
     @property
     def text(self) -> np.ndarray:
-        return self.names[self.codes]
+        return cells.to_numpy(self.names)[self.codes]
 
     @property
     def blank(self) -> np.ndarray:
-        return (self.names == "")[self.codes]
+        return cells.is_blank(self.names)[self.codes]
 
 
 def combinations(labels: list[Labels], rows: int) -> np.ndarray:
@@ -50,14 +55,19 @@ def combinations(labels: list[Labels], rows: int) -> np.ndarray:
 
 
 def are_distinct(labels: list[Labels], rows: int) -> bool:
+    sizes = [len(column.names) for column in labels]
+    if labels and math.prod(sizes) <= 4 * rows:  # counting is much faster than hashing
+        codes = np.ravel_multi_index([column.codes for column in labels], sizes)
+        return bool(np.bincount(codes).max() == 1)
     return bool(combinations(labels, rows).max() + 1 == rows)
 
 
 def check_spelling(labels: Labels, name: str, option: str) -> None:
     """Refuse "Control" beside "control", which would silently split one arm in two."""
     seen: dict[str, str] = {}
-    for label in labels.names[np.unique(labels.codes)]:
-        other = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+    for label in labels.names.take(np.flatnonzero(np.bincount(labels.codes))).to_pylist():
+        visible = filter(str.isprintable, " ".join(unicodedata.normalize("NFKC", label).split()))
+        other = seen.setdefault("".join(visible).casefold().rstrip("."), label)
         if other != label:
             raise InputError(
                 f"column {name!r} has both {other!r} and {label!r}; spell them alike, or give "
@@ -65,15 +75,17 @@ def check_spelling(labels: Labels, name: str, option: str) -> None:
             )
 
 
-def group_columns(batch: pa.RecordBatch, layout: Layout, columns: Columns) -> list[str]:
+def group_columns(
+    batch: pa.RecordBatch, labels_of: Callable[[str], Labels], layout: Layout, columns: Columns
+) -> list[str]:
     """The columns that label the groups; refuses a table that seems to hold many data sets."""
     if columns.group is not None:
         return [layout.group] if layout.group else []
     chosen = [layout.group] if layout.group else []
-    arm = [Labels.of(batch[layout.arm])] if layout.arm else []
+    arm = [labels_of(layout.arm)] if layout.arm else []
 
     def tell_rows_apart(names: list[str]) -> bool:
-        return are_distinct(arm + [Labels.of(batch[name]) for name in names], len(batch))
+        return are_distinct(arm + [labels_of(name) for name in names], len(batch))
 
     if not layout.has("outcome") and chosen and tell_rows_apart(chosen):
         return chosen

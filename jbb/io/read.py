@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -73,9 +74,10 @@ def _read(table: Table, columns: Columns) -> Counts:
         if role in parts[0].counts
     }
     rows = np.tile(np.arange(len(batch)), len(parts))
-    arms = Labels.of(batch[layout.arm]) if layout.arm else None
+    labels_of = cache(lambda *names: Labels.of(_joined(batch, names)))
+    arms = labels_of(layout.arm) if layout.arm else None
     if len(parts) > 1:
-        arms = Labels(np.array(list(layout.parts), object), np.arange(len(rows)) // len(batch))
+        arms = Labels(pa.array(list(layout.parts)), np.arange(len(rows)) // len(batch))
     left_out = _totals(batch, layout, counts, rows, arms, columns.totals, place)
     kept = np.ones(len(rows), bool)
     kept[list(left_out)] = False
@@ -84,9 +86,10 @@ def _read(table: Table, columns: Columns) -> Counts:
     _refuse_faults(parts, kept.reshape(len(parts), -1), place)
 
     counts = {role: column[kept] for role, column in counts.items()}
-    ordinary = batch.filter(kept.reshape(len(parts), -1).any(axis=0)) if left_out else batch
-    names = group_columns(ordinary, layout, columns)
-    groups = Labels.of(_joined(batch, names)).take(rows[kept]) if names else None
+    ordinary = kept.reshape(len(parts), -1).any(axis=0)
+    rest = batch.filter(ordinary) if left_out else batch
+    names = group_columns(rest, lambda name: labels_of(name).take(ordinary), layout, columns)
+    groups = labels_of(*names).take(rows[kept]) if names else None
     arms = arms.take(kept) if arms else None
     dividing = {"arm": arms} | ({"group": groups} if layout.has("outcome") else {})
     for role, labels in dividing.items():
@@ -97,6 +100,8 @@ def _read(table: Table, columns: Columns) -> Counts:
             if getattr(columns, role) is None:
                 check_spelling(labels, name, role)
 
+    if groups and groups.blank.all():
+        names, groups = [], None
     echo = layout.describe()
     echo += f", groups from {' and '.join(map(repr, names))}" if names else ""
     echo += f", arms from {layout.arm!r}" if layout.arm else ""
@@ -105,7 +110,8 @@ def _read(table: Table, columns: Columns) -> Counts:
     if layout.has("outcome"):
         codes = combinations(present, int(kept.sum()))
         counts = {role: np.bincount(codes, column) for role, column in counts.items()}
-        first = np.unique(codes, return_index=True)[1]
+        # Codes are numbered as they appear, so their running maximum rises at each new one.
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         groups, arms = (labels.take(first) if labels else None for labels in (groups, arms))
     elif groups and not are_distinct(present, len(groups.codes)):
         notes.append("labels repeat, and each row is a group of its own")
@@ -135,7 +141,9 @@ def _all_rows(table: Table) -> tuple[pa.RecordBatch, np.ndarray | None]:
     return batch, positions
 
 
-def _joined(batch: pa.RecordBatch, names: list[str]) -> pa.Array:
+def _joined(batch: pa.RecordBatch, names: tuple[str, ...]) -> pa.Array:
+    if len(names) == 1:
+        return batch[names[0]]
     return pc.binary_join_element_wise(*(cells.as_text(batch[name]) for name in names), " ")
 
 
@@ -156,10 +164,11 @@ def _totals(
         texts += [
             pc.if_else(blank, cells.as_text(c), "") for c in batch.columns if cells.is_text(c)
         ]
-    texts = [text.take(rows) for text in texts]
+    if len(rows) > len(batch):
+        texts = [text.take(rows) for text in texts]
     sections = [cells.to_numpy(label.dictionary_encode().indices)[rows]] if arms else []
     if arms:
-        texts.append(pa.array(arms.names, pa.string()).take(arms.codes))
+        texts.append(arms.names.take(arms.codes))
         sections.append(arms.codes)
     # In a table without labels, a last row may be the sum of a few others by chance.
     by_chance = len(batch) < 4 or layout.has("outcome") or layout.has("frequency") or layout.trials

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from jbb.errors import InputError
 from jbb.io import cells
+from jbb.io.table import SAMPLE_ROWS
 
 TOTAL = r"(?i)^\W*((grand|sub)\W?)?(totals?|sum|overall|gesamt|summe)\W*(\(.*\))?$"
 # These may be real labels (ALL is a leukaemia, and there is total hip replacement): sums decide.
@@ -70,7 +71,9 @@ def _labelled(labels: list[pa.Array], pattern: str) -> dict[int, str]:
 
 
 def rows_matching(labels: pa.Array, pattern: str) -> np.ndarray:
-    """Labels repeat, so each different one is matched once."""
+    """Where labels repeat, each different one is matched once."""
+    if 2 * len(labels[:SAMPLE_ROWS].unique()) > SAMPLE_ROWS:
+        return np.flatnonzero(cells.matches(cells.as_text(labels), pattern))
     encoded = labels.dictionary_encode(null_encoding="encode")
     found = cells.matches(cells.as_text(encoded.dictionary), pattern)
     return np.flatnonzero(found[cells.to_numpy(encoded.indices)] if found.any() else [])
