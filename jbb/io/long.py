@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import Columns, find_column
+from jbb.io.keys import usable
 from jbb.io.layout import Layout, find_layout
 from jbb.io.measure import Fault, Measured, without_blank_rows
 from jbb.io.sources import naming, open_table
+from jbb.io.table import Table
 from jbb.io.totals import TOTAL, rows_matching
 
 _TOTAL_CAUSE = "a row is labelled as a total; give --totals drop or --totals keep"
@@ -24,7 +26,7 @@ class Piece:
     """Some rows of a long table. A data set may go on in any other piece.
 
     Attributes:
-        keys: The `by` columns: text from CSV and Excel, their own types otherwise.
+        keys: The `by` columns: text from CSV and Excel, their own types otherwise; null if blank.
         successes: float64, as are `trials` and `frequency`; all three are 0 in bad rows.
         group: Only where a row is one trial: rows with the same keys and group are to be added up.
         bad: The positions of the rows with bad counts, in order; `cause` explains each.
@@ -51,6 +53,55 @@ class Piece:
         raise ValueError(f"row {row} has no fault")
 
 
+class LongReader:
+    """A layout, recognised once from a table's first rows, to read any of its rows anywhere.
+
+    Attributes:
+        wanted: The columns that `pieces` needs.
+        reading: How the table was understood.
+    """
+
+    def __init__(self, table: Table, by: Sequence[str], columns: Columns) -> None:
+        if not by:
+            raise InputError("give --by with the column that tells the data sets apart")
+        names = table.sample.schema.names
+        self._by_arm = "arm" in by and "arm" not in map(str.casefold, names)
+        keys = [find_column(name, names, "by") for name in by if name != "arm" or not self._by_arm]
+        self._keys = keys = list(dict.fromkeys(keys))
+        self._layout = layout = find_layout(table.sample, columns, keys)
+        if self._by_arm and None in layout.parts:
+            find_column("arm", names, "by")
+        groups = [name for name in (layout.group, layout.arm) if name and layout.has("outcome")]
+        if layout.has("outcome") and not groups:
+            raise InputError("a row is one trial, so give --group with the column of the groups")
+        label = _label_column(table.sample, layout) if columns.totals != "keep" else None
+        wanted = [*keys, *layout.count_columns, *groups, *([label] if label else [])]
+        reading = layout.describe() + "".join(f", groups from {name!r}" for name in groups)
+        self.wanted, self.reading = list(dict.fromkeys(wanted)), "; ".join([reading, *table.notes])
+        self._groups, self._label, self._columns = groups, label, columns
+        # Without its open source, so that the reader can be sent to a worker.
+        self._table = Table(table.sample, lambda _: iter(()), usual_decimal=table.usual_decimal)
+
+    def pieces(self, batch: pa.RecordBatch) -> Iterator[Piece]:
+        """One piece, or one for each arm that has columns of its own."""
+        label, sample = self._label, self._table.sample
+        batch, _ = without_blank_rows(batch)
+        # Sums cannot be checked in a piece, so the label alone marks a row of totals.
+        totals = rows_matching(batch[label], TOTAL) if label else np.empty(0, int)
+        if len(totals) and self._columns.totals == "drop":
+            batch, totals = batch.take(np.delete(np.arange(len(batch)), totals)), totals[:0]
+        for arm, roles in self._layout.parts.items() if len(batch) else ():
+            measured = Measured(batch, roles, self._layout, self._table, self._columns.decimal)
+            if label and len(totals):
+                measured.faults.insert(0, Fault(totals, label, lambda _: _TOTAL_CAUSE))
+            for name in self._groups:
+                if len(rows := np.flatnonzero(cells.is_blank(batch[name]))):
+                    measured.faults.append(Fault(rows, name, lambda _: "the label is missing"))
+            keys = {n: usable(_key(batch[n], sample[n].type), n) for n in self._keys}
+            keys |= {"arm": pa.repeat(arm, len(batch))} if self._by_arm else {}
+            yield _piece(pa.table(keys), measured, _group(batch, self._groups), self.reading)
+
+
 def read_long(
     source: Any,
     by: Sequence[str],
@@ -67,43 +118,12 @@ def read_long(
         progress: Called after each piece with the rows read so far, and their share of the table
             (None where unknown, as for gzipped CSV).
     """
-    columns = columns or Columns()
-    if not by:
-        raise InputError("give --by with the column that tells the data sets apart")
     with naming(source):
-        table = open_table(source, columns)
-        names = table.sample.schema.names
-        by_arm = "arm" in by and "arm" not in map(str.casefold, names)
-        keys = [find_column(name, names, "by") for name in by if name != "arm" or not by_arm]
-        keys = list(dict.fromkeys(keys))
-        layout = find_layout(table.sample, columns, keys)
-        if by_arm and None in layout.parts:
-            find_column("arm", names, "by")
-        groups = [name for name in (layout.group, layout.arm) if name and layout.has("outcome")]
-        if layout.has("outcome") and not groups:
-            raise InputError("a row is one trial, so give --group with the column of the groups")
-        label = _label_column(table.sample, layout) if columns.totals != "keep" else None
-        wanted = [*keys, *layout.count_columns, *groups, *([label] if label else [])]
-        reading = layout.describe() + "".join(f", groups from {name!r}" for name in groups)
-        reading = "; ".join([reading, *table.notes])
-        done = 0
-        for batch, share in table.batches(list(dict.fromkeys(wanted))):
+        table = open_table(source, columns or Columns())
+        reader, done = LongReader(table, by, columns or Columns()), 0
+        for batch, share in table.batches(reader.wanted):
             done += len(batch)
-            batch, _ = without_blank_rows(batch)
-            # Sums cannot be checked in a piece, so the label alone marks a row of totals.
-            totals = rows_matching(batch[label], TOTAL) if label else np.empty(0, int)
-            if len(totals) and columns.totals == "drop":
-                batch, totals = batch.take(np.delete(np.arange(len(batch)), totals)), totals[:0]
-            for arm, roles in layout.parts.items() if len(batch) else ():
-                measured = Measured(batch, roles, layout, table, columns.decimal)
-                if label and len(totals):
-                    measured.faults.insert(0, Fault(totals, label, lambda _: _TOTAL_CAUSE))
-                for name in groups:
-                    if len(rows := np.flatnonzero(cells.is_blank(batch[name]))):
-                        measured.faults.append(Fault(rows, name, lambda _: "the label is missing"))
-                key_columns = {n: _key(batch[n], table.sample[n].type) for n in keys}
-                key_columns |= {"arm": pa.repeat(arm, len(batch))} if by_arm else {}
-                yield _piece(pa.table(key_columns), measured, _group(batch, groups), reading)
+            yield from reader.pieces(batch)
             if progress:
                 progress(done, share)
 

@@ -1,0 +1,91 @@
+"""What a screen computes for each data set, and the prior on the rate that it learns first."""
+
+from collections.abc import Mapping, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbb.groups import Table
+from jbb.inference.gradients import Evaluation, evaluate, posterior_mean, prior_gradient
+from jbb.inference.hyperparameters import RATES, Hyperparameters
+from jbb.inference.integrand import Integrand
+from jbb.inference.tuning import Fit, SummedEvidence, roughly
+from jbb.models.base import Model
+from jbb.models.pooled import Pooled
+from jbb.numerics.arrays import Array
+from jbb.numerics.quadrature import Integral
+
+# Within this much log evidence of the maximum, a prior is within its own standard error.
+_CLOSE_ENOUGH = 0.5
+
+
+def _core(model: Model) -> Model:
+    """Without a wrapper, whose own parameter may have no nodes."""
+    return getattr(model, "inner", model)
+
+
+def has_spread(model: Model) -> bool:
+    core = _core(model)
+    return "spread" in core.derived(core.values_at(dict.fromkeys(core.free, 0.0)))
+
+
+def _extras(integrand: Integrand, integral: Integral) -> dict[str, Array]:
+    """Learning and the last pass have the same outputs, so that they share compiled kernels."""
+    nesting, core = integrand.model.nesting, _core(integrand.model)
+    values = core.values_at(dict(zip(nesting, integral.nodes, strict=True)))
+    quantities = core.derived(values) | values
+    moments = []
+    for name in (core.overall, "spread"):
+        value = quantities[name].value if name in quantities else 0.0
+        moments.append(posterior_mean(integral, {max(jnp.ndim(value) - 1, 0): value}))
+    return prior_gradient(integrand, integral) | {"moments": jnp.stack(moments)}
+
+
+def screened(model: Model, table: Table) -> Evaluation:
+    """With the posterior means of the rate and of the spread as its moments."""
+    found = evaluate(model, table, _extras, as_batch=True)
+    if not len(found.moments):
+        shapes = None if model.rates_per_group else model.conjugate(table)
+        mean = np.nan * found.error if shapes is None else shapes[0] / (shapes[0] + shapes[1])
+        return found._replace(moments=np.stack([mean, 0 * mean]))
+    if has_spread(model):
+        _mark_infinite(_core(model), table, found.moments[1])
+    return found
+
+
+def _mark_infinite(model: Model, table: Table, spread: np.ndarray) -> None:
+    """A sum over nodes is always finite, so the tails decide whether a mean spread exists."""
+    if model.tails(table.take([0]).where(False))["spread"].upper > 1:
+        return
+    y, f = table.successes, table.failures
+    # A few groups of each kind settle the first moment, so few data sets need asking about.
+    kinds = np.minimum([table.total(count) for count in (y, f, y > 0, f > 0, y * f > 0)], 3)
+    _, first, kind = np.unique(kinds, axis=1, return_index=True, return_inverse=True)
+    for index, member in enumerate(first):
+        if (tails := model.tails(table.take([member]))["spread"]).upper <= 1:
+            spread[kind == index] = np.inf if tails.exact else np.nan
+
+
+def learn_rate(
+    models: Mapping[str, Model],
+    tables: Sequence[Table],
+    weights: np.ndarray,
+    shares: np.ndarray | None,
+) -> Fit:
+    """The models under the one Beta prior on `rate` and `mean` that suits these data sets best."""
+    others = {name for model in models.values() for name in model.priors} - set(RATES)
+    parameters = Hyperparameters(models, others)
+    # The pooled model on the totals is a formula, and its optimum is seldom far off.
+    totals = [
+        Table(
+            *(
+                x[:, None]
+                for x in (t.total(t.successes), t.total(t.failures), 1.0 * (t.total() > 0))
+            )
+        )
+        for t in tables
+    ]
+    first = SummedEvidence(Hyperparameters({"": Pooled()}), totals, np.ones(1))
+    start = roughly(first, first.parameters.start, _CLOSE_ENOUGH).place
+    objective = SummedEvidence(parameters, tables, weights, shares, screened, digits=6)
+    return roughly(objective, start, _CLOSE_ENOUGH).details

@@ -1,0 +1,184 @@
+"""From the rows of a long table, in any order, to whole data sets.
+
+Rows are dealt into parts by a hash of their keys, so that each part can be put in order alone: in
+little memory, or on another machine.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jbb.counts import MOST_GROUPS, MOST_TRIALS
+from jbb.inference.ragged import Ragged
+from jbb.io import cells, keys
+from jbb.io.long import Piece
+
+BUCKETS = 256
+MISSING_KEY = "missing key"
+BAD_COUNTS = "bad counts"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows, as compact as they can be made.
+
+    Attributes:
+        counts: successes and trials; perhaps frequency, group (where rows are to be added up) and
+            problem (null in a good row).
+    """
+
+    keys: pa.Table
+    counts: pa.Table
+
+    @classmethod
+    def of(cls, piece: Piece) -> "Rows":
+        given = {"successes": piece.successes, "trials": piece.trials, "frequency": piece.frequency}
+        columns = {
+            name: column.astype(np.min_scalar_type(int(column.max(initial=0))))
+            if column.max(initial=0) < 2**32
+            else column.astype(np.int64)
+            for name, column in given.items()
+            if column is not None
+        }
+        if piece.group is not None:
+            columns["group"] = piece.group
+        if len(piece.bad):
+            causes = [f"{BAD_COUNTS}: {piece.cause(row)}" for row in piece.bad]
+            which = np.full(len(piece), -1)
+            which[piece.bad] = np.arange(len(causes))
+            columns["problem"] = pa.array(causes).take(pa.array(which, mask=which < 0))
+        return cls(piece.keys, pa.table(columns))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        return cls(_joined([p.keys for p in parts]), _joined([p.counts for p in parts]))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def take(self, index: np.ndarray) -> "Rows":
+        return Rows(self.keys.take(index), self.counts.take(index))
+
+    def copied(self) -> "Rows":
+        return self.take(np.arange(len(self)))
+
+    def dealt(self) -> "Dealt":
+        bucket = (keys.hashes(self.keys) % BUCKETS).astype(np.uint8)
+        order = np.argsort(bucket, kind="stable")
+        starts = np.cumsum([0, *np.bincount(bucket, minlength=BUCKETS)])
+        return Dealt(self.take(order), starts)
+
+
+@dataclass(frozen=True)
+class Dealt:
+    """Rows in order of their buckets."""
+
+    rows: Rows
+    starts: np.ndarray
+
+    def part(self, index: int, parts: int) -> Rows:
+        start, stop = (self.starts[BUCKETS * i // parts] for i in (index, index + 1))
+        return Rows(self.rows.keys[start:stop], self.rows.counts[start:stop])
+
+
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+@dataclass(frozen=True)
+class DataSets:
+    """Whole data sets, each with its groups in order of their counts.
+
+    Attributes:
+        problems: Why a data set cannot be analysed, or null if it can.
+    """
+
+    keys: pa.Table
+    counts: Ragged
+    problems: pa.Array
+
+    @classmethod
+    def of(cls, parts: Iterable[Rows]) -> "DataSets":
+        """From all the rows of some data sets."""
+        rows = Rows.joined(list(parts))
+        codes, examples = keys.numbered(rows.keys)
+        labels, size = rows.keys.take(examples), len(examples)
+        present = rows.counts.column_names
+        counts = [
+            rows.counts[n].to_numpy() for n in ("successes", "trials", "frequency") if n in present
+        ]
+        problems = _first_problems(codes, size, rows.counts)
+        if "group" in present:
+            groups, examples = keys.numbered(pa.table({"a": codes, "b": rows.counts["group"]}))
+            codes = codes[examples]
+            counts = [np.bincount(groups, column).astype(np.int64) for column in counts]
+        sizes = np.bincount(codes, minlength=size)
+        members = np.bincount(codes, counts[2], size) if len(counts) > 2 else sizes
+        beyond = np.zeros(size, bool)
+        beyond[codes[counts[1] > np.int64(MOST_TRIALS)]] = True
+        unnamed = np.any([cells.to_numpy(column.is_null()) for column in labels.columns], axis=0)
+        for broken, problem in (
+            (members > MOST_GROUPS, f"{BAD_COUNTS}: more groups than the limit of {MOST_GROUPS:,}"),
+            (beyond, f"{BAD_COUNTS}: a group's trials are above the limit of 1e12"),
+            (unnamed, MISSING_KEY),
+        ):
+            if broken.any():
+                problems = pc.if_else(broken, problem, problems)
+        return cls(labels, Ragged(sizes, _sorted(codes, counts)), problems)
+
+    @classmethod
+    def joined(cls, parts: Sequence["DataSets"]) -> "DataSets":
+        return cls(
+            _joined([part.keys for part in parts]),
+            Ragged.joined([part.counts for part in parts]),
+            pa.concat_arrays([part.problems for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @property
+    def good(self) -> np.ndarray:
+        return cells.to_numpy(self.problems.is_null())
+
+    def take(self, index: np.ndarray) -> "DataSets":
+        return DataSets(self.keys.take(index), self.counts.take(index), self.problems.take(index))
+
+    def sample(self, share: float) -> "DataSets":
+        """About this share of the data sets, chosen by their keys alone."""
+        return self.take(np.flatnonzero(keys.hashes(self.keys, as_text=True) <= share * 2.0**64))
+
+    def shuffled(self) -> "DataSets":
+        """In an order that depends on nothing but the keys."""
+        return self.take(np.argsort(keys.hashes(self.keys, as_text=True)))
+
+
+def _first_problems(codes: np.ndarray, size: int, counts: pa.Table) -> pa.Array:
+    """Of each data set's bad rows, the cause that sorts first, as the order of rows must not tell."""
+    if "problem" not in counts.column_names:
+        return pa.nulls(size, pa.string())
+    bad = pa.table({"code": codes, "problem": counts["problem"]}).drop_null()
+    first = bad.group_by("code").aggregate([("problem", "min")])
+    which = pc.index_in(pa.array(np.arange(size)), first["code"])
+    return first["problem_min"].take(which).combine_chunks()
+
+
+def _sorted(codes: np.ndarray, counts: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """The counts by data set and then by size, so that no sum depends on the order of rows."""
+    bits = [int(column.max(initial=0)).bit_length() for column in counts]
+    if sum(bits) + int(codes.max(initial=0)).bit_length() > 63:
+        order = np.lexsort([*counts, codes])
+        return tuple(column[order] for column in counts)
+    # Sorting one packed number is many times faster than finding an order.
+    shifts = np.cumsum([0, *bits])
+    packed = codes << shifts[-1]
+    for column, shift in zip(counts, shifts, strict=False):
+        packed |= column.astype(np.int64) << shift
+    packed.sort()
+    return tuple(
+        ((packed >> shift) & (2**width - 1)).astype(column.dtype)
+        for column, shift, width in zip(counts, shifts, bits, strict=False)
+    )

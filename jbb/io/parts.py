@@ -1,0 +1,87 @@
+"""The data sets of a long table, held in parts in this process or on Dask's workers."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from jbb.errors import InputError
+from jbb.io.columns import Columns
+from jbb.io.gather import BUCKETS, DataSets, Rows
+from jbb.io.long import read_long
+from jbb.io.table import PIECE_ROWS
+from jbb.numerics.kernels import map_threads
+from jbb.progress import progress_bar
+
+T = TypeVar("T")
+Advance = Callable[[float], None]
+
+
+class Parts(Protocol):
+    reading: str  # how the table was understood
+
+    def map(self, function: Callable[[DataSets], T], advance: Advance | None = None) -> list[T]:
+        """`function` of each part, in order. `advance` hears of each share of the work done."""
+
+
+class LocalParts:
+    def __init__(self, source: Any, by: Sequence[str], columns: Columns, progress: bool) -> None:
+        held: list[Rows] = []
+        with progress_bar("Reading", 1, shown=progress) as advance:
+            shares = [0.0]
+
+            def report(_: int, share: float | None) -> None:
+                shares.append(share or 0.0)
+                advance(shares[-1] - shares[-2])
+
+            for piece in read_long(source, by, columns, report):
+                held.append(Rows.of(piece))
+                self.reading = piece.reading
+        if not held:
+            raise InputError("the table has no rows with counts")
+        count = min(sum(map(len, held)) // PIECE_ROWS + 1, BUCKETS)
+        if count == 1:
+            self._parts = [DataSets.of(held)]
+            return
+        with progress_bar("Gathering", len(held) + count, shown=progress) as advance:
+
+            def deal(_: int) -> Any:
+                advance(1)
+                return held.pop().dealt()  # popped, so that no row is ever held twice
+
+            def gather(index: int) -> DataSets:
+                advance(1)
+                return DataSets.of(piece.part(index, count) for piece in dealt)
+
+            dealt = map_threads(deal, range(len(held)))
+            self._parts = map_threads(gather, range(count))
+
+    def map(self, function: Callable[[DataSets], T], advance: Advance | None = None) -> list[T]:
+        def run(part: DataSets) -> T:
+            result = function(part)
+            if advance:
+                advance(1 / len(self._parts))
+            return result
+
+        # The first goes alone, since two threads would both compile.
+        return [run(self._parts[0]), *map_threads(run, self._parts[1:])]
+
+
+@contextmanager
+def open_parts(
+    source: Any,
+    by: str | Sequence[str],
+    columns: Columns,
+    scheduler: Any = None,
+    progress: bool = False,
+) -> Iterator[Parts]:
+    """Read a long table. A Dask frame, or a scheduler's address or client, keeps it on workers."""
+    names = [by] if isinstance(by, str | int | os.PathLike | None) else list(by)
+    names = [str(name) for name in names if name is not None]
+    if scheduler is None and not hasattr(source, "__dask_graph__"):
+        yield LocalParts(source, names, columns, progress)
+        return
+    from jbb.io.cluster import cluster_parts
+
+    with cluster_parts(source, names, columns, scheduler) as parts:
+        yield parts
