@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -90,28 +91,48 @@ def _open_folder(folder: Path) -> Table:
     return _open_parquet(files)
 
 
-def _open_parquet(files: list[tuple[Any, dict[str, str]]]) -> Table:
+def _parquet_pieces(
+    files: list[tuple[Any, dict[str, str]]],
+    wanted: list[str] | None,
+    rows: int = PIECE_ROWS,
+    row_groups: list[int] | None = None,
+) -> Batches:
     import pyarrow.parquet as pq
 
-    def pieces(wanted: list[str] | None, rows: int) -> Batches:
-        for done, (file, constants) in enumerate(files):
-            with pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
-                stored = parquet.schema_arrow.names
-                names = wanted or list(dict.fromkeys([*stored, *constants]))
-                if absent := [n for n in names if n not in stored and n not in constants]:
-                    raise InputError(f"{file} has no column {absent[0]!r}")
-                seen = 0
-                for batch in parquet.iter_batches(rows, columns=[n for n in names if n in stored]):
-                    seen += len(batch)
-                    arrays = [
-                        batch[n] if n in stored else pa.repeat(constants[n], len(batch))
-                        for n in names
-                    ]
-                    share = (done + seen / parquet.metadata.num_rows) / len(files)
-                    yield plain_types(pa.record_batch(arrays, names=names)), share
+    for done, (file, constants) in enumerate(files):
+        with pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
+            stored = parquet.schema_arrow.names
+            names = wanted or list(dict.fromkeys([*stored, *constants]))
+            if absent := [n for n in names if n not in stored and n not in constants]:
+                raise InputError(f"{file} has no column {absent[0]!r}")
+            seen = 0
+            for batch in parquet.iter_batches(rows, row_groups, [n for n in names if n in stored]):
+                seen += len(batch)
+                arrays = [
+                    batch[n] if n in stored else pa.repeat(constants[n], len(batch)) for n in names
+                ]
+                share = (done + seen / parquet.metadata.num_rows) / len(files)
+                yield plain_types(pa.record_batch(arrays, names=names)), share
 
-    for sample, _ in pieces(None, SAMPLE_ROWS):
-        return Table(sample, lambda wanted: pieces(wanted, PIECE_ROWS))
+
+def _parquet_sections(files: list[tuple[Any, dict[str, str]]]) -> list[Any]:
+    """Runs of row groups, each of about one piece."""
+    import pyarrow.parquet as pq
+
+    sections = []
+    for file, constants in files if isinstance(files[0][0], str) else []:
+        metadata, own = pq.read_metadata(file), [(str(Path(file).resolve()), constants)]
+        groups = list(range(metadata.num_row_groups))
+        step = max(PIECE_ROWS * len(groups) // max(metadata.num_rows, 1), 1)
+        for start in groups[::step]:
+            sections.append(partial(_parquet_pieces, own, row_groups=groups[start : start + step]))
+    return sections
+
+
+def _open_parquet(files: list[tuple[Any, dict[str, str]]]) -> Table:
+    for sample, _ in _parquet_pieces(files, None, SAMPLE_ROWS):
+        batches = partial(_parquet_pieces, files, rows=PIECE_ROWS)
+        return Table(sample, batches, sections=partial(_parquet_sections, files))
     raise InputError("the table has no rows")
 
 

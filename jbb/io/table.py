@@ -22,6 +22,8 @@ class Table:
         place: Names a row, given its position among those that `batches` yields.
         usual_decimal: The decimal mark that files of this kind tend to have.
         notes: What the echo should say about the file.
+        sections: The table cut into stretches that other processes can read for themselves, each
+            like `batches`; none where that cannot be done.
     """
 
     sample: pa.RecordBatch
@@ -29,6 +31,7 @@ class Table:
     place: Callable[[int], str] = lambda row: f"row {row + 1}"
     usual_decimal: str = "."
     notes: list[str] = field(default_factory=list)
+    sections: Callable[[], list[Callable[[list[str]], Batches]]] = list
 
 
 def plain_types(batch: pa.RecordBatch) -> pa.RecordBatch:
