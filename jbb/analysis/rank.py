@@ -28,10 +28,8 @@ class Arms(Result):
         self, posteriors: Sequence[Any], names: Sequence[Any], lower_is_better: bool, level: float
     ) -> None:
         tail_of(level)
-        self.posteriors, self.names = list(posteriors), tuple(map(str, names))
+        self.posteriors, self.names = list(posteriors), distinct_names(names, len(posteriors))
         self.lower_is_better, self.level = bool(lower_is_better), level
-        if len(set(self.names)) != len(self.names) or len(self.names) != len(self.posteriors):
-            raise InputError(f"give each arm a name of its own, not {list(self.names)}")
         for name, posterior in zip(self.names, self.posteriors, strict=True):
             if not isinstance(posterior, Posterior | Posteriors):
                 raise InputError(
@@ -165,12 +163,19 @@ class Ranking(Arms):
         return [*self.findings, *self._arm_blocks(), *self.inputs()]
 
 
-def default_names(posteriors: Sequence[Any]) -> list[str]:
-    """The arms' names in their data where those tell them apart, or else A, B, C..."""
-    own = [getattr(getattr(p, "data", None), "arm_names", []) for p in posteriors]
+def default_names(arms: Sequence[Any], otherwise: Sequence[str] = ()) -> Sequence[str]:
+    """For counts or posteriors: the arms' names in their data if those differ, or else A, B, C..."""
+    own = [getattr(getattr(arm, "data", arm), "arm_names", []) for arm in arms]
     if len({names[0] for names in own if names}) == len(own):
         return [names[0] for names in own]
-    return [chr(65 + i) if len(own) <= 26 else str(i + 1) for i in range(len(own))]
+    return otherwise or [chr(65 + i) if len(own) <= 26 else str(i + 1) for i in range(len(own))]
+
+
+def distinct_names(names: Any, count: int) -> tuple[str, ...]:
+    texts = tuple(map(str, names)) if isinstance(names, Iterable) else ()
+    if isinstance(names, str) or not len(set(texts)) == len(texts) == count:
+        raise InputError(f"give each of the {count} arms a name of its own, not {names!r}")
+    return texts
 
 
 def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95) -> Ranking:

@@ -44,11 +44,23 @@ class Grid:
         small = np.count_nonzero(self.table.weight) <= MOST_EAGER_GROUPS
         self.eager = small and (eager or is_short_lived())
         integrand = arrange(model, self.table)._replace(tilt=tilt)
-        found = integrate_one(integrand, _keep, sizes.get(len(model.nesting)), eager=self.eager)
+        self._integrate(integrand, sizes.get(len(model.nesting)), table)
+
+    def _integrate(self, integrand: Integrand, sizes: tuple[int, ...] | None, table: Table) -> None:
+        found = integrate_one(integrand, _keep, sizes, eager=self.eager)
         log_value, *errors = found.pop("evidence")
         arrays = {name: tuple(map(np.asarray, levels)) for name, levels in found.items()}
         self.integral = Integral(log_value, **arrays)
-        self.evidence = Evidence(*(x[0] for x in judge(model, table, log_value, sum(errors))))
+        error = sum(errors) + self._likelihood_error()
+        self.evidence = Evidence(*(x[0] for x in judge(self.model, table, log_value, error)))
+
+    def _likelihood_error(self) -> float:
+        """What the likelihood's own error adds to the evidence's, rounding apart."""
+        return 0.0
+
+    def tilted(self, tilt: Any) -> "Grid":
+        """The same integral with a further log factor."""
+        return Grid(self.model, self.table, eager=True, tilt=tilt)
 
     @cached_property
     def weights(self) -> np.ndarray:

@@ -84,8 +84,7 @@ def moment(grid: Grid, name: str, power: float, complement_power: float = 0) -> 
     if all(needed <= order / 4 for order, needed in margins):
         return grid.mean(np.exp(tilt(grid.values)))
     # Much of this moment lies beyond the posterior's own nodes, so it gets its own.
-    tilted = Grid(grid.model, grid.table, eager=True, tilt=tilt)
-    return math.exp(tilted.evidence.log_evidence - grid.evidence.log_evidence)
+    return math.exp(grid.tilted(tilt).evidence.log_evidence - grid.evidence.log_evidence)
 
 
 def support_of(model: Model, name: str) -> Support:

@@ -49,3 +49,36 @@ def invert_cdf(
             x = np.where(inside, newton, 0.5 * (lower + upper))
         active, x, wanted, lower, upper = (a[going] for a in (active, x, wanted, lower, upper))
     return found
+
+
+def concave_peak(
+    derivatives: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
+    start: np.ndarray,
+    closeness: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where concave functions of log odds peak, and minus their second derivatives near there.
+
+    `derivatives` takes points and their problems' positions, and gives slopes and those bends. The
+    last Newton step is under `closeness` standard deviations, and under `closeness` itself.
+    """
+    found, bends = np.empty((2, len(start)))
+    active, x = np.arange(len(start)), start
+    lower, upper = np.full(len(x), -np.inf), np.full(len(x), np.inf)
+    for attempt in range(_MOST_STEPS):
+        slope, bend = derivatives(x, active)
+        step = slope / bend
+        found[active], bends[active] = x + step, bend
+        size = np.abs(step) - 1e-14 * np.abs(x)
+        going = np.flatnonzero(size * np.sqrt(np.maximum(bend, 1.0)) > closeness)
+        if not len(going):
+            break
+        active, x, step, lower, upper = (a[going] for a in (active, x, step, lower, upper))
+        lower, upper = np.where(step > 0, x, lower), np.where(step > 0, upper, x)
+        x = x + step.clip(-(2.0 ** (attempt + 1)), 2.0 ** (attempt + 1))
+        # A step that lands near the far end of the bracket may be one of a cycle.
+        slack = np.where(np.isinf(upper - lower), 0.0, 0.2 * (upper - lower))
+        x = np.where(
+            np.where(step > 0, x > upper - slack, x < lower + slack), lower + 2.5 * slack, x
+        )
+        found[active] = x
+    return found, bends

@@ -1,0 +1,212 @@
+"""The comparison that suits a table of arms: within groups where they are shared."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from jbb.analysis.contrast import Contrast, contrast
+from jbb.analysis.display import Block, Heading, Result
+from jbb.analysis.effect import Effect, effect
+from jbb.analysis.fit import fit
+from jbb.analysis.matching import listed, shared_labels
+from jbb.analysis.rank import Ranking, rank
+from jbb.counts import Counts
+from jbb.errors import InputError
+from jbb.models.base import Model
+from jbb.models.standard import choose_models
+
+_USUAL_REFERENCES = ("control", "placebo", "baseline")
+# Beyond this many arms, rows with no arm column are more likely groups.
+_MOST_ROWS_AS_ARMS = 100
+
+Priors = str | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ArmComparison(Result):
+    """What `compare_arms` found.
+
+    Attributes:
+        method: What was done and why, and which arm is the reference.
+        results: For each arm but the reference, its `Effect` or `Contrast` against the reference.
+        ranking: With more than two arms that share no groups, their `Ranking`.
+    """
+
+    method: str
+    reference: str
+    results: dict[str, Effect | Contrast]
+    ranking: Ranking | None = None
+
+    @property
+    def headline(self) -> Result:
+        """The ranking if there is one, and otherwise the first arm's result."""
+        return self.ranking or next(iter(self.results.values()))
+
+    @property
+    def findings(self) -> list[str]:
+        """The answer in words."""
+        said = [self.method, *(self.ranking.findings if self.ranking else [])]
+        for result in self.results.values():
+            said += (
+                result.comparison()
+                if self.ranking and isinstance(result, Contrast)
+                else result.findings
+            )
+        return said
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = [self.method, *(self.ranking.blocks() if self.ranking else [])]
+        for arm, result in self.results.items():
+            blocks += [Heading(f"{arm} against {self.reference}")] * (len(self.results) > 1)
+            if self.ranking and isinstance(result, Contrast):
+                blocks += [*result.comparison(), *result.gap_blocks()]
+            else:
+                blocks += result.blocks()
+        return blocks
+
+    def records(self) -> pd.DataFrame:
+        """The results as one flat table; `quantity` says what each row holds."""
+        frames = [
+            r.gap_records() if self.ranking and isinstance(r, Contrast) else r.records()
+            for r in self.results.values()
+        ]
+        return pd.concat(
+            frames + ([self.ranking.records()] if self.ranking else []), ignore_index=True
+        )
+
+    def plot(self, kind: str | None = None, *, ax: Any = None) -> Any:
+        return self.headline.plot(kind, ax=ax)
+
+
+def with_arms(data: Counts) -> Counts:
+    """The data, in which each row is an arm if there is no arm column."""
+    if not isinstance(data, Counts) or data.batch_shape:
+        raise InputError("comparing arms takes one data set, as from jbb.read")
+    if data.arms is None and len(data.trials) <= _MOST_ROWS_AS_ARMS and (data.frequency == 1).all():
+        names = data.labels if data.groups is not None else [f"row {row}" for row in data.labels]
+        if len(set(names)) == len(names) > 1:
+            return Counts(data.successes, data.trials, arms=names)
+    if len(data.arm_names) < 2:
+        found = f"only the arm {data.arm_names[0]!r}" if data.arm_names else "no arms"
+        raise InputError(
+            f"a comparison needs two arms or more, and the data have {found}; --arm names the "
+            "column that tells them apart"
+        )
+    return data
+
+
+def _reference(data: Counts, asked: str | None) -> tuple[str, str]:
+    """The reference arm, and the words that say so."""
+    if asked is not None:
+        return data.find_arm(asked), ""
+    for usual in _USUAL_REFERENCES:
+        words = {name: "".join(c if c.isalnum() else " " for c in name) for name in data.arm_names}
+        found = [name for name, text in words.items() if text.casefold().split() == [usual]] or [
+            name
+            for name, text in words.items()
+            if {usual, f"{usual}s"} & {*text.casefold().split()}
+        ]
+        if len(found) == 1:
+            return found[0], ""
+    return data.arm_names[-1], ", as the last one listed; --reference picks another"
+
+
+def _arm_model(name: str, priors: Priors) -> Model:
+    (model,) = choose_models(name, priors).values()
+    allowed = {"priors", "rate", "mean", *model.priors}
+    if isinstance(priors, Mapping) and (unused := [n for n in priors if n not in allowed]):
+        raise InputError(f"the arms are fitted by the {model.name} model, which has no {unused[0]}")
+    return model
+
+
+def compare_arms(
+    data: Counts,
+    reference: str | None = None,
+    lower_is_better: bool = False,
+    level: float = 0.95,
+    *,
+    priors: Priors | Callable[[str], Priors] = None,
+    prior_odds: Mapping[str, float] | Sequence[float] | None = None,
+    margin: float | None = None,
+    model: str | None = None,
+    paired: bool | None = None,
+) -> ArmComparison:
+    """Each arm against the reference, by `effect` where they share groups and else by `contrast`.
+
+    Args:
+        data: With no arm column, each row is an arm.
+        reference: By default an arm called control, placebo or baseline, or else the last.
+        priors: As for `effect` or `compare`; or a function from an arm's name to its priors.
+        model: Fit this model to each arm and contrast the fits, whatever groups they share.
+        paired: True matches unlabelled rows by position; False ignores shared labels.
+    """
+    has_arms, data = getattr(data, "arms", None) is not None, with_arms(data)
+    arms = {name: data.arm(name) for name in data.arm_names}
+    reference, why = _reference(data, reference)
+    others = [name for name in arms if name != reference]
+    priors_of = priors if callable(priors) else lambda _: priors
+    single = all(len(arm.trials) == 1 and arm.frequency[0] == 1 for arm in arms.values())
+    sharing = [name for name in others if shared_labels(arms[name], arms[reference])]
+    if paired and model:
+        raise InputError("--model fits each arm by itself, so it cannot go with --paired")
+    within = others if paired else [] if paired is False or model or single else sharing
+    apart = [name for name in arms if name not in within] if len(within) < len(others) else []
+    if margin is not None and not apart:
+        raise InputError(
+            "a margin is a difference of overall rates, and these arms are compared within groups "
+            "by their odds ratio; --unpaired compares their overall rates"
+        )
+    if prior_odds is not None and not within:
+        raise InputError("prior odds are for the models of a comparison within shared groups")
+
+    options: dict[str, Any] = {"lower_is_better": lower_is_better, "level": level}
+    results: dict[str, Effect | Contrast] = {}
+    steps = [] if has_arms else ["There is no arm column, so each row is taken as an arm."]
+    for name in within:
+        chosen = _effect_priors(priors_of(name), priors_of(reference))
+        pair = (arms[name], arms[reference])
+        results[name] = effect(
+            *pair, priors=chosen, prior_odds=prior_odds, names=(name, reference), **options
+        )
+    if within:
+        who = f"{listed(within)} and {reference}" if apart else "The arms"
+        steps.append(f"{who} share their groups, so they are compared within each group.")
+    kind = model or ("pooled" if single else "hierarchical")
+    fits = {name: fit(_arm_model(kind, priors_of(name)), arms[name]) for name in apart}
+    for name in others:
+        if name in fits:
+            pair = (fits[name], fits[reference])
+            results[name] = contrast(*pair, names=(name, reference), margin=margin, **options)
+    if single and not model and apart:
+        steps.append("Each arm is one row, so the posteriors of their rates are compared.")
+    elif apart:
+        how = f"fitted by itself with the {kind} model, and their overall rates are compared"
+        if model or paired is False:
+            steps.append(f"As asked, each arm is {how}.")
+        elif data.groups is None:
+            steps.append(f"No labels match the arms' groups, so each arm is {how}.")
+            if len({len(arm.trials) for arm in arms.values()}) == 1:
+                steps.append("If their rows are the same groups in the same order, use --paired.")
+        else:
+            who = (
+                f"{listed([n for n in apart if n != reference])} and {reference}"
+                if within
+                else "The arms"
+            )
+            steps.append(f"{who} have no group in common, so each is {how}.")
+    method = " ".join([*steps, f"The reference arm is {reference}{why}."])
+    ranking = rank(fits, **options) if len(fits) > 2 and not within else None
+    return ArmComparison(method, reference, {name: results[name] for name in others}, ranking)
+
+
+def _effect_priors(own: Priors, of_reference: Priors) -> dict[str, Any]:
+    """The sets of priors concern rates, which a comparison within groups conditions away."""
+    first, second = (
+        {name: prior for name, prior in given.items() if name != "priors"}
+        if isinstance(given, Mapping)
+        else {}
+        for given in (own, of_reference)
+    )
+    return second | first

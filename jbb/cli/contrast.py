@@ -1,0 +1,120 @@
+"""jbb contrast"""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import jbb
+from jbb.cli import options
+from jbb.cli.compare import PriorOdds
+from jbb.cli.options import Format, PriorSet, option
+from jbb.errors import InputError
+from jbb.io.columns import Columns
+
+if TYPE_CHECKING:
+    from jbb.counts import Counts
+
+_NUMBER = r"\s*([-+]?[\d.,_]+(?:[eE][-+]?\d+)?)\s*"
+_FRACTION = re.compile(rf"(?:(.+)=)?{_NUMBER}/{_NUMBER}")
+
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="FILE | COUNTS...",
+        help="A file of counts, or each arm's successes/trials, as in 35/50 15/20 or new=35/50.",
+        show_default=False,
+    ),
+]
+
+
+def _typed_counts(words: list[str]) -> "Counts":
+    found = [_FRACTION.fullmatch(word) for word in words]
+    rows = [match.groups() for match in found if match]
+    if len(rows) < len(words):
+        raise InputError(
+            f"{words[found.index(None)]!r} is not successes/trials; give one file, or each arm's "
+            "counts, as in 35/50 15/20"
+        )
+    if len(rows) < 2:
+        raise InputError(f"give the counts of two arms or more, as in {words[0]} 15/20")
+    names = [
+        (name or "").strip() or (chr(65 + place) if len(rows) <= 26 else str(place + 1))
+        for place, (name, _, _) in enumerate(rows)
+    ]
+    if len(set(names)) < len(names):
+        raise InputError(f"give each arm a name of its own, not {', '.join(names)}")
+
+    def count(text: str, word: str) -> float:
+        try:
+            return float(re.sub(r",(?=\d{3}(,|$))", "", text))
+        except ValueError:
+            raise InputError(f"{word}: {text!r} is not a whole number") from None
+
+    counts = [
+        [count(text, word) for text in row[1:]] for row, word in zip(rows, words, strict=True)
+    ]
+    return jbb.Counts(*zip(*counts, strict=True), arms=names, locate=lambda at, _: words[at[-1]])
+
+
+@options.reads_counts
+def contrast(
+    sources: Sources = None,
+    *,
+    example: options.Example = None,
+    reference: Annotated[
+        str | None,
+        option("--reference", "ARM", "Default: control, placebo or baseline, or else the last."),
+    ] = None,
+    lower_is_better: Annotated[
+        bool, option("--lower-is-better", None, 'A "success" is a bad event, such as a death.')
+    ] = False,
+    margin: Annotated[
+        float | None,
+        option("--margin", "D", "The least difference of rates that matters, as in 0.05."),
+    ] = None,
+    paired: Annotated[
+        bool | None,
+        option("--paired/--unpaired", None, "Compare within groups, or not. Default: if shared."),
+    ] = None,
+    model: Annotated[
+        str | None, option("--model", "NAME", "Fit this model to each arm, and compare the fits.")
+    ] = None,
+    priors: options.Priors = PriorSet.default,
+    prior: options.Prior = None,
+    prior_odds: PriorOdds = None,
+    level: options.Level = 0.95,
+    output: options.OutputFormat = Format.table,
+    plot: options.Plot = None,
+    columns: Columns,
+) -> None:
+    """Is one arm better than another?"""
+    from pathlib import Path
+
+    from jbb.analysis.arms import compare_arms, with_arms
+    from jbb.cli.output import emit, save_plot
+
+    words = sources or []
+    typed = len(words) > 1 or any(_FRACTION.fullmatch(w) and not Path(w).exists() for w in words)
+    if typed and example is None:
+        data = _typed_counts(words)
+    else:
+        data = options.load(words[0] if words else None, example, columns)
+    arms = with_arms(data)
+    result = compare_arms(
+        data,
+        reference,
+        lower_is_better,
+        level,
+        priors=lambda arm: {"priors": priors.value} | options.named_priors(prior, arms, arm),
+        prior_odds=options.named_numbers(prior_odds, "--prior-odds"),
+        margin=margin,
+        model=model,
+        paired=paired,
+    )
+    several = len(result.results) > 1 and result.ranking is None
+    save_plot(plot, {**result.results} if several else {None: result.headline})
+    said = (
+        data.reading if output is Format.table else f"{data.reading or ''} {result.method}".strip()
+    )
+    emit(output, result.blocks, result.records, said)
