@@ -1,6 +1,7 @@
 """Probabilities of models and of arms, and counts beside their predictions."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from matplotlib.axes import Axes
 
 from jbb.analysis.checks import Checks
 from jbb.analysis.display import probability
-from jbb.report.canvas import BLUE, FAINT, INK, SMALL, Panel, legend, line_style, short
+from jbb.report.canvas import BLUE, FAINT, INK, SMALL, Panel, legend, line_style, short, spoken
 from jbb.report.scales import set_scale
 
 _MOST_BARS = 30
@@ -37,24 +38,33 @@ def probabilities(title: str, values: pd.Series, prior: pd.Series | None = None)
     return Panel(title, draw, height=1.1 + 0.4 * len(values))
 
 
+def models(table: pd.DataFrame) -> Panel:
+    table = table.rename(index=spoken)
+    return probabilities(
+        "Model probabilities", table["probability"], table.get("prior_probability")
+    )
+
+
 def predicted(checks: Mapping[str, Checks]) -> Panel:
     """The groups by their number of successes, beside what each of some models expects."""
 
     def draw(ax: Axes) -> None:
         observed = next(iter(checks.values())).frequencies["observed"]
         x = np.arange(len(observed))
-        entries = {"observed": ax.bar(x, observed, 0.8, color="#C9CED3")}
+        entries: dict[str, Any] = {"observed": ax.bar(x, observed, 0.8, color="#C9CED3")}
         for place, (name, each) in enumerate(checks.items()):
             style = line_style(place) | {"marker": "osD"[place % 3], "ms": 4, "lw": 1.2}
             (entries[name],) = ax.plot(x, each.frequencies["expected"], clip_on=False, **style)
         labels = [_range(label) for label in observed.index]
         step = -(-len(x) // 16)
         crowded = max(map(len, labels)) * len(x[::step]) > 44
-        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        slant: dict[str, Any] = (
+            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        )
         ax.set_xticks(x[::step], labels[::step], **slant)
-        set_scale(ax, "y", "groups")
+        set_scale(ax, "y", "groups", whole=True)
         ax.set(xlabel="successes in a group", ylim=(0, None))
-        legend(ax, entries, 3 if sum(map(len, entries)) < 36 else 2)
+        legend(ax, entries)
 
     return Panel("Observed and predicted counts", draw)
 

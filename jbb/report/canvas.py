@@ -59,8 +59,10 @@ def line_style(place: int) -> dict[str, Any]:
     return {"color": COLOURS[place % len(COLOURS)], "linestyle": DASHES[place % len(DASHES)]}
 
 
-def legend(ax: Axes, entries: dict[str, Any], columns: int = 3) -> None:
-    """Between the title and the data, where it can hide nothing."""
+def legend(ax: Axes, entries: dict[str, Any], room: int = 58) -> None:
+    """Between the title and the data, where it can hide nothing. `room` is in characters."""
+    sizes = [len(name) + 5 for name in entries]
+    columns = len(sizes) if sum(sizes) <= room else max(1, room // max(sizes))
     ax.legend(
         entries.values(),
         entries.keys(),

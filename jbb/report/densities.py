@@ -10,14 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from jbb.analysis.contrast import Contrast
+from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior
+from jbb.analysis.rank import Arms
 from jbb.inference.distributions import Distribution, Point
+from jbb.models.effects import MEAN
 from jbb.priors import Prior
 from jbb.report.canvas import BLUE, GREY, INK, Panel, legend, line_style, say, short, spoken
 from jbb.report.scales import coordinate, natural, padded, set_scale, usual
 from jbb.supports import REAL, UNIT, Support
 
-_POINTS = 300
+_POINTS = 160
 _MOST_NAMED, _MOST_CURVES = 6, 60
 
 
@@ -39,8 +43,8 @@ def _view(distributions: list[Distribution], logarithmic: bool) -> tuple[Support
     limits = np.clip(padded(scale, ends, share=0.12), support.lower, support.upper)
     if scale is REAL and support is UNIT and high - low > 0.45:
         limits = np.array([0.0, 1.0])
-    spans = coordinate(scale, np.array([limits, *ends[:, ::2]]))
-    x = np.concatenate([np.linspace(*spans[0], _POINTS), *np.linspace(*spans[1:].T, 80).T])
+    first, last = coordinate(scale, np.array([limits, *ends[:, ::2]])).T
+    x = np.linspace(first, last, _POINTS)
     return scale, natural(scale, np.unique(x))
 
 
@@ -71,14 +75,15 @@ def curves(
     fixed = {name: d for name, d in distributions.items() if isinstance(d, Point)}
     free = {name: d for name, d in distributions.items() if name not in fixed}
     if not free:
-        values = " and ".join(dict.fromkeys(f"{float(d.mean):.6g}" for d in fixed.values()))
-        say(ax, f"The {quantity} is fixed at {values}.")
+        listed = " and ".join(dict.fromkeys(f"{float(d.mean):.6g}" for d in fixed.values()))
+        say(ax, f"The {quantity} is fixed at {listed}.")
         return
     scale, values = _view(list(free.values()), logarithmic)
     values = values[np.isfinite(values)]
     stretch, named = _stretch(scale, values), len(distributions) <= _MOST_NAMED
     set_scale(ax, "x", quantity, scale)
-    entries, top = {}, 0.0
+    entries: dict[str, Any] = {}
+    peaks = []
     for place, (name, each) in enumerate(free.items()):
         inside = (values > each.support.lower) & (values < each.support.upper)
         height = np.where(inside, each.density(values) * stretch, np.nan)
@@ -91,7 +96,8 @@ def curves(
         # A density that is infinite at an end would flatten all the rest.
         low, _, high = _bulk(each, 0.1)
         core = np.nanmax(height[(values >= low) & (values <= high)], initial=0)
-        top = max(top, min(np.nanmax(height, initial=0), 1.6 * core))
+        peaks.append(min(np.nanmax(height, initial=0), 1.6 * core))
+    top = min(max(peaks), 5 * float(np.quantile(peaks, 0.5, method="higher")))
     for place, (name, each) in enumerate(fixed.items(), len(free)):
         entries[short(name, 22)] = ax.axvline(float(each.mean), **line_style(place))
     if not named:
@@ -102,7 +108,7 @@ def curves(
         top = max(top, min(np.nanquantile(height, 0.9), 3 * top))
     if len(distributions) == 1:
         entries[f"{100 * level:g}% interval"] = Patch(color=BLUE, alpha=0.17, lw=0)
-    limits = values[[0, -1]]
+    limits: Any = values[[0, -1]]
     if reference is not None:
         ax.axvline(reference, color=INK, lw=0.9)
         if not limits[0] < reference < limits[1]:
@@ -112,7 +118,7 @@ def curves(
                 limits = with_it
     ax.set(xlim=limits, ylim=(0, 1.06 * top or 1), yticks=[], ylabel="density")
     ax.spines["left"].set_visible(False)
-    legend(ax, entries, 3 if sum(map(len, entries)) < 36 else 2)
+    legend(ax, entries)
 
 
 def density(posterior: Posterior, name: str) -> Panel:
@@ -135,5 +141,37 @@ def density(posterior: Posterior, name: str) -> Panel:
     else:
         shown = {"posterior": posterior[name]}
     logarithmic = name in ("concentration", "alpha", "beta")
-    settings = {"level": posterior.level, "prior": prior, "logarithmic": logarithmic}
+    settings: dict[str, Any] = {
+        "level": posterior.level,
+        "prior": prior,
+        "logarithmic": logarithmic,
+    }
     return Panel(title, partial(curves, distributions=shown, quantity=spoken(name), **settings))
+
+
+def gap(result: Contrast, name: str) -> Panel:
+    """The difference, ratio or odds ratio of two arms' rates."""
+    first, second = (short(arm, 16) for arm in result.names)
+    ratio = name != "difference"
+
+    def draw(ax: Axes) -> None:
+        shown = {"posterior": result[name]}
+        curves(ax, shown, spoken(name), result.level, logarithmic=ratio, reference=float(ratio))
+
+    return Panel(f"{first} {'over' if ratio else 'minus'} {second}", draw)
+
+
+def arm_rates(result: Arms) -> Panel:
+    shown = {n: p.overall_rate for n, p in zip(result.names, result.posteriors, strict=True)}
+    return Panel("Each arm's overall rate", lambda ax: curves(ax, shown, "rate", result.level))
+
+
+def log_odds_ratio(result: Effect) -> Panel:
+    model = result.models["varying"]
+    shown = {name: result[name] for name in ("common", "varying")}
+    prior = model.priors[MEAN] if MEAN in model.free else None
+
+    def draw(ax: Axes) -> None:
+        curves(ax, shown, spoken(MEAN), result.level, prior=prior, reference=0.0)
+
+    return Panel("Prior and posterior of the effect", draw)

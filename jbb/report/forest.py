@@ -1,6 +1,6 @@
 """Estimates with their intervals: a row each for a few, and a ranked band for many."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jbb.analysis.display import decimals, number
-from jbb.analysis.fit import Posterior
 from jbb.counts import plural
 from jbb.report.canvas import (
     BLUE,
@@ -23,13 +22,12 @@ from jbb.report.canvas import (
     Panel,
     legend,
     short,
-    spoken,
 )
-from jbb.report.scales import coordinate, natural, padded, scale_for_rates, set_scale
+from jbb.report.scales import coordinate, natural, padded, set_scale
 from jbb.supports import REAL, Support
 
 MOST_LABELLED = 75
-_MOST_RANKED = 25_000
+SPAN = ["median", "lower", "upper"]
 _RAW: dict[str, Any] = {"marker": "o", "ms": 4.5, "mfc": "white", "mec": ORANGE, "ls": ""}
 
 
@@ -42,6 +40,7 @@ class Estimates(NamedTuple):
         reference: A value to mark with a line, such as a ratio of 1.
         of: The number of groups, where `rows` are only some of them.
         limits: Of the axis, where several plots share it.
+        unit: What a row is.
     """
 
     rows: pd.DataFrame
@@ -52,11 +51,12 @@ class Estimates(NamedTuple):
     reference: float | None = None
     of: int | None = None
     limits: tuple[float, float] | None = None
+    unit: str = "group"
 
 
-def interval_texts(estimates: pd.DataFrame, scale: Support = REAL) -> list[str]:
+def interval_cells(estimates: pd.DataFrame, scale: Support = REAL) -> list[list[str]]:
     """Alike in their digits, but for more where an interval's ends would look the same."""
-    values = estimates[["median", "lower", "upper"]].to_numpy(float)
+    values = estimates[SPAN].to_numpy(float)
     widths = values[:, 2] - values[:, 1]
     widths = np.where((widths > 0) & (widths < np.inf), widths, 0.1)
     places = 1 - np.floor(np.log10(widths)).astype(int)
@@ -67,7 +67,7 @@ def interval_texts(estimates: pd.DataFrame, scale: Support = REAL) -> list[str]:
         if scale is not REAL or (usual > 5 and row[2] < 0.001):
             digits = 2.5 + np.log10(max(min(row[0], abs(1 - row[0])) / width, 1))
             show = partial(_significant, digits=min(int(digits), 8))
-        texts.append("{} ({} to {})".format(*map(show, row)))
+        texts.append(list(map(show, row)))
     return texts
 
 
@@ -80,14 +80,15 @@ def forest(title: str, found: Estimates) -> Panel:
         return Panel(title, lambda ax: _ranked(ax, found), 6.6, 3.8)
     every = pd.concat([found.rows, found.overall])
     counts = list(every["counts"].fillna("")) if "counts" in every else [""] * len(every)
-    columns = [list(map(short, every.index)), counts, interval_texts(every, found.scale)]
+    numbers = ["{} ({} to {})".format(*row) for row in interval_cells(every, found.scale)]
+    columns = [list(map(short, every.index)), counts, numbers]
     width = max(6.6, 2.9 + 0.072 * sum(max(map(len, column)) for column in columns))
     lines = len(found.rows) + 1.4 * len(found.overall)
     height = 1.15 + lines * (0.25 if lines < 16 else 0.19)
     return Panel(title, lambda ax: _labelled(ax, found, columns), width, height)
 
 
-def _limits(found: Estimates) -> tuple[float, float]:
+def limits_of(found: Estimates) -> tuple[float, float]:
     if found.limits:
         return found.limits
     every = pd.concat([found.rows, found.overall])
@@ -122,7 +123,7 @@ def _raw_points(
 
 
 def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
-    rows, overall, limits = found.rows, found.overall, _limits(found)
+    rows, overall, limits = found.rows, found.overall, limits_of(found)
     y = np.concatenate([np.arange(len(rows)), len(rows) + 0.4 + np.arange(len(overall))])
     own, below = y[: len(rows)], y[len(rows) :]
     set_scale(ax, "x", found.quantity, found.scale)
@@ -134,7 +135,7 @@ def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
     dot: dict[str, Any] = {"color": BLUE, "marker": "o", "ms": 5}
     entries = {f"posterior median, {100 * found.level:g}% interval": Line2D([], [], **dot)}
     if "raw" in rows:
-        larger = _RAW | {"ms": 7, "mfc": "none", "clip_on": False, "zorder": 3}
+        larger: dict[str, Any] = _RAW | {"ms": 7, "mfc": "none", "clip_on": False, "zorder": 3}
         _raw_points(ax.plot, rows["raw"].to_numpy(float), own, limits, "<>", **larger)
         entries = {"raw": Line2D([], [], **larger)} | entries
     ax.plot(rows["median"].clip(*limits), own, ls="", clip_on=False, zorder=4, **dot)
@@ -158,7 +159,11 @@ def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
             (numbers, 1, 8, INK),
         ):
             if text:
-                style = {"ha": ("right", "left")[side], "color": colour, "weight": weight}
+                style: dict[str, Any] = {
+                    "ha": ("right", "left")[side],
+                    "color": colour,
+                    "weight": weight,
+                }
                 ax.annotate(
                     text,
                     (side, at),
@@ -174,23 +179,36 @@ def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
 
 
 def _ranked(ax: Axes, found: Estimates) -> None:
-    rows, limits = found.rows.sort_values("median", kind="stable"), _limits(found)
+    rows, limits = found.rows.sort_values("median", kind="stable"), limits_of(found)
     rank, dense = np.arange(1, len(rows) + 1), len(rows) > 500
     some = f"{len(rows):,} of " if found.of else ""
-    set_scale(ax, "x", f"{some}{plural(found.of or len(rows), 'group')}, in order of their medians")
+    set_scale(
+        ax,
+        "x",
+        f"{some}{plural(found.of or len(rows), found.unit)}, in order of their medians",
+        whole=True,
+    )
     set_scale(ax, "y", found.quantity, found.scale)
     ax.set(xlim=padded(REAL, rank, share=0.01), ylim=limits)
     # Faint enough that, where many intervals share a pixel, the shade shows how many reach there.
-    thin = {"lw": max(0.4, min(2.5, 250 / len(rows))), "alpha": min(1, 900 / len(rows)) ** 0.9}
+    thin: dict[str, Any] = {
+        "lw": max(0.4, min(2.5, 250 / len(rows))),
+        "alpha": min(1, 900 / len(rows)) ** 0.9,
+    }
     ends = rows[["lower", "upper"]].clip(*limits)
     ax.vlines(rank, ends["lower"], ends["upper"], color=SKY, rasterized=dense, **thin)
     entries = {}
     if "raw" in rows:
-        dots = _RAW | {"mfc": ORANGE, "mew": 0, "ms": 1.6 if dense else 3, "rasterized": dense}
+        dots: dict[str, Any] = _RAW | {
+            "mfc": ORANGE,
+            "mew": 0,
+            "ms": 1.6 if dense else 3,
+            "rasterized": dense,
+        }
         dots["alpha"] = min(1, 2500 / len(rows)) ** 0.6
         raw = rows["raw"].to_numpy(float)
         _raw_points(lambda y, x, **k: ax.plot(x, y, **k), raw, rank, limits, "v^", **dots)
-        entries["raw"] = Line2D([], [], **dots | {"ms": 4, "alpha": 1})
+        entries["raw"] = Line2D([], [], **dict(dots, ms=4, alpha=1))
     (entries["posterior median"],) = ax.plot(rank, rows["median"], color=BLUE, lw=1.8)
     entries[f"{100 * found.level:g}% interval"] = Line2D([], [], color=SKY, lw=6, alpha=0.7)
     if len(found.overall):
@@ -198,42 +216,4 @@ def _ranked(ax: Axes, found: Estimates) -> None:
         entries[found.overall.index[0].lower()] = line
     if found.reference is not None:
         ax.axhline(found.reference, color=GREY, lw=0.9)
-    legend(ax, entries, 4)
-
-
-def _rates(posterior: Posterior) -> Estimates:
-    """Each group's raw and shrunken rate, the overall rate, and that of a new group."""
-    data, level, model = posterior.data, posterior.level, posterior.model
-    groups = posterior.groups()[data.frequency > 0]
-    weight, of = data.frequency[data.frequency > 0], None
-    if len(groups) <= MOST_LABELLED:
-        groups["counts"] = [
-            f"{y:,}/{n:,}" + f" ×{times:,}" * int(times > 1)
-            for y, n, times in zip(groups["successes"], groups["trials"], weight, strict=True)
-        ]
-    else:
-        rows = np.repeat(np.arange(len(groups)), weight)
-        if len(rows) > _MOST_RANKED:
-            of, rows = len(rows), np.random.default_rng(0).choice(rows, _MOST_RANKED, replace=False)
-        groups = groups.iloc[rows]
-    summaries = {}
-    if not model.rates_per_group:
-        summaries["Overall"] = posterior.overall_rate.describe(level)
-        if model.dic_focus != "parameters":
-            summaries["A new group"] = posterior.rate().describe(level)
-    overall = pd.DataFrame(summaries.values(), list(summaries), ["median", "lower", "upper"], float)
-    return Estimates(groups, overall, "rate", level, of=of)
-
-
-def rate_forests(posteriors: Sequence[Posterior]) -> list[Panel]:
-    """On one scale, so that arms can be compared by eye."""
-    each = [_rates(posterior) for posterior in posteriors]
-    rows, overall = pd.concat([e.rows for e in each]), pd.concat([e.overall for e in each])
-    scale = scale_for_rates(*pd.concat([rows, overall])[["median", "lower", "upper"]].to_numpy().T)
-    limits = _limits(Estimates(rows, overall, "", 0, scale))
-    return [
-        forest(
-            f"Rates under the {spoken(p.model.name)} model", e._replace(scale=scale, limits=limits)
-        )
-        for p, e in zip(posteriors, each, strict=True)
-    ]
+    legend(ax, entries, 90)

@@ -67,6 +67,6 @@ def joint(posterior: Posterior) -> Panel:
         if ellipse.size:
             (entries["Laplace 95%"],) = ax.plot(*values(*ellipse), color=ORANGE, ls="--", lw=1.4)
             ax.plot(*values(*mode), "+", color=INK)
-        legend(ax, entries, 4)
+        legend(ax, entries)
 
     return Panel(f"Joint posterior of {' and '.join(map(spoken, names))}", draw)

@@ -2,22 +2,31 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
+from jbb.analysis.arms import ArmComparison
 from jbb.analysis.checks import Checks
 from jbb.analysis.compare import ByArm, Comparison
+from jbb.analysis.contrast import Contrast
+from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior, Posteriors
+from jbb.analysis.rank import Arms
+from jbb.analysis.sensitivity import Sensitivity
+from jbb.analysis.tune import Tuning
 from jbb.errors import InputError
+from jbb.inference.gaps import SCALES
 from jbb.io.write import whole_file
-from jbb.report import bars, densities, forest
-from jbb.report.canvas import Panel, new_figure, on_axes, one_font_warning, short, spoken
+from jbb.report import bars, curves, densities, estimates
+from jbb.report.canvas import Panel, new_figure, on_axes, one_font_warning, short
 from jbb.report.joint import joint
 
 # A result's kinds of plot, the default first.
-Kinds = dict[str, Callable[[], list[Panel]]]
+Kinds = dict[str, Callable[[], Panel | list[Panel]]]
 _FORMATS = (".png", ".svg", ".pdf")
 _MOST_PANELS = 24
 
@@ -25,28 +34,49 @@ _MOST_PANELS = 24
 def _posterior(posterior: Posterior) -> Kinds:
     free = posterior.model.free or posterior.names[:1]
     return {
-        "forest": lambda: forest.rate_forests([posterior]),
+        "forest": lambda: estimates.rate_forests([posterior]),
         "density": lambda: [densities.density(posterior, name) for name in free],
-        "joint": lambda: [joint(posterior)],
+        "joint": lambda: joint(posterior),
         "check": lambda: panels(posterior.check()),
-    } | {name: lambda n=name: [densities.density(posterior, n)] for name in posterior.names}
+    } | {name: partial(densities.density, posterior, name) for name in posterior.names}
 
 
-def _comparison(comparison: Comparison) -> Kinds:
-    table = comparison.table.rename(index=spoken)
-    columns = table["probability"], table["prior_probability"]
-    return {"probability": lambda: [bars.probabilities("Model probabilities", *columns)]}
+def _arms(arms: Arms) -> Kinds:
+    gaps = SCALES if isinstance(arms, Contrast) else ()
+    title = f"Which is best, if {arms.direction}?"
+    return {name: partial(densities.gap, arms, name) for name in gaps} | {
+        "forest": lambda: estimates.arm_forest(arms),
+        "density": lambda: densities.arm_rates(arms),
+        "best": lambda: bars.probabilities(title, arms.table["probability_best"]),
+    }
 
 
 def _kinds(result: Any) -> Kinds:
-    if isinstance(result, Posterior):
-        return _posterior(result)
-    if isinstance(result, Checks):
-        return {"check": lambda: [bars.predicted({"predicted": result})]}
-    if isinstance(result, Comparison):
-        return _comparison(result)
-    if isinstance(result, Posteriors):
-        raise InputError("pick one data set of the batch to plot, as in posteriors[0].plot()")
+    if isinstance(result, Posteriors | Arms) and result.shape:
+        raise InputError("a batch has no plot; pick one data set, as in posteriors[0].plot()")
+    match result:
+        case Posterior():
+            return _posterior(result)
+        case Arms():
+            return _arms(result)
+        case Effect():
+            return {
+                "forest": lambda: estimates.effect_forest(result),
+                "density": lambda: densities.log_odds_ratio(result),
+                "probability": lambda: bars.models(result.table),
+            }
+        case ArmComparison():
+            return _kinds(result.headline)
+        case Checks():
+            return {"check": lambda: bars.predicted({"predicted": result})}
+        case Comparison():
+            return {"probability": lambda: bars.models(result.table)}
+        case Sensitivity():
+            return {"sensitivity": lambda: curves.bayes_factor(result)}
+        case Tuning():
+            return {"trace": lambda: curves.tuning(result)}
+        case pd.DataFrame():
+            return {"overview": lambda: curves.screen(result)}
     raise InputError(
         f"there is no plot of a {type(result).__name__}; plot takes the result of fit, compare, "
         "contrast, rank, effect, sensitivity, tune or screen"
@@ -60,14 +90,15 @@ def panels(result: Any, kind: str | None = None) -> list[Panel]:
     kinds = _kinds(result)
     if kind is not None and not (isinstance(kind, str) and kind in kinds):
         raise InputError(f"this result has no plot {kind!r}; it has {', '.join(kinds)}")
-    return kinds[kind or next(iter(kinds))]()
+    found = kinds[kind or next(iter(kinds))]()
+    return found if isinstance(found, list) else [found]
 
 
 def _by_arm(results: Mapping[Any, Any], kind: str | None) -> list[Panel]:
     if not 0 < len(results) <= _MOST_PANELS:
         raise InputError(f"a figure holds 1 to {_MOST_PANELS} arms, not {len(results):,}")
     if kind in (None, "forest") and all(isinstance(r, Posterior) for r in results.values()):
-        each = [[panel] for panel in forest.rate_forests(list(results.values()))]
+        each = [[panel] for panel in estimates.rate_forests(list(results.values()))]
     else:
         each = [panels(result, kind) for result in results.values()]
     return [

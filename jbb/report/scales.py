@@ -99,13 +99,17 @@ def natural(support: Support, x: Any) -> Any:
     return support.value(np.asarray(x, float)).value
 
 
-def set_scale(ax: Axes, which: str, label: str, support: Support = REAL) -> None:
-    """Label the "x" or "y" axis, and make it linear in a support's coordinate."""
+def set_scale(
+    ax: Axes, which: str, label: str, support: Support = REAL, whole: bool = False
+) -> None:
+    """Label the "x" or "y" axis, and make it linear in a support's coordinate; `whole` for counts."""
     if support is not REAL:
         functions = (lambda v: coordinate(support, v), lambda x: natural(support, x))
         getattr(ax, f"set_{which}scale")("function", functions=functions)
     axis = getattr(ax, f"{which}axis")
     axis.set(major_locator=_Round(support), minor_locator=NullLocator(), major_formatter=_Plain())
+    if whole:
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     if support is not REAL:
         label += " (log odds scale)" if support.upper <= 1 else " (log scale)"
     axis.set_label_text(label)

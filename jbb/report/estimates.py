@@ -1,0 +1,75 @@
+"""The forest plots of a posterior's rates, of arms' rates and of an effect's odds ratios."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from jbb.analysis.effect import Effect
+from jbb.analysis.fit import Posterior
+from jbb.analysis.rank import Arms
+from jbb.report.canvas import Panel, short, spoken
+from jbb.report.forest import MOST_LABELLED, SPAN, Estimates, forest, limits_of
+from jbb.report.scales import scale_for_rates
+from jbb.supports import POSITIVE
+
+_MOST_RANKED = 25_000
+
+
+def _rows(groups: pd.DataFrame, *prefixes: str) -> tuple[pd.DataFrame, int | None]:
+    """A few groups with their counts as text; many one by one, and of how many if a sample."""
+    weight = groups["frequency"].to_numpy() if "frequency" in groups else np.ones(len(groups), int)
+    if weight.any():
+        groups, weight = groups[weight > 0], weight[weight > 0]
+    if len(groups) > MOST_LABELLED:
+        rows = np.repeat(np.arange(len(groups)), weight)
+        if len(rows) <= _MOST_RANKED:
+            return groups.iloc[rows], None
+        return groups.iloc[np.random.default_rng(0).choice(rows, _MOST_RANKED, False)], len(rows)
+    counts = [
+        " v ".join(f"{row[f'{p}successes']:,}/{row[f'{p}trials']:,}" for p in prefixes)
+        + f" ×{times:,}" * int(times != 1)
+        for row, times in zip(groups.to_dict("records"), weight, strict=True)
+    ]
+    return groups.assign(counts=counts), None
+
+
+def _rates(posterior: Posterior) -> Estimates:
+    """Each group's raw and shrunken rate, the overall rate, and that of a new group."""
+    level, model = posterior.level, posterior.model
+    groups, of = _rows(posterior.groups(), "")
+    summaries = {}
+    if not model.rates_per_group:
+        summaries["Overall"] = posterior.overall_rate.describe(level)
+        if model.dic_focus != "parameters":
+            summaries["A new group"] = posterior.rate().describe(level)
+    overall = pd.DataFrame(summaries.values(), list(summaries), SPAN, float)
+    return Estimates(groups, overall, "rate", level, of=of)
+
+
+def rate_forests(posteriors: Sequence[Posterior]) -> list[Panel]:
+    """On one scale, so that arms can be compared by eye."""
+    each = [_rates(posterior) for posterior in posteriors]
+    rows, overall = pd.concat([e.rows for e in each]), pd.concat([e.overall for e in each])
+    scale = scale_for_rates(*pd.concat([rows, overall])[SPAN].to_numpy().T)
+    limits = limits_of(Estimates(rows, overall, "", 0, scale))
+    return [
+        forest(
+            f"Rates under the {spoken(p.model.name)} model", e._replace(scale=scale, limits=limits)
+        )
+        for p, e in zip(posteriors, each, strict=True)
+    ]
+
+
+def arm_forest(arms: Arms) -> Panel:
+    rows = arms.table[SPAN]
+    found = Estimates(rows, rows[:0], "rate", arms.level, scale_for_rates(*rows.to_numpy().T))
+    return forest("Each arm's overall rate", found._replace(unit="arm"))
+
+
+def effect_forest(effect: Effect) -> Panel:
+    rows, of = _rows(effect.groups(), "", "reference_")
+    overall = effect.summary().loc[["averaged", "new_group"], SPAN]
+    overall.index = ["Overall", "A new group"]
+    found = Estimates(rows, overall, "odds ratio", effect.level, POSITIVE, 1.0, of)
+    return forest(" against ".join(short(name, 20) for name in effect.names), found)

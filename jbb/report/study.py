@@ -1,0 +1,138 @@
+"""The analyses behind a report, and the choices that it makes for its reader."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jbb.analysis.arms import ArmComparison, compare_arms, with_arms
+from jbb.analysis.checks import Checks
+from jbb.analysis.compare import Comparison, compare, prior_probabilities
+from jbb.analysis.effect import Effect
+from jbb.analysis.fit import Posterior, fit
+from jbb.analysis.notes import uninformative
+from jbb.analysis.sensitivity import Sensitivity, sensitivity
+from jbb.analysis.verdict import leaning, questions
+from jbb.counts import Counts
+from jbb.groups import Table
+from jbb.inference.distributions import tail_of
+from jbb.models.base import Model
+from jbb.models.effects import MEAN, SPREAD
+from jbb.models.standard import NAMES, choose_models
+
+_MOST_STUDIED = 4  # arms, each of which fills several screens
+_MOST_CHECKED_TWICE = 5000  # groups
+
+
+@dataclass(frozen=True)
+class Study:
+    """All that a report says about the groups of one arm.
+
+    Attributes:
+        arm: Its name, or None where the data have no arms.
+        checks: By model: those of the posterior's, then perhaps those of one rate for all.
+        sensitivity: None where the data say nothing about variation.
+    """
+
+    arm: str | None
+    comparison: Comparison
+    posterior: Posterior
+    checks: dict[str, Checks]
+    sensitivity: Sensitivity | None
+
+
+def _groups_with_trials(data: Counts) -> int:
+    return int(data.frequency[data.trials > 0].sum())
+
+
+def _estimating_model(comparison: Comparison, alone: bool) -> str:
+    """Hierarchical, which includes one common rate as a limit, unless the data call for another.
+
+    Beside other arms zeros are never inflated, so that all arms' rates mean the same.
+    """
+    table = comparison.table
+    if _groups_with_trials(comparison.data) < 2:
+        return "pooled"
+    zeros = questions(dict(table["prior_probability"]))["zeros"]
+    if alone and leaning(zeros.log_bayes_factor(dict(table["log_evidence"]))) > 0:
+        return str(table["probability"][list(zeros.for_yes)].idxmax())
+    return "hierarchical"
+
+
+def _between_arms(
+    data: Counts, priors: Callable[[str | None], dict[str, str]], **options: Any
+) -> ArmComparison:
+    """`compare_arms`, given only the priors that the comparison it chooses has a use for."""
+    general = {n: p for n, p in priors(None).items() if n in ("priors", MEAN, SPREAD)}
+    found = compare_arms(data, priors=general, **options)
+    if any(isinstance(result, Effect) for result in found.results.values()):
+        return found
+    own = {
+        arm: {name: prior for name, prior in priors(arm).items() if name != "zero_share"}
+        for arm in (found.reference, *found.results)
+    }
+    if all(each == general for each in own.values()):
+        return found
+    return compare_arms(data, priors=own.__getitem__, **options)
+
+
+def _study(
+    arm: str | None,
+    data: Counts,
+    models: Mapping[str, Model],
+    model: str | None,
+    alone: bool,
+    prior_odds: Mapping[str, float] | None,
+    level: float,
+) -> Study:
+    comparison: Any = compare(data, models, prior_odds=prior_odds)
+    informative = not uninformative(Table.of(data))[0]
+    name = model or _estimating_model(comparison, alone and informative)
+    posterior = fit(models[name], data, level=level)
+    checks = {}
+    curve: Any = None
+    if informative:
+        checks[name] = posterior.check()
+        possible = comparison.table["log_evidence"]["pooled"] > -float("inf")
+        if name != "pooled" and possible and len(data.trials) <= _MOST_CHECKED_TWICE:
+            checks["pooled"] = fit(models["pooled"], data).check()
+        if possible:
+            curve = sensitivity(data, {n: models[n] for n in ("pooled", "hierarchical")})
+    return Study(arm, comparison, posterior, checks, curve)
+
+
+def analyse(
+    data: Counts,
+    priors: Callable[[Counts, str | None], dict[str, str]],
+    *,
+    model: str | None = None,
+    prior_odds: Mapping[str, float] | None = None,
+    level: float = 0.95,
+    **between: Any,
+) -> tuple[ArmComparison | None, list[Study]]:
+    """The comparison of the arms, if there are any, and a study of the groups within each.
+
+    Args:
+        priors: From the counts and an arm's name (None for all arms) to priors by name.
+        model: The one that estimates the rates; by default the verdict picks it.
+        between: Options of `compare_arms`.
+    """
+    tail_of(level)
+    prior_probabilities(NAMES, prior_odds)
+    model = None if model is None else next(iter(choose_models(model, None)))
+    alone = len(data.arm_names) < 2
+    # Of two groups, a reader also asks which has the higher rate.
+    two_rows = data.arms is None and len(data.trials) == 2 and all(data.frequency == 1)
+    compared = not alone or any(between.values()) or (two_rows and len({*data.labels}) == 2)
+    named = with_arms(data) if compared else data
+    arms: dict[str | None, Counts] = {arm: data.arm(arm) for arm in data.arm_names} or {None: data}
+    studied = [arm for arm, counts in arms.items() if alone or _groups_with_trials(counts) > 1]
+    models = {
+        arm: choose_models(
+            None, {n: p for n, p in priors(named, arm).items() if n != MEAN or not compared}
+        )
+        for arm in studied[:_MOST_STUDIED]
+    }
+    found = None
+    if compared:
+        found = _between_arms(data, lambda arm: priors(named, arm), level=level, **between)
+    return found, [_study(a, arms[a], models[a], model, alone, prior_odds, level) for a in models]

@@ -1,0 +1,143 @@
+"""A report's own prose: the rate in a sentence, and the method in a paragraph."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+import jbb
+from jbb.analysis.arms import ArmComparison
+from jbb.analysis.compare import describe_priors
+from jbb.analysis.contrast import Contrast
+from jbb.analysis.display import number
+from jbb.analysis.effect import Effect
+from jbb.analysis.fit import Posterior
+from jbb.inference.distributions import Distribution
+from jbb.report.canvas import spoken
+from jbb.report.forest import interval_cells
+from jbb.report.study import Study
+
+
+def _stated(distribution: Distribution, level: float, named: bool = False) -> str:
+    if distribution.sd == 0:
+        return f"fixed at {number(float(distribution.mean))}"
+    ((median, lower, upper),) = interval_cells(pd.DataFrame([distribution.describe(level)]))
+    return f"{median} ({f'{100 * level:g}% interval ' * named}{lower} to {upper})"
+
+
+def rate(posterior: Posterior) -> list[str]:
+    """The overall rate, and what the model adds to it."""
+    model, level = posterior.model, posterior.level
+    if model.rates_per_group:
+        return []
+    said = f"What is the rate? Overall it is {_stated(posterior.overall_rate, level, True)}."
+    if "zero_share" in model.priors:
+        said += (
+            f" The share of groups that cannot have a success is "
+            f"{_stated(posterior['zero_share'], level)}, and in the others the rate is "
+            f"{_stated(posterior['rate' if 'rate' in posterior.names else 'mean'], level)}."
+        )
+    if "spread" in posterior.names:
+        said += f" In a new group it would be {_stated(posterior.rate(), level)}."
+    return [said]
+
+
+def _rate_priors(studies: Sequence[Study]) -> str:
+    """Once where all arms have the same, and otherwise for each."""
+    each = {s.arm: describe_priors(s.comparison.models) for s in studies}
+    if len(set(each.values())) == 1:
+        return each[studies[0].arm]
+    return "; ".join(f"in {arm} [{text}]" for arm, text in each.items())
+
+
+def _effect_priors(effects: Sequence[Effect]) -> str:
+    return describe_priors({"": effects[0].models["varying"]})
+
+
+def _contrast_priors(contrasts: Sequence[Contrast]) -> str:
+    arms = {n: p.model for c in contrasts for n, p in zip(c.names, c.posteriors, strict=True)}
+    return describe_priors(arms)
+
+
+def _split(arms: ArmComparison | None) -> tuple[list[Effect], list[Contrast]]:
+    results = list(arms.results.values()) if arms else []
+    effects = [result for result in results if isinstance(result, Effect)]
+    return effects, [result for result in results if isinstance(result, Contrast)]
+
+
+def priors(arms: ArmComparison | None, studies: Sequence[Study]) -> list[str]:
+    effects, contrasts = _split(arms)
+    said = [f"For the odds ratios: {_effect_priors(effects)}."] if effects else []
+    said += [f"For the arms' overall rates: {_contrast_priors(contrasts)}."] if contrasts else []
+    if studies:
+        said.append(f"For the groups' rates: {_rate_priors(studies)}.")
+    return said
+
+
+def _within_groups(effects: Sequence[Effect]) -> str:
+    return (
+        "Arms were compared within groups by the odds ratio, with the likelihood conditional on "
+        "each group's total of successes (Fisher's noncentral hypergeometric), which needs no "
+        "correction for zero cells. Four models of equal prior probability were compared by their "
+        "marginal likelihoods: no effect, one common log odds ratio, and log odds ratios that "
+        "vary normally around a mean or around zero, with a standard deviation called the spread. "
+        f"The priors were {_effect_priors(effects)}. The overall odds ratio is averaged over the "
+        "common and the varying model, weighted by their posterior probabilities."
+    )
+
+
+def _apart(contrasts: Sequence[Contrast]) -> str:
+    return (
+        f"Each arm was fitted by itself with the {spoken(contrasts[0].posteriors[0].model.name)} "
+        f"model, under the priors {_contrast_priors(contrasts)}, and the posteriors of the arms' "
+        "overall rates were compared as independent."
+    )
+
+
+def _of_rates(studies: Sequence[Study]) -> list[str]:
+    odds = studies[0].comparison.table["prior_probability"]
+    beforehand = "equal prior probabilities"
+    if odds.nunique() > 1:
+        beforehand = f"prior probabilities of {', '.join(f'{p:.3g}' for p in odds)} in this order"
+    used = dict.fromkeys(spoken(s.posterior.model.name) for s in studies)
+    said = [
+        f"{'Within each arm, five' if studies[0].arm else 'Five'} models of the groups' rates "
+        f"were compared by their marginal likelihoods (evidence), with {beforehand}: one rate for "
+        "all groups (pooled); an independent rate for each (separate); rates drawn from a "
+        "Beta(α, β) distribution, with mean α/(α + β) and spread √(1/α + 1/β), which is roughly the "
+        "standard deviation of the log odds (hierarchical); and the pooled and the hierarchical "
+        "model with a share of groups whose rate is 0 (zero-inflated).",
+        f"Their priors were {_rate_priors(studies)}.",
+    ]
+    if scales := [s.sensitivity.table.index for s in studies if s.sensitivity]:
+        said.append(
+            "The Bayes factor for variation was recomputed with the prior on the spread scaled by "
+            f"factors from 1/{1 / scales[0][0]:g} to {scales[0][-1]:g}."
+        )
+    said.append(f"The groups' rates were estimated under the {' or the '.join(used)} model.")
+    if any(s.checks for s in studies):
+        said.append(
+            "Fit was checked by comparing the number of zeros and Pearson's dispersion with "
+            "simulations from the posterior predictive distribution."
+        )
+    return said
+
+
+def method(arms: ArmComparison | None, studies: Sequence[Study], level: float) -> str:
+    """A paragraph to paste into a paper."""
+    effects, contrasts = _split(arms)
+    said = ["The number of successes in each group was modelled as binomial."]
+    said += [_within_groups(effects)] if effects else []
+    said += [_apart(contrasts)] if contrasts else []
+    said += _of_rates(studies) if studies else []
+    said.append(
+        f"Estimates are posterior medians with {100 * level:g}% equal-tailed credible intervals. "
+        "Integrals were computed in closed form or by adaptive quadrature, not by sampling, with "
+        f"jbb {jbb.__version__}."
+    )
+    if tables := [*(e.table for e in effects), *(s.comparison.table for s in studies)]:
+        said.append(
+            "The largest estimated error in a log marginal likelihood was "
+            f"{max(table['error'].max() for table in tables):.0e}. Bayes factors between 1/3 and 3 "
+            "were taken as inconclusive."
+        )
+    return " ".join(said)
