@@ -1,8 +1,7 @@
 """Which of many data sets vary, with a false discovery rate."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,89 +11,21 @@ import pyarrow.compute as pc
 
 import jbb
 from jbb.analysis.frozen import checked_shares, priors_by_name, rounded_shares
-from jbb.analysis.notes import REASONS, uninformative
+from jbb.analysis.screen_parts import NOT_CONVERGED, OK, screen_parts
 from jbb.counts import plural
 from jbb.errors import ConvergenceWarning, InputError
-from jbb.groups import Table
 from jbb.inference import mixture
-from jbb.inference.gradients import Evaluation
+from jbb.inference.audit import LEVEL, audited_shares
 from jbb.inference.hyperparameters import RATES
-from jbb.inference.screening import has_spread, learn_rate, screened
+from jbb.inference.screening import null_of, share_weights
 from jbb.io import keys
 from jbb.io.columns import Columns
-from jbb.io.gather import DataSets
-from jbb.io.parts import Parts, open_parts
+from jbb.io.parts import open_parts
 from jbb.models.base import Model
 from jbb.models.pooled import JEFFREYS
 from jbb.models.standard import Models, choose_models
-from jbb.progress import progress_bar
 
-OK, NOT_CONVERGED, UNINFORMATIVE = "ok", "not converged", "uninformative"
-IMPOSSIBLE = "impossible under every model"
-_STATUSES = [OK, *(f"{UNINFORMATIVE}: {why}" for why in REASONS[1:]), NOT_CONVERGED, IMPOSSIBLE]
 DEFAULT_MODELS = ("pooled", "hierarchical")
-_NULL_WEIGHT = 10.0
-_SAMPLE = 50_000  # data sets to learn the prior from
-_FEWEST_TO_LEARN_FROM = 20
-
-
-def _null(models: Mapping[str, Model]) -> int:
-    """The place of the model under which a data set is no discovery."""
-    return next((i for i, model in enumerate(models.values()) if model.name == "pooled"), 0)
-
-
-def _weights(models: Mapping[str, Model]) -> np.ndarray:
-    return np.where(np.arange(len(models)) == _null(models), _NULL_WEIGHT, 1.0)
-
-
-def _results(
-    sets: DataSets,
-    models: Mapping[str, Model],
-    tables: Iterable[tuple[np.ndarray, Table]] | None = None,
-    known: Sequence[Evaluation] | None = None,
-) -> tuple[pa.Table, pa.Table]:
-    """The keys, and all that does not depend on other data sets. `known` spans the `tables`."""
-    numbers = np.full((len(models) + 3, len(sets)), np.nan)
-    status, done = np.zeros(len(sets), np.int8), 0
-    # The moments are those of the first model with a spread, or else the first with a mean.
-    kinds = [(not has_spread(model), model.rates_per_group) for model in models.values()]
-    for members, table in sets.counts.tables(sets.good) if tables is None else tables:
-        if known is None:
-            found = [screened(model, table) for model in models.values()]
-        else:
-            span, done = slice(done, done + len(members)), done + len(members)
-            found = [Evaluation(*(array[..., span] for array in one)) for one in known]
-        logs = np.array([one.log_evidence for one in found])
-        error = np.max([one.error for one in found], axis=0)
-        numbers[:, members] = np.vstack([logs, found[kinds.index(min(kinds))].moments, error])
-        status[members] = np.select(
-            [np.isneginf(logs).all(axis=0), ~np.all([one.converged for one in found], axis=0)],
-            [_STATUSES.index(IMPOSSIBLE), _STATUSES.index(NOT_CONVERGED)],
-            uninformative(table),
-        )
-    names = [*(f"log_evidence_{label}" for label in models), "mean", "spread", "error", "status"]
-    statuses = pc.coalesce(sets.problems, pa.array(_STATUSES).take(status))
-    return sets.keys, pa.table([*numbers, statuses], names=names)
-
-
-def _learn_and_evaluate(
-    parts: Parts, models: dict[str, Model], shares: np.ndarray | None, learn: bool, progress: bool
-) -> tuple[dict[str, Model], list[tuple[pa.Table, pa.Table]]]:
-    if learn:
-        good = sum(parts.map(lambda part: int(part.good.sum())))
-        learn = good >= _FEWEST_TO_LEARN_FROM
-    if learn:
-        with progress_bar("Learning the prior", None, shown=progress):
-            whole = good <= _SAMPLE
-            chosen = parts.map(lambda part: part if whole else part.sample(_SAMPLE / good))
-            sample = DataSets.joined(chosen).shuffled()
-            tables = list(sample.counts.tables(sample.good))
-            fit = learn_rate(models, [table for _, table in tables], _weights(models), shares)
-        models = fit.models
-        if whole:
-            return models, [_results(sample, models, tables, fit.evaluations)]
-    with progress_bar("Screening", 1, shown=progress) as advance:
-        return models, parts.map(partial(_results, models=models), advance)
 
 
 def _in_order(results: list[tuple[pa.Table, pa.Table]]) -> tuple[pa.Table, dict[str, Any]]:
@@ -112,22 +43,33 @@ def _in_order(results: list[tuple[pa.Table, pa.Table]]) -> tuple[pa.Table, dict[
 
 def _add_discoveries(
     columns: dict[str, Any], models: Mapping[str, Model], shares: np.ndarray | None
-) -> np.ndarray:
-    """Adds the columns that depend on the whole batch, and returns the shares behind them."""
-    logs = np.array([columns[f"log_evidence_{label}"] for label in models])
-    usable = np.isfinite(logs.max(axis=0))
-    candidate = pc.equal(columns["status"], OK).to_numpy()
+) -> tuple[np.ndarray, list[str]]:
+    """Adds the columns that depend on the whole batch; returns the shares, and notes on them."""
+    logs = np.array([columns.pop(f"log_evidence_{label}") for label in models])
+    usable, notes = np.isfinite(logs.max(axis=0)), []
+    candidate = pc.equal(columns["status"], OK).to_numpy() & usable
     if shares is None:
         # From every data set: shares from a sample would let a large batch's extremes through.
-        known = logs if usable.all() else logs[:, usable]
-        shares = rounded_shares(mixture.best_shares(known, _weights(models)))
+        some = slice(None) if usable.all() else usable
+        shares, actual, _ = audited_shares(
+            logs[:, some], columns.pop("audit")[some], candidate[some], share_weights(models)
+        )
+        shares = rounded_shares(shares)
+        if actual is not None:
+            notes.append(
+                f"The priors do not fit this batch: under the best-fitting shares, about "
+                f"{actual:.0%} of the discoveries at q <= {LEVEL} would have been false. The share "
+                f"of {list(models)[null_of(models)]} was raised to bring that to {LEVEL:.0%}, so "
+                "the shares understate how many data sets vary. A prior on the spread from `tune` "
+                "may fit better."
+            )
     chances = mixture.probabilities(logs, shares)[0]
-    columns |= {f"probability_{label}": row for label, row in zip(models, chances, strict=True)}
-    local = np.where(candidate, chances[_null(models)], np.where(usable, 1.0, np.nan))
+    for label, log_evidence, chance in zip(models, logs, chances, strict=True):
+        columns |= {f"log_evidence_{label}": log_evidence, f"probability_{label}": chance}
+    local = np.where(candidate, chances[null_of(models)], np.where(usable, 1.0, np.nan))
     columns["local_fdr"], columns["q_value"] = local, local.copy()
-    candidate = candidate & np.isfinite(local)
     columns["q_value"][candidate] = mixture.q_values(local[candidate])
-    return shares
+    return shares, notes
 
 
 def _should_learn(models: Mapping[str, Model], priors: Any, learn: bool | None) -> bool:
@@ -179,21 +121,17 @@ def screen(
         raise InputError("screen needs two models or more, as in pooled,hierarchical")
     held = checked_shares(list(chosen), shares)
     learn = _should_learn(chosen, priors, learn_prior)
-    if learn:
-        chosen = {
-            label: model.with_priors(**{name: JEFFREYS for name in RATES if name in model.priors})
-            for label, model in chosen.items()
-        }
     names = [f"{kind}_{label}" for kind in ("log_evidence", "probability") for label in chosen]
     names += ["mean", "spread", "local_fdr", "q_value", "error", "status"]
     with open_parts(source, by, columns or Columns(**options), scheduler, progress) as parts:
         if taken := set(names) & set(parts.map(lambda part: part.keys.column_names)[0]):
             raise InputError(f"the result has a column {min(taken)!r} of its own; rename that key")
-        used, results = _learn_and_evaluate(parts, chosen, held, learn, progress)
+        plan, results = screen_parts(parts, chosen, held, learn, progress)
         reading = parts.reading
     del parts
     labels, found = _in_order(results)
-    final = _add_discoveries(found, used, held)
+    used = plan.models
+    final, notes = _add_discoveries(found, used, held)
     if short := pc.sum(pc.equal(found["status"], NOT_CONVERGED)).as_py():
         warnings.warn(
             f"the evidence has not converged for {plural(short, 'data set')}; see `status` and "
@@ -211,8 +149,8 @@ def screen(
         "priors": priors_by_name(used),
         "shares": dict(zip(used, final.tolist(), strict=True)),
         "models": {label: repr(model) for label, model in used.items()},
-        "learnt": ["prior"] * (used is not chosen) + ["shares"] * (held is None),
-        "notes": [],
+        "learnt": ["prior"] * plan.learnt + ["shares"] * (held is None),
+        "notes": [*plan.notes, *notes],
         "reading": reading,
         "version": jbb.__version__,
     }

@@ -4,10 +4,10 @@ import pandas as pd
 
 from jbb.analysis.display import Block, Verbatim, formatted, number, probability
 from jbb.analysis.frozen import as_options
-from jbb.analysis.screen import OK, UNINFORMATIVE
+from jbb.analysis.screen_parts import OK, UNINFORMATIVE
 from jbb.counts import plural
+from jbb.inference.audit import LEVEL
 
-_LEVEL = 0.05
 _MOST_LISTED = 10
 
 
@@ -46,13 +46,13 @@ def _problems(result: pd.DataFrame) -> list[Block]:
 
 
 def summary(result: pd.DataFrame) -> list[Block]:
-    found, attrs = int((result["q_value"] <= _LEVEL).sum()), result.attrs
+    found, attrs = int((result["q_value"] <= LEVEL).sum()), result.attrs
     shares = ", ".join(f"{label} {number(share, 3)}" for label, share in attrs["shares"].items())
     learnt = {"prior": "the prior on the rate", "shares": "the shares"}
     origin = " and ".join(learnt[name] for name in attrs["learnt"]) or "nothing"
     return [
         f"Screened {plural(len(result), 'data set')}: {plural(found, 'discovery', 'discoveries')} "
-        f"at a false discovery rate of {_LEVEL}. Shares of the batch: {shares}.",
+        f"at a false discovery rate of {LEVEL}. Shares of the batch: {shares}.",
         *_problems(result),
         *(f"Note: {note}" for note in attrs["notes"]),
         f"Learnt from the batch: {origin}. To use the same priors and shares on other data:",

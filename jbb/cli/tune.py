@@ -10,7 +10,6 @@ from jbb.cli.screen import By, Shares, check_apart
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 
-
 Fix = Annotated[
     list[str] | None,
     option("--fix", "NAME,...", "Hold a prior, as spread, or one of its numbers, as mean.alpha."),

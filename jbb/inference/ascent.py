@@ -146,8 +146,13 @@ class Ascent:
                 return trial
         return None
 
-    def lbfgs(self, start: np.ndarray, *, leaps: bool = True) -> Iterator[Point]:
-        """The start, and each point that L-BFGS moves to until it converges or is stuck."""
+    def lbfgs(
+        self, start: np.ndarray, *, leaps: bool = True, curvature: np.ndarray | None = None
+    ) -> Iterator[Point]:
+        """The start, and each point that L-BFGS moves to until it converges or is stuck.
+
+        A `curvature` that is known at the start guides the first step.
+        """
         history = [self.objective(start)]
         tried: dict[int, float] = {}
         while True:
@@ -161,7 +166,8 @@ class Ascent:
             self.converged = gain <= self.tolerance
             if self.converged:
                 return
-            found = self._search(point, self._direction(history))
+            known = history if curvature is None else [point._replace(information=curvature)]
+            found, curvature = self._search(point, self._direction(known)), None
             if found is None and len(history) > 1:
                 history = [point]
                 found = self._search(point, self._direction(history))

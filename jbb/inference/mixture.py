@@ -25,7 +25,9 @@ def probabilities(log_evidence: np.ndarray, shares: np.ndarray) -> tuple[np.ndar
     return joint, top + np.log(total)
 
 
-def best_shares(log_evidence: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def best_shares(
+    log_evidence: np.ndarray, weights: np.ndarray, tolerance: float = 1e-6
+) -> np.ndarray:
     """The shares that maximise the mixture's log evidence plus the sum of weight x log share.
 
     That is their posterior mode in log odds under a Dirichlet(weights) prior, at which each share
@@ -40,7 +42,7 @@ def best_shares(log_evidence: np.ndarray, weights: np.ndarray) -> np.ndarray:
     for _ in range(200):
         scores = relative / np.einsum("k,kb->b", shares, relative)
         slope = scores.sum(axis=1) - total
-        if np.all(np.abs(slope * shares + weights) <= 1e-12 * total * shares + 1e-6 * weights):
+        if np.all(np.abs(slope * shares + weights) <= 1e-12 * total * shares + tolerance * weights):
             break
         barrier = np.maximum(weights, 0.02 * np.mean(shares * dual))
         curvature = np.einsum("kb,lb->kl", scores, scores) + np.diag(dual / shares + 1e-13 * total)
@@ -52,11 +54,15 @@ def best_shares(log_evidence: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return shares / shares.sum()
 
 
+def running_mean(values: np.ndarray) -> np.ndarray:
+    return np.cumsum(values) / np.arange(1, len(values) + 1)
+
+
 def q_values(local_fdr: np.ndarray) -> np.ndarray:
     """For each data set, the mean local false discovery rate of all whose own is no higher."""
     order = np.argsort(local_fdr)
     ranked = local_fdr[order]
-    means = np.cumsum(ranked) / np.arange(1, len(ranked) + 1)
+    means = running_mean(ranked)
     # Equal data sets are discovered together, so all take the mean at the last of them.
     means[:-1][ranked[:-1] == ranked[1:]] = np.inf
     ranked[order] = np.minimum.accumulate(means[::-1])[::-1]

@@ -12,11 +12,15 @@ from jbb.inference.integrand import Integrand
 from jbb.inference.tuning import Fit, SummedEvidence, roughly
 from jbb.models.base import Model
 from jbb.models.pooled import Pooled
+from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.numerics.quadrature import Integral
+from jbb.priors import Prior
 
 # Within this much log evidence of the maximum, a prior is within its own standard error.
 _CLOSE_ENOUGH = 0.5
+# Smooth, overlapping bands of the log spread, for the audit.
+_BANDS, _BAND_WIDTH = np.log([0.25, 0.5, 1, 2, 4]), 0.3
 
 
 def _core(model: Model) -> Model:
@@ -24,9 +28,32 @@ def _core(model: Model) -> Model:
     return getattr(model, "inner", model)
 
 
-def has_spread(model: Model) -> bool:
+def _has_spread(model: Model) -> bool:
     core = _core(model)
     return "spread" in core.derived(core.values_at(dict.fromkeys(core.free, 0.0)))
+
+
+def null_of(models: Mapping[str, Model]) -> int:
+    """The place of the model under which a data set is no discovery: pooled, or else the first."""
+    return next((i for i, model in enumerate(models.values()) if model.name == "pooled"), 0)
+
+
+def spread_model_of(models: Mapping[str, Model]) -> int:
+    """The place of the first model with a spread, or else of the first with an overall rate."""
+    kinds = [(not _has_spread(model), model.rates_per_group) for model in models.values()]
+    return kinds.index(min(kinds))
+
+
+def share_weights(models: Mapping[str, Model]) -> np.ndarray:
+    """Of the Dirichlet prior on the shares."""
+    return np.where(np.arange(len(models)) == null_of(models), 10.0, 1.0)
+
+
+def with_rate_prior(models: Mapping[str, Model], prior: Prior) -> dict[str, Model]:
+    return {
+        label: model.with_priors(**{name: prior for name in RATES if name in model.priors})
+        for label, model in models.items()
+    }
 
 
 def _extras(integrand: Integrand, integral: Integral) -> dict[str, Array]:
@@ -34,21 +61,23 @@ def _extras(integrand: Integrand, integral: Integral) -> dict[str, Array]:
     nesting, core = integrand.model.nesting, _core(integrand.model)
     values = core.values_at(dict(zip(nesting, integral.nodes, strict=True)))
     quantities = core.derived(values) | values
-    moments = []
-    for name in (core.overall, "spread"):
-        value = quantities[name].value if name in quantities else 0.0
-        moments.append(posterior_mean(integral, {max(jnp.ndim(value) - 1, 0): value}))
+    spread = quantities["spread"].value if "spread" in quantities else 0.0
+    wanted = [quantities[core.overall].value, spread]
+    if "spread" in quantities:
+        log_spread = quantities["spread"].log
+        wanted += [special.exp(-0.5 * ((log_spread - at) / _BAND_WIDTH) ** 2) for at in _BANDS]
+    moments = [posterior_mean(integral, {max(jnp.ndim(x) - 1, 0): x}) for x in wanted]
     return prior_gradient(integrand, integral) | {"moments": jnp.stack(moments)}
 
 
 def screened(model: Model, table: Table) -> Evaluation:
-    """With the posterior means of the rate and of the spread as its moments."""
+    """The moments are the posterior means of the rate, the spread and each band of the spread."""
     found = evaluate(model, table, _extras, as_batch=True)
     if not len(found.moments):
         shapes = None if model.rates_per_group else model.conjugate(table)
         mean = np.nan * found.error if shapes is None else shapes[0] / (shapes[0] + shapes[1])
         return found._replace(moments=np.stack([mean, 0 * mean]))
-    if has_spread(model):
+    if _has_spread(model):
         _mark_infinite(_core(model), table, found.moments[1])
     return found
 
@@ -69,7 +98,6 @@ def _mark_infinite(model: Model, table: Table, spread: np.ndarray) -> None:
 def learn_rate(
     models: Mapping[str, Model],
     tables: Sequence[Table],
-    weights: np.ndarray,
     shares: np.ndarray | None,
 ) -> Fit:
     """The models under the one Beta prior on `rate` and `mean` that suits these data sets best."""
@@ -86,6 +114,8 @@ def learn_rate(
         for t in tables
     ]
     first = SummedEvidence(Hyperparameters({"": Pooled()}), totals, np.ones(1))
-    start = roughly(first, first.parameters.start, _CLOSE_ENOUGH).place
-    objective = SummedEvidence(parameters, tables, weights, shares, screened, digits=6)
-    return roughly(objective, start, _CLOSE_ENOUGH).details
+    start = roughly(first, first.parameters.start, _CLOSE_ENOUGH)
+    slopes = np.array([first(start.place + 0.01 * axis).gradient for axis in np.eye(2)])
+    curvature = (start.gradient - slopes) / 0.01
+    objective = SummedEvidence(parameters, tables, share_weights(models), shares, screened, 6)
+    return roughly(objective, start.place, _CLOSE_ENOUGH, (curvature + curvature.T) / 2).details

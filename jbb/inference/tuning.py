@@ -1,5 +1,6 @@
 """Empirical Bayes: the priors, and the models' shares, that make a batch most probable."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -151,8 +152,12 @@ def ascent_of(objective: SummedEvidence, tolerance: float) -> Ascent:
     return Ascent(objective, objective.parameters.lower, objective.parameters.upper, tolerance)
 
 
-def roughly(objective: SummedEvidence, start: np.ndarray, tolerance: float) -> Point:
+def roughly(
+    objective: SummedEvidence,
+    start: np.ndarray,
+    tolerance: float,
+    curvature: np.ndarray | None = None,
+) -> Point:
     """The first point of L-BFGS that is within about `tolerance` of the maximum."""
-    for point in islice(ascent_of(objective, tolerance).lbfgs(start, leaps=False), 60):
-        last = point
-    return last
+    points = ascent_of(objective, tolerance).lbfgs(start, leaps=False, curvature=curvature)
+    return deque(islice(points, 60), maxlen=1)[0]

@@ -1,0 +1,162 @@
+"""A screen's passes: over a sample, to learn the prior, and then over every part of the table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jbb.analysis.notes import REASONS, uninformative
+from jbb.groups import Table
+from jbb.inference.audit import Audit, audited_shares
+from jbb.inference.gradients import Evaluation
+from jbb.inference.screening import (
+    learn_rate,
+    screened,
+    share_weights,
+    spread_model_of,
+    with_rate_prior,
+)
+from jbb.io.gather import DataSets
+from jbb.io.parts import Parts
+from jbb.models.base import Model
+from jbb.models.pooled import JEFFREYS
+from jbb.progress import progress_bar
+
+OK, NOT_CONVERGED, UNINFORMATIVE = "ok", "not converged", "uninformative"
+IMPOSSIBLE = "impossible under every model"
+_STATUSES = [OK, *(f"{UNINFORMATIVE}: {why}" for why in REASONS[1:]), NOT_CONVERGED, IMPOSSIBLE]
+_SAMPLE = 50_000  # data sets to learn from
+_FEWEST_TO_LEARN_FROM = 20
+
+# The keys of some data sets, and their columns that do not depend on the shares.
+Results = tuple[pa.Table, pa.Table]
+
+
+class Plan(NamedTuple):
+    """What every part is screened with."""
+
+    models: dict[str, Model]
+    audit: Audit | None = None
+    learnt: bool = False
+    notes: tuple[str, ...] = ()
+
+
+class _Known(NamedTuple):
+    """Some data sets under a plan's models, and the audit's log Bayes factors for them."""
+
+    found: Sequence[Evaluation]
+    second: np.ndarray
+
+    def part(self, span: slice) -> "_Known":
+        found = [Evaluation(*(array[..., span] for array in one)) for one in self.found]
+        return _Known(found, self.second[span])
+
+
+def _evaluate(models: Mapping[str, Model], tables: Sequence[Table]) -> list[Evaluation]:
+    return [Evaluation.joined([screened(m, table) for table in tables]) for m in models.values()]
+
+
+def _know(plan: Plan, table: Table) -> _Known:
+    found, audit = _evaluate(plan.models, [table]), plan.audit
+    if audit is None:
+        return _Known(found, np.zeros(len(table.weight)))
+    own = found if audit.models == plan.models else _evaluate(audit.models, [table])
+    return _Known(found, audit.log_bayes_factor([table], own))
+
+
+def _results(
+    sets: DataSets,
+    plan: Plan,
+    tables: Iterable[tuple[np.ndarray, Table]] | None = None,
+    known: _Known | None = None,
+) -> Results:
+    """`known` spans the `tables`, where those have been evaluated already."""
+    names = [
+        *(f"log_evidence_{label}" for label in plan.models),
+        "mean",
+        "spread",
+        "error",
+        "audit",
+    ]
+    numbers = np.full((len(names), len(sets)), np.nan)
+    status, done = np.zeros(len(sets), np.int8), 0
+    for members, table in sets.counts.tables(sets.good) if tables is None else tables:
+        span, done = slice(done, done + len(members)), done + len(members)
+        found, second = known.part(span) if known else _know(plan, table)
+        logs = np.array([one.log_evidence for one in found])
+        moments = found[spread_model_of(plan.models)].moments[:2]
+        error = np.max([one.error for one in found], axis=0)
+        numbers[:, members] = np.vstack([logs, moments, error, second])
+        status[members] = np.select(
+            [np.isneginf(logs).all(axis=0), ~np.all([one.converged for one in found], axis=0)],
+            [_STATUSES.index(IMPOSSIBLE), _STATUSES.index(NOT_CONVERGED)],
+            uninformative(table),
+        )
+    statuses = pc.coalesce(sets.problems, pa.array(_STATUSES).take(status))
+    return sets.keys, pa.table([*numbers, statuses], names=[*names, "status"])
+
+
+def _widened(
+    plan: Plan, audit: Audit, tables: Sequence[Table], known: _Known
+) -> tuple[Plan, _Known]:
+    """Where outlying rates cost discoveries: with the wider prior that wins most of them back."""
+    candidate = np.concatenate([uninformative(table) == 0 for table in tables])
+
+    def merit(found: Sequence[Evaluation]) -> tuple[int, bool]:
+        logs = np.array([one.log_evidence for one in found])
+        _, actual, count = audited_shares(logs, known.second, candidate, share_weights(plan.models))
+        return count, actual is None
+
+    best = merit(known.found)
+    if best[1] or audit.outliers * len(candidate) < 0.5:
+        return plan, known
+    note = (
+        "The rates have longer tails than the best-fitting Beta, under which outlying rates would "
+        "have counted as variation. A wider Beta with the same mean is used."
+    )
+    for prior in audit.rates[:-1]:
+        found = _evaluate(models := with_rate_prior(plan.models, prior), tables)
+        if (own := merit(found)) > best:
+            best, plan = own, plan._replace(models=models, notes=(note,))
+            known = known._replace(found=found)
+    return plan, known
+
+
+def _learn(
+    models: dict[str, Model], tables: Sequence[Table], shares: np.ndarray | None, learn: bool
+) -> tuple[Plan, _Known]:
+    size = sum(len(table.weight) for table in tables)
+    plan = Plan(models)
+    if learn and size >= _FEWEST_TO_LEARN_FROM:
+        models, _, found = learn_rate(with_rate_prior(models, JEFFREYS), tables, shares)
+        plan = Plan(models, learnt=True)
+    else:
+        found = _evaluate(models, tables)
+        note = f"A prior on the rate is learnt only from {_FEWEST_TO_LEARN_FROM} data sets or more."
+        plan = Plan(models, notes=(note,) * learn)
+    if shares is not None:
+        return plan, _Known(found, np.zeros(size))
+    audit = Audit.of(models, tables, found)
+    plan, known = plan._replace(audit=audit), _Known(found, audit.log_bayes_factor(tables, found))
+    return _widened(plan, audit, tables, known) if plan.learnt else (plan, known)
+
+
+def screen_parts(
+    parts: Parts, models: dict[str, Model], shares: np.ndarray | None, learn: bool, progress: bool
+) -> tuple[Plan, list[Results]]:
+    plan = Plan(models)
+    good = sum(parts.map(lambda part: int(part.good.sum()))) if learn or shares is None else 0
+    if good:
+        with progress_bar("Learning", None, shown=progress):
+            whole = good <= _SAMPLE
+            chosen = parts.map(lambda part: part if whole else part.sample(_SAMPLE / good))
+            sample = DataSets.joined(chosen).shuffled()
+            tables = list(sample.counts.tables(sample.good))
+            plan, known = _learn(models, [table for _, table in tables], shares, learn)
+        if whole:
+            return plan, [_results(sample, plan, tables, known)]
+    with progress_bar("Screening", 1, shown=progress) as advance:
+        return plan, parts.map(partial(_results, plan=plan), advance)
