@@ -1,5 +1,6 @@
 """Counts laid out for the likelihood: as rows to loop over, or as tallies to multiply."""
 
+import math
 from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any, NamedTuple, Protocol
@@ -162,26 +163,23 @@ class Rows(NamedTuple):
 SMALL_BASES = {63: (16, 6e-10), 255: (24, 6e-12)}
 
 
-def _interpolation(counts: np.ndarray, largest: float, size: int) -> tuple[np.ndarray, ...]:
-    """Basis counts k_j, and two matrices whose product gives g(count) from g(k_j), for smooth g.
+def _interpolation(counts: np.ndarray, largest: float, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Basis counts k_j, and the matrix that gives g(count) from g(k_j), for smooth g.
 
     g(k) / k is interpolated at Chebyshev points in log k. The gamma function's poles lie at
-    negative k, which is pi away from that axis, so a few dozen points give full precision.
+    negative k, which is pi away from that axis, so a few dozen points give full precision. The
+    barycentric form keeps the rounding to that of g itself.
     """
     angles = np.pi * (np.arange(size) + 0.5) / size
     basis = largest ** (0.5 + 0.5 * np.cos(angles))
-    place = 2 * np.log(np.maximum(counts, 1)) / np.log(largest) - 1
-    polynomials = np.polynomial.chebyshev.chebvander(place, size - 1)
-    transform = np.cos(np.arange(size)[:, None] * angles) * (2 / size) / basis
-    transform[0] /= 2
-    return basis, polynomials * counts[:, None], transform
+    distances = np.log(np.maximum(counts, 1)[:, None] / basis)
+    matrix = np.sin(angles) * (-1) ** np.arange(size) / (distances + 1e-100)
+    return basis, matrix * (counts / matrix.sum(axis=1))[:, None] / basis
 
 
 @cache
 def _small_interpolation(largest: int) -> tuple[np.ndarray, np.ndarray]:
-    counts = np.arange(largest + 1.0)
-    basis, polynomials, transform = _interpolation(counts, largest, SMALL_BASES[largest][0])
-    return basis, polynomials @ transform
+    return _interpolation(np.arange(largest + 1.0), largest, SMALL_BASES[largest][0])
 
 
 class Tallies(NamedTuple):
@@ -204,10 +202,13 @@ class Tallies(NamedTuple):
         for column in (table.successes[0], table.failures[0], table.trials[0]):
             counts, place = np.unique(column, return_inverse=True)
             repeats, total = np.bincount(place, weight), np.zeros(size)
-            for start in range(0, len(counts), 2**15):
-                part = slice(start, start + 2**15)
-                basis, polynomials, transform = _interpolation(counts[part], largest, size)
-                total += np.einsum("g,gk->k", repeats[part], polynomials) @ transform
+            for start in range(0, len(counts), 2**9):
+                part = slice(start, start + 2**9)
+                basis, matrix = _interpolation(counts[part], largest, size)
+                total += repeats[part] @ matrix
+            # g(k) / k is large and nearly constant, so what counts is to get a constant exact.
+            main = np.argmax(total * basis)
+            total[main] -= math.fsum([*(total * basis), -(repeats @ counts)]) / basis[main]
             weights.append(total)
         log_ways = (table.weight * special.log_choose(table.successes, table.failures)).sum(axis=1)
         return cls(basis, tuple(total[:, None] for total in weights), log_ways)

@@ -167,7 +167,8 @@ class Beta(Prior):
 
     @property
     def rounding(self) -> Array:
-        return 8 * EPSILON * (self.alpha + self.beta).sum()
+        size = xp.minimum(self.alpha, self.beta) * (2 + abs(xp.log(self.alpha / self.beta)))
+        return 8 * EPSILON * size.sum()
 
 
 def beta_window(alpha: Array, beta: Array, depth: Array = DEPTH) -> Window:

@@ -54,8 +54,13 @@ def zoom(log_f, lower, upper, coarse=48, step=0.2):
         if np.all(last - first > coarse // 2):
             break
     size = max(2 * coarse, int(min(np.max(upper - lower), 100) / step))
-    x = np.linspace(lower, upper, size, axis=-1)
-    return x, log_f(x) + np.log((upper - lower) / (size - 1))[..., None]
+    while True:
+        x = np.linspace(lower, upper, size, axis=-1)
+        logs = log_f(x) + np.log((upper - lower) / (size - 1))[..., None]
+        # On one line, go on until even half of the nodes would nearly do.
+        if logs.ndim > 1 or abs(log_sum(logs[::2]) - log_sum(logs[1::2])) < 1e-4:
+            return x, logs
+        size *= 2
 
 
 def inflate(logs, y, weight, shapes):
@@ -99,7 +104,9 @@ def pooled_evidence(y, n, rate=(0.5, 0.5), zero_share=None):
     return float(log_sum(zoom(log_f, -150, 150, coarse=2000)[1]))
 
 
-def hierarchical_grid(y, n, mean=(0.5, 0.5), spread=None, concentration=None, zero_share=None):
+def hierarchical_grid(
+    y, n, mean=(0.5, 0.5), spread=None, concentration=None, zero_share=None, step=0.2
+):
     """The log spreads (or concentrations), the logit means at each, and the nodes' log masses."""
     y, n, weight = distinct(y, n)
     log_prior = on_log(concentration or spread or stats.halfnorm())
@@ -111,10 +118,10 @@ def hierarchical_grid(y, n, mean=(0.5, 0.5), spread=None, concentration=None, ze
             logs = beta_binomial(total * m, total * rest, y, n)
             return inflate(logs, y, weight, zero_share) + beta_on_logit(u, *mean)
 
-        u, logs = zoom(log_f, np.full(len(x), -110), 110, coarse=32, step=0.35)
+        u, logs = zoom(log_f, np.full(len(x), -110), 110, 32, 1.75 * step)
         return u, logs + np.maximum(log_prior(x), -1e30)[:, None]
 
-    x, _ = zoom(lambda x: log_sum(rows(x)[1]), -45, 55 if concentration else 30, coarse=64)
+    x, _ = zoom(lambda x: log_sum(rows(x)[1]), -45, 55 if concentration else 30, 64, step)
     u, logs = rows(x)
     return x, u, logs + np.log(x[1] - x[0])
 

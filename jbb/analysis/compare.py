@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,9 @@ from jbb.analysis.display import Block, Heading, Result, decimals, factor, forma
 from jbb.analysis.verdict import verdict
 from jbb.counts import Counts
 from jbb.errors import InputError
-from jbb.inference.evidence import on_host, warn_if_short
+from jbb.inference.criteria import Criteria
+from jbb.inference.evidence import integrate, on_host, warn_if_short
+from jbb.inference.grid import Grid
 from jbb.inference.laplace import table_laplace
 from jbb.inference.posterior import OnGrid, posterior_of
 from jbb.models.base import Model
@@ -168,6 +172,10 @@ def _table(posteriors: Mapping[str, OnGrid], prior: pd.Series) -> tuple[pd.DataF
         grid = posterior.grid if type(posterior) is OnGrid else None
         return table_laplace(posterior.model, posterior.table, grid).log_evidence[0]
 
+    @np.errstate(invalid="ignore", divide="ignore")
+    def all_criteria() -> list[Criteria]:
+        return [posterior.criteria() for posterior in posteriors.values()]
+
     table = pd.DataFrame(
         [p.evidence for p in posteriors.values()], index=pd.Index(posteriors, name="model")
     )
@@ -178,10 +186,10 @@ def _table(posteriors: Mapping[str, OnGrid], prior: pd.Series) -> tuple[pd.DataF
     log_evidence = table["log_evidence"]
     if np.isneginf(log_evidence).all():
         raise InputError("the counts are impossible under every model; check the fixed parameters")
-    # Largest first, since compiling these is most of a first run.
-    table["laplace_gap"] = (
-        map_threads(laplace, list(posteriors.values())[::-1])[::-1] - log_evidence
-    )
+    # Largest first, since compiling these is most of a first run; NumPy's work fills the waits.
+    jobs = [all_criteria, *(partial(laplace, p) for p in list(posteriors.values())[::-1])]
+    criteria, *approximations = map_threads(call, jobs)
+    table["laplace_gap"] = approximations[::-1] - log_evidence
     table["log_bayes_factor"] = log_evidence - log_evidence[_reference(table.index)]
     with np.errstate(over="ignore"):
         table["bayes_factor"] = np.exp(table["log_bayes_factor"])
@@ -191,9 +199,7 @@ def _table(posteriors: Mapping[str, OnGrid], prior: pd.Series) -> tuple[pd.DataF
 
     weight = next(iter(posteriors.values())).table.weight[0]
     with np.errstate(invalid="ignore", divide="ignore"):
-        table["dic"], table["p_d"], scores = zip(
-            *(p.criteria() for p in posteriors.values()), strict=True
-        )
+        table["dic"], table["p_d"], scores = zip(*criteria, strict=True)
         pointwise, groups = np.array(scores), weight.sum()
         table["loo"] = (pointwise * weight).sum(axis=1)
         differences = pointwise - pointwise[np.nanargmax(table["loo"])]
@@ -201,6 +207,10 @@ def _table(posteriors: Mapping[str, OnGrid], prior: pd.Series) -> tuple[pd.DataF
         squares = ((differences - total[:, None] / groups) ** 2 * weight).sum(axis=1)
         table["loo_se"] = np.sqrt(squares * groups / (groups - 1))
     return table, pd.DataFrame(pointwise.T, columns=table.index)
+
+
+def _log_evidence(model: Model, like: Grid) -> float:
+    return integrate(model, like.table, eager=like.eager)["log_evidence"][0]
 
 
 def compare(
@@ -242,7 +252,7 @@ def compare(
         except InputError:
             return None
         changed = {
-            name: posterior_of(model, counts, eager=True).evidence.log_evidence
+            name: _log_evidence(model, posteriors[name].grid)
             for name, model in wider.items()
             if model != posteriors[name].model
         }

@@ -19,6 +19,10 @@ class Heading(str):
     """A paragraph that titles what follows."""
 
 
+class Verbatim(str):
+    """A line to be copied, which is never wrapped."""
+
+
 def printable(text: Any) -> str:
     """With control characters spelt out, so that a label cannot drive the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
@@ -95,6 +99,8 @@ def as_text(blocks: list[Block]) -> str:
     def one(block: Block) -> str:
         if isinstance(block, pd.DataFrame):
             return _text_table(block)
+        if isinstance(block, Verbatim):
+            return printable(block)
         text = textwrap.fill(
             printable(block), width, break_long_words=False, break_on_hyphens=False
         )
@@ -107,7 +113,7 @@ def as_html(blocks: list[Block]) -> str:
     def one(block: Block) -> str:
         if isinstance(block, pd.DataFrame):
             return block.to_html(border=0, escape=True)
-        tag = "h4" if isinstance(block, Heading) else "p"
+        tag = {Heading: "h4", Verbatim: "pre"}.get(type(block), "p")
         return f"<{tag}>{html.escape(block)}</{tag}>"
 
     return "\n".join(map(one, blocks))

@@ -6,6 +6,7 @@ Which route and which nodes a data set gets depends on its own counts alone.
 import math
 from collections.abc import Iterator
 from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -176,6 +177,6 @@ def integrate_many(model: Model, table: Table, extras: Extras | None) -> dict[st
     batch = _Batch(model, table, extras)
     for route in ROUTES:
         if batch.pending.any():
-            map_threads(lambda call: call(), batch.calls(route))
+            map_threads(call, batch.calls(route))
     map_threads(batch.run_alone, np.flatnonzero(batch.pending).tolist())
     return batch.results

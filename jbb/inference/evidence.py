@@ -50,8 +50,8 @@ def judge(model: Model, table: Table, log_evidence: Array, quadrature_error: Arr
     """Add the rounding error to the quadrature's, and hold the sum against the tolerance."""
     trials = table.trials
     total = table.total(trials)
-    # Roundings of the parameters add up over all trials; those within groups are independent.
-    rounding = 2 * total + 24 * table.total(table.weight * trials * trials) ** 0.5 + 500
+    # Part of the rounding is common to all trials, and part independent between groups.
+    rounding = (100 * total**2 + 576 * table.total(table.weight * trials * trials)) ** 0.5 + 500
     from_priors = sum(stop_gradient(prior.rounding) for prior in model.priors.values())
     error = quadrature_error + EPSILON * rounding + from_priors
     converged = (error <= tolerance(total)) & (error <= LARGEST_ERROR) & (log_evidence < np.inf)
@@ -71,11 +71,12 @@ def integrate(
     *,
     as_batch: bool = False,
     shortcuts: bool = True,
+    eager: bool = False,
 ) -> dict[str, np.ndarray]:
     """Each data set's `log_evidence` by quadrature, its `error`, and any extras.
 
     With `as_batch`, a few data sets take the same routes as they would among millions.
-    Without `shortcuts`, the extras see nodes for every parameter.
+    Without `shortcuts`, the extras see nodes for every parameter. `eager` is `integrate_one`'s.
     """
     count = len(table.weight)
     remaining = np.ones(count, bool)
@@ -90,7 +91,8 @@ def integrate(
             pieces.append((members, integrate_many(shortcut, chosen, extras)))
         else:
             for alone in (slice(member, member + 1) for member in members):
-                pieces.append((alone, integrate_one(arrange(shortcut, table.take(alone)), extras)))
+                integrand = arrange(shortcut, table.take(alone))
+                pieces.append((alone, integrate_one(integrand, extras, eager=eager)))
     results = {"log_evidence": np.empty(count), "error": np.empty(count)}
     for members, outputs in pieces:
         found = outputs.pop("evidence")

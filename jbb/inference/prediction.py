@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincc, digamma, polygamma
+from scipy.special import digamma, polygamma
 
 from jbb.counts import Counts
 from jbb.errors import InputError
@@ -15,35 +15,53 @@ from jbb.inference.group_rates import draw_rates
 from jbb.models.base import Model, check_model
 from jbb.models.pooled import binomial
 from jbb.numerics.arrays import Array
-from jbb.supports import Value
+from jbb.numerics.piecewise import gauss_points
+from jbb.supports import UNIT, Value
 
 _MOST_LISTED = 10**6
 
 
+def _for_each_pair(first: Array, second: Array, function: Callable) -> np.ndarray:
+    """`function` of the distinct pairs, a few at a time, as columns."""
+    pairs, place = np.unique(first + 1j * second, return_inverse=True)
+    parts = np.array_split(pairs[:, None], len(pairs) // 256 + 1)
+    return np.concatenate([function(part.real, part.imag) for part in parts])[place]
+
+
 def _average(rate: Distribution, counts: Array, trials: Array, function: Callable) -> np.ndarray:
     """function(successes, failures, rate) averaged over the rate's continuous part."""
-    pairs, place = np.unique(counts + 1j * (trials - counts), return_inverse=True)
-    results = []
-    for part in np.array_split(pairs, len(pairs) // 256 + 1):
-        x, weights = rate.rule(BetaDistribution(part.real + 0.5, part.imag + 0.5).knots)
-        values = function(part.real[:, None], part.imag[:, None], x)
-        results.append((weights * values).sum(axis=-1))
-    return (1 - rate.at_zero - rate.at_one) * np.concatenate(results)[place]
+
+    def average(successes: Array, failures: Array) -> Array:
+        likely = BetaDistribution(successes + 0.5, failures + 0.5).knots[:, 0]
+        x, weights = rate.rule(_on_coordinate(rate, likely))
+        return (weights * function(successes, failures, rate.support.value(x))).sum(axis=-1)
+
+    return (1 - rate.at_zero - rate.at_one) * _for_each_pair(counts, trials - counts, average)
+
+
+def _on_coordinate(rate: Distribution, log_odds: Array) -> Array:
+    """The log odds are the coordinate, unless a prior has confined the rate to an interval."""
+    return log_odds if rate.support is UNIT else rate._coordinate(UNIT.value(log_odds).value)
 
 
 def count_cdf(rate: Distribution, count: Array, trials: Array) -> np.ndarray:
     """P(successes <= count), which is the chance that the rate is below a Beta(count + 1, rest)."""
     count, trials = np.broadcast_arrays(np.floor(count), trials)
     open_ = (count >= 0) & (count < trials)
+    own = rate.support.value(rate.knots)
 
-    def exceeds(successes: Array, failures: Array, x: Array) -> Array:
-        return betaincc(successes + 1, failures, rate.support.value(x).value)
+    def below(alpha: Array, beta: Array) -> Array:
+        other = BetaDistribution(alpha, beta)
+        knots = other.knots[:, 0]
+        inside = np.clip(own.log - own.log_complement, knots[:, :1], knots[:, -1:])
+        x, weights = gauss_points(np.sort(np.concatenate([knots, inside], axis=1)))
+        weights = weights * other.coordinate_density(x)
+        return np.average(rate.coordinate_cdf(_on_coordinate(rate, x)), 1, weights)
 
     result = np.where(count < 0, 0.0, 1.0)
     if open_.any():
-        result[open_] = np.minimum(
-            _average(rate, count[open_], trials[open_], exceeds) + rate.at_zero, 1
-        )
+        chance = _for_each_pair(count[open_] + 1, (trials - count)[open_], below)
+        result[open_] = np.minimum((1 - rate.at_zero - rate.at_one) * chance + rate.at_zero, 1)
     return result
 
 
@@ -66,10 +84,7 @@ class CountDistribution:
         count = np.asarray(count, float)
         possible = np.clip(np.floor(count), 0, self.trials)
         mixed = _average(
-            self.rate,
-            possible,
-            self.trials,
-            lambda y, f, x: np.exp(binomial(self.rate.support.value(x))(Groups.of(y, f))),
+            self.rate, possible, self.trials, lambda y, f, p: np.exp(binomial(p)(Groups.of(y, f)))
         )
         atoms = self.rate.at_zero * (count == 0) + self.rate.at_one * (count == self.trials)
         return ((mixed + atoms) * (count == possible))[()]
@@ -88,12 +103,7 @@ class CountDistribution:
     @property
     def at_least_one(self) -> float:
         """P(successes >= 1)."""
-        mixed = _average(
-            self.rate,
-            0,
-            self.trials,
-            lambda _, k, x: -np.expm1(k * self.rate.support.value(x).log_complement),
-        )
+        mixed = _average(self.rate, 0, self.trials, lambda _, k, p: -np.expm1(k * p.log_complement))
         return float(mixed + self.rate.at_one) * (self.trials > 0)
 
     def quantile(self, probability: float) -> int:

@@ -2,42 +2,30 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import xarray as xr
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-from numpyro.infer.hmc import hmc
 from scipy.special import ndtri
 
 from jbb.counts import Counts, one_arm
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.groups import Groups, Table
+from jbb.inference.chains import run_chains
 from jbb.inference.evidence import on_host
 from jbb.inference.group_rates import draw_rates
-from jbb.inference.laplace import log_density
 from jbb.inference.marginals import quantities
 from jbb.inference.posterior import posterior_of
 from jbb.inference.traceable import log_likelihood
-from jbb.inference.transport import Standardise, Transport
 from jbb.models.base import Model, check_model
-from jbb.numerics.arrays import Array, padded_size
+from jbb.numerics.arrays import Array
 from jbb.numerics.kernels import map_threads
 from jbb.prior_input import to_numpyro
-from jbb.progress import progress_bar
 
-_STEPS_A_CALL = 250
 _MOST_STORED = 10**8  # draws times groups
-_STATISTICS = {
-    "diverging": "diverging",
-    "acceptance_rate": "accept_prob",
-    "energy": "energy",
-    "n_steps": "num_steps",
-}
 
 
 def _expanded(model: Model, data: Counts) -> tuple[Model, Counts]:
@@ -74,90 +62,6 @@ def numpyro_model(model: Model, data: Counts) -> Callable[[], dict[str, Array]]:
     return program
 
 
-def _potential(model: Model, rows: Array, transport: Transport | Standardise) -> Callable:
-    def potential(z: Array) -> Array:
-        coordinates, log_jacobian = transport.apply(model, z)
-        return -(log_density(model, coordinates, Table(*rows[:, 0])) + log_jacobian)
-
-    return potential
-
-
-def _advance(
-    state: Any, fresh: Array, key: Array, arguments: tuple, *, size: int, warmup: int, target: float
-) -> Any:
-    """Start a chain if it is `fresh`, then take a call's worth of steps."""
-    start, step = hmc(potential_fn_gen=_potential, algo="NUTS")
-    place, key = jax.random.split(key)
-    new = start(
-        jax.random.uniform(place, (size,), minval=-1.5, maxval=1.5),
-        warmup,
-        step_size=0.5,
-        dense_mass=size <= 4,
-        target_accept_prob=target,
-        trajectory_length=None,
-        model_args=arguments,
-        rng_key=key,
-    )
-    if state is None:
-        return new
-
-    def one(state: Any, _: None) -> tuple[Any, Any]:
-        state = step(state, arguments)
-        coordinates, _ = arguments[2].apply(arguments[0], state.z)
-        statistics = {name: getattr(state, field) for name, field in _STATISTICS.items()}
-        statistics |= {"lp": -state.potential_energy, "step_size": state.adapt_state.step_size}
-        return state, (coordinates, statistics)
-
-    return jax.lax.scan(
-        one, jax.tree.map(partial(jnp.where, fresh), new, state), length=_STEPS_A_CALL
-    )
-
-
-_jitted = jax.jit(_advance, static_argnames=("size", "warmup", "target"))
-
-
-def _run_chains(
-    model: Model,
-    table: Table,
-    chains: int,
-    warmup: int,
-    draws: int,
-    target: float,
-    seed: int,
-    progress: bool,
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    transport = (Standardise if model.rates_per_group else Transport).of(model, table)
-    size = table.weight.shape[1] if model.rates_per_group else len(model.free)
-    if not model.rates_per_group:
-        table = table.distinct()[0]
-    width = size if model.rates_per_group else padded_size(table.weight.shape[1], 8, 2)
-    calls, static = (
-        -(-(warmup + draws) // _STEPS_A_CALL),
-        {"size": size, "warmup": warmup, "target": target},
-    )
-    with jax.enable_x64():
-        arguments = jax.device_put((model, table.resized(width), transport))
-        keys = np.random.default_rng(seed).integers(2**32, size=(chains, 2), dtype=np.uint32)
-        shapes = _jitted.eval_shape(None, True, keys[0], arguments, **static)
-        blank = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)
-
-    with progress_bar("Sampling", chains * calls, shown=progress) as advance:
-
-        def chain(key: np.ndarray) -> Any:
-            state, pieces = blank, []
-            with jax.enable_x64():
-                for call in range(calls):
-                    # Through NumPy, which drops weak types, so that every call has one signature.
-                    state, piece = jax.device_get(
-                        _jitted(state, call == 0, key, arguments, **static)
-                    )
-                    pieces.append(piece)
-                    advance(1)
-            return jax.tree.map(lambda *p: np.concatenate(p)[warmup : warmup + draws], *pieces)
-
-        return jax.tree.map(lambda *each: np.stack(each), *map_threads(chain, keys))
-
-
 def diagnose(draws: np.ndarray) -> tuple[Array, Array]:
     """Rank-normalised split R-hat and bulk effective sample size, of (chains, draws, ...)."""
     flat = draws.reshape(-1, *draws.shape[2:])
@@ -167,22 +71,24 @@ def diagnose(draws: np.ndarray) -> tuple[Array, Array]:
     return split_gelman_rubin(scores), effective_sample_size(scores)
 
 
-def _warn(diagnostics: dict[str, Any]) -> None:
+def _diagnostics(coordinates: dict[str, np.ndarray], diverging: np.ndarray) -> dict[str, Any]:
+    checks = [diagnose(x) for x in coordinates.values()]
+    return {
+        "r_hat": float(max(np.max(r_hat) for r_hat, _ in checks)),
+        "effective_sample_size": float(min(np.min(size) for _, size in checks)),
+        "divergences": int(diverging.sum()),
+    }
+
+
+def _troubles(r_hat: float, effective_sample_size: float, divergences: int) -> list[str]:
     troubles = []
-    if diagnostics["divergences"]:
-        troubles.append(
-            f"{diagnostics['divergences']} draws diverged: raise target_accept, say to 0.99"
-        )
-    if not diagnostics["r_hat"] <= 1.01:
-        troubles.append(f"R-hat is {diagnostics['r_hat']:.3f}, above 1.01: raise warmup and draws")
-    if not (size := diagnostics["effective_sample_size"]) >= 400:
-        troubles.append(f"there are only {size:.0f} effective draws: raise draws")
-    if troubles:
-        warnings.warn(
-            "; ".join(troubles) + ". Or use fit, which needs no sampling.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+    if divergences:
+        troubles.append(f"{divergences} draws diverged: raise target_accept, say to 0.999")
+    if not r_hat <= 1.01:
+        troubles.append(f"R-hat is {r_hat:.3f}, above 1.01: raise warmup and draws")
+    if not effective_sample_size >= 400:
+        troubles.append(f"there are only {effective_sample_size:.0f} effective draws: raise draws")
+    return troubles
 
 
 def sample(
@@ -193,7 +99,7 @@ def sample(
     draws: int = 1000,
     warmup: int = 250,
     chains: int = 4,
-    target_accept: float = 0.9,
+    target_accept: float | None = None,
     progress: bool = True,
 ) -> xr.DataTree:
     """Draws from the posterior by NUTS, as a tree that ArviZ reads.
@@ -202,12 +108,14 @@ def sample(
     and, where there are any, `structural_zero`), `sample_stats`, `log_likelihood` (each group's
     rate integrated out) and `observed_data`. A row with a frequency becomes that many groups. The
     tree's `attrs` hold the worst `r_hat` and `effective_sample_size` and the `divergences`; bad
-    ones give a `ConvergenceWarning`.
+    ones give a `ConvergenceWarning`. Unless `target_accept` is given it is 0.9, and a bad run is
+    first repeated at 0.99.
     """
     model, table = on_host(model, data, "sample", batch=False)
     if not model.free:
         raise InputError("every parameter is fixed, so there is nothing to sample; use fit")
-    if min(draws - 3, warmup, chains) < 1 or not 0 < target_accept < 1:
+    targets = (0.9, 0.99) if target_accept is None else (float(target_accept),)
+    if min(draws - 3, warmup, chains) < 1 or not 0 < targets[0] < 1:
         raise InputError(
             "sample needs draws >= 4, warmup >= 1, chains >= 1 and 0 < target_accept < 1"
         )
@@ -217,17 +125,16 @@ def sample(
         table = Table.of(data)
     elif model.rates_per_group:
         raise InputError("that is over 1e8 draws of groups' rates; ask for fewer draws, or use fit")
-    coordinates, statistics = _run_chains(
-        model, table, chains, warmup, draws, target_accept, seed, progress
-    )
-
-    checks = [diagnose(x) for x in coordinates.values()]
-    diagnostics = {
-        "r_hat": float(max(np.max(r_hat) for r_hat, _ in checks)),
-        "effective_sample_size": float(min(np.min(size) for _, size in checks)),
-        "divergences": int(statistics["diverging"].sum()),
-    }
-    _warn(diagnostics)
+    for target in targets:
+        coordinates, statistics = run_chains(
+            model, table, chains, warmup, draws, target, seed, progress
+        )
+        diagnostics = _diagnostics(coordinates, statistics["diverging"])
+        if not (troubles := _troubles(**diagnostics)):
+            break
+    else:
+        advice = "; ".join(troubles) + ". Or use fit, which needs no sampling."
+        warnings.warn(advice, ConvergenceWarning, stacklevel=2)
     values = model.values_at(
         {name: x.reshape(chains, draws, -1) for name, x in coordinates.items()}
     )

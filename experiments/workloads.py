@@ -1,0 +1,24 @@
+"""The inputs of the benchmarks: real data sets where they are at hand, and simulated ones."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import jbb
+
+
+def small_counts(data_sets: int, groups: int = 6, seed: int = 0) -> jbb.Counts:
+    """Different data sets with trials below 50, drawn from the hierarchical model's prior."""
+    trials = np.random.default_rng(seed).integers(1, 50, (data_sets, groups))
+    return jbb.simulate(jbb.Hierarchical(), trials, seed)
+
+
+def padded(path: Path) -> jbb.Counts:
+    """A long table whose first column names the data set, as one batch."""
+    frame = pd.read_csv(path)
+    row, _ = pd.factorize(frame.iloc[:, 0])
+    column = frame.groupby(row).cumcount().to_numpy()
+    successes, trials = np.zeros((2, row.max() + 1, column.max() + 1), int)
+    successes[row, column], trials[row, column] = frame["successes"], frame["trials"]
+    return jbb.Counts(successes, trials)

@@ -1,0 +1,67 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jbb
+
+
+def test_failures_and_frequencies_mean_the_same_as_rows_of_trials():
+    rows = jbb.Counts([1, 1, 4], [5, 5, 5])
+    for same in (
+        jbb.Counts([1, 1, 4], failures=[4, 4, 1]),
+        jbb.Counts([1, 4], 5, frequency=[2, 1]),
+    ):
+        assert same.describe() == rows.describe() == "3 groups, 6 successes in 15 trials"
+        for model in (jbb.Pooled(), jbb.Separate(), jbb.Hierarchical()):
+            found, truth = (jbb.evidence(model, data).log_evidence for data in (same, rows))
+            assert found == pytest.approx(truth, abs=1e-9)
+
+
+def test_ragged_lists_are_padded_with_groups_of_no_trials():
+    data = jbb.Counts([[1, 2, 3], [4]], [[5, 5, 5], [9]])
+    assert data.batch_shape == (2,)
+    assert data.trials.tolist() == [[5, 5, 5], [9, 0, 0]]
+
+
+def test_narrow_integers_do_not_overflow():
+    data = jbb.Counts(np.array([200], np.uint8), failures=np.array([200], np.uint8))
+    assert data.trials.tolist() == [400]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"successes": [1, 7], "trials": [5, 5]}, r"successes\[1\].*7 successes in only 5"),
+        ({"successes": [1, -2], "trials": 5, "groups": ["a", "b"]}, "group 'b'.*-2 is negative"),
+        ({"successes": [0.5], "trials": [5]}, "0.5 is not a whole number"),
+        ({"successes": [1, None], "trials": 5}, r"\[1\].*missing"),
+        ({"successes": pd.Series([1, pd.NA], dtype="Int64"), "trials": 5}, "missing"),
+        ({"successes": ["one"], "trials": 5}, "'one' is not a number"),
+        ({"successes": [], "trials": []}, "no groups"),
+        ({"successes": [1, 2], "trials": [5]}, "do not match"),
+        ({"successes": [1]}, "trials= or failures="),
+        ({"successes": [1], "trials": [5], "failures": [3]}, "do not add up"),
+        ({"successes": [1], "trials": [np.inf]}, "limit of 1e12"),
+        ({"successes": [1], "trials": [2], "frequency": [10**7 + 1]}, "limit is 10,000,000"),
+    ],
+)
+def test_bad_counts_are_named(arguments, message):
+    with pytest.raises(jbb.InputError, match=message):
+        jbb.Counts(**arguments)
+
+
+def test_several_arms_are_never_mixed_silently():
+    with pytest.raises(jbb.InputError, match=r"data.arm\('treatment'\)"):
+        jbb.evidence(jbb.Pooled(), jbb.datasets.eczema())
+
+
+def test_using_jbb_changes_no_setting_of_jax():
+    program = (
+        "import jax; before = dict(jax.config.values); import jbb;"
+        "jbb.evidence(jbb.ZeroInflated(), jbb.Counts([1, 2], 5));"
+        "assert dict(jax.config.values) == before"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
