@@ -3,8 +3,10 @@
 The gradient is the posterior mean of the prior's score, so it needs no further likelihood.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import jax
@@ -14,7 +16,6 @@ import numpy as np
 from jbb.groups import Table
 from jbb.inference.evidence import integrate, judge, table_evidence
 from jbb.inference.integrand import Integrand
-from jbb.inference.single import Extras
 from jbb.models.base import Model
 from jbb.numerics import rule, special
 from jbb.numerics.arrays import Array
@@ -35,48 +36,65 @@ def fields(model: Model) -> list[Field]:
     return [(n, f) for n, prior in model.priors.items() if is_tunable(prior) for f in prior._fields]
 
 
-def posterior_mean(integral: Integral, terms: Mapping[int, Array]) -> Array:
-    """Of a sum of terms, each keyed by the number of axes, from the outermost, that it spans."""
-    total = None
-    for depth in range(len(integral.nodes), -1, -1):
-        if depth in terms:
-            total = terms[depth] if total is None else total + terms[depth]
-        if depth and total is not None:
-            total = rule.total(special.exp(integral.log_shares[depth - 1]) * total)
-    return total + jnp.zeros_like(integral.log_value)
+def posterior_means(integral: Integral, terms: Sequence[Array]) -> Array:
+    """A row for each term, which is a number or lies on the nodes of some outermost axes."""
+    means: dict[int, Array] = {}
+    log_mass: Array = 0.0
+    for depth in range(len(integral.nodes) + 1):
+        if depth:
+            log_mass = log_mass + integral.log_shares[depth - 1]
+        own = [i for i, term in enumerate(terms) if max(jnp.ndim(term) - 1, 0) == depth]
+        if not own:
+            continue
+        mass = special.exp(log_mass + jnp.zeros_like(integral.log_value))
+        flat = (-1, mass.shape[-1])
+        if all(np.shape(terms[i])[-1:] == (1,) for i in own):
+            # At nodes that the block shares, all the means are one matrix product.
+            rows = [jnp.broadcast_to(terms[i], (*mass.shape[:-1], 1)).ravel() for i in own]
+            means.update(zip(own, jnp.stack(rows) @ mass.reshape(flat), strict=True))
+        else:
+            means |= {i: rule.total((mass * terms[i]).reshape(flat)) for i in own}
+    return jnp.stack([means[i] for i in range(len(terms))])
 
 
-def prior_gradient(integrand: Integrand, integral: Integral) -> dict[str, Array]:
-    """A kernel's further output: the gradient of the log evidence, a row for each of `fields`."""
-    model = integrand.model
+def _scores(integrand: Integrand, integral: Integral, name: str, field: str) -> list[Array]:
+    """Terms that add up to the derivative of the log integrand in one number of one prior."""
+    model, old = integrand.model, integrand.model.priors[name]
+    # The end of a Pareto prior moves the nodes' values, and with them the likelihood.
+    moves = old.support.kind == "above"
 
-    def factor(name: str, field: str, depth: int, number: Array) -> Array:
-        old = model.priors[name]
+    def factor(depth: int, number: Array) -> Array:
         new = old._replace(**{field: number})
         changed = jax.tree.map(
             lambda p: new if p is old else p, model, is_leaf=lambda p: isinstance(p, Prior)
         )
-        return integrand._replace(model=changed).log_factor(
-            integral.nodes[:depth], priors_only=not moves_nodes(old)
-        )
+        nodes = integral.nodes[:depth]
+        return integrand._replace(model=changed).log_factor(nodes, priors_only=not moves)
 
-    def moves_nodes(prior: Prior) -> bool:
-        return prior.support.kind == "above"
+    depths = range(len(integral.nodes) + 1)
+    if name in model.nesting:
+        own = model.nesting.index(name) + 1
+        depths = depths[own:] if moves else depths[own : own + 1]
+    number = jnp.asarray(getattr(old, field), float)
+    return [jax.jvp(partial(factor, depth), [number], [jnp.ones(())])[1] for depth in depths]
 
-    def row(name: str, field: str) -> Array:
-        prior, depths = model.priors[name], range(len(integral.nodes) + 1)
-        if name in model.nesting:
-            own = model.nesting.index(name) + 1
-            depths = depths[own:] if moves_nodes(prior) else depths[own : own + 1]
-        number = jnp.asarray(getattr(prior, field), float)
-        scores = {
-            depth: jax.jvp(partial(factor, name, field, depth), [number], [jnp.ones(())])[1]
-            for depth in depths
-        }
-        return posterior_mean(integral, scores)
 
-    rows = [row(*field) for field in fields(model)]
-    return {"gradient": jnp.stack(rows)} if rows else {}
+@dataclass(frozen=True)
+class Gradient:
+    """A kernel's further outputs: the `gradient` of the log evidence, a row for each of `fields`,
+    and as `moments` the posterior means of a subclass's `quantities`."""
+
+    def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
+        return []
+
+    def __call__(self, integrand: Integrand, integral: Integral) -> dict[str, Array]:
+        scores = [_scores(integrand, integral, *field) for field in fields(integrand.model)]
+        quantities = self.quantities(integrand, integral)
+        if not (terms := [*chain(*scores), *quantities]):
+            return {}
+        means = iter(posterior_means(integral, terms))
+        rows = {"gradient": [sum(next(means) for _ in own) for own in scores], "moments": [*means]}
+        return {name: jnp.stack(own) for name, own in rows.items() if own}
 
 
 def _conjugate_gradient(prior: Prior, alpha: Array, beta: Array) -> Array:
@@ -97,7 +115,7 @@ class Evaluation(NamedTuple):
     error: np.ndarray
     converged: np.ndarray
     gradient: np.ndarray  # a row for each of the model's `fields`
-    moments: np.ndarray  # whatever the extras give under that name; otherwise no rows
+    moments: np.ndarray  # a row for each of the extras' quantities
 
     @classmethod
     def joined(cls, parts: list["Evaluation"]) -> "Evaluation":
@@ -105,13 +123,13 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    model: Model, table: Table, extras: Extras = prior_gradient, *, as_batch: bool = False
+    model: Model, table: Table, extras: Gradient | None = None, *, as_batch: bool = False
 ) -> Evaluation:
-    """`extras` gives what `prior_gradient` does, and perhaps moments; closed forms have none."""
+    """Closed forms have no moments."""
     nothing = np.empty((0, len(table.weight)))
     shapes = model.conjugate(table)
     if shapes is None and not model.rates_per_group:
-        found = integrate(model, table, extras, as_batch=as_batch)
+        found = integrate(model, table, extras or Gradient(), as_batch=as_batch)
         evidence = judge(model, table, found["log_evidence"], found["error"])
         return Evaluation(*evidence, found.get("gradient", nothing), found.get("moments", nothing))
     gradient = nothing

@@ -44,7 +44,7 @@ def best_shares(
         slope = scores.sum(axis=1) - total
         if np.all(np.abs(slope * shares + weights) <= 1e-12 * total * shares + tolerance * weights):
             break
-        barrier = np.maximum(weights, 0.02 * np.mean(shares * dual))
+        barrier = weights + 0.02 * np.mean(np.maximum(shares * dual - weights, 0))
         curvature = np.einsum("kb,lb->kl", scores, scores) + np.diag(dual / shares + 1e-13 * total)
         step = np.linalg.solve(curvature, slope + barrier / shares)
         dual_step = (barrier - dual * step) / shares - dual

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-import jax.numpy as jnp
 import numpy as np
 
 from jbb.groups import Table
-from jbb.inference.gradients import Evaluation, evaluate, posterior_mean, prior_gradient
+from jbb.inference.gradients import Evaluation, Gradient, evaluate
 from jbb.inference.hyperparameters import RATES, Hyperparameters
 from jbb.inference.integrand import Integrand
 from jbb.inference.tuning import Fit, SummedEvidence, roughly
@@ -56,23 +55,23 @@ def with_rate_prior(models: Mapping[str, Model], prior: Prior) -> dict[str, Mode
     }
 
 
-def _extras(integrand: Integrand, integral: Integral) -> dict[str, Array]:
+class _Moments(Gradient):
     """Learning and the last pass have the same outputs, so that they share compiled kernels."""
-    nesting, core = integrand.model.nesting, _core(integrand.model)
-    values = core.values_at(dict(zip(nesting, integral.nodes, strict=True)))
-    quantities = core.derived(values) | values
-    spread = quantities["spread"].value if "spread" in quantities else 0.0
-    wanted = [quantities[core.overall].value, spread]
-    if "spread" in quantities:
-        log_spread = quantities["spread"].log
-        wanted += [special.exp(-0.5 * ((log_spread - at) / _BAND_WIDTH) ** 2) for at in _BANDS]
-    moments = [posterior_mean(integral, {max(jnp.ndim(x) - 1, 0): x}) for x in wanted]
-    return prior_gradient(integrand, integral) | {"moments": jnp.stack(moments)}
+
+    def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
+        nesting, core = integrand.model.nesting, _core(integrand.model)
+        values = core.values_at(dict(zip(nesting, integral.nodes, strict=True)))
+        named = core.derived(values) | values
+        if "spread" not in named:
+            return [named[core.overall].value, 0.0]
+        spread = named["spread"]
+        bands = [special.exp(-0.5 * ((spread.log - at) / _BAND_WIDTH) ** 2) for at in _BANDS]
+        return [named[core.overall].value, spread.value, *bands]
 
 
 def screened(model: Model, table: Table) -> Evaluation:
     """The moments are the posterior means of the rate, the spread and each band of the spread."""
-    found = evaluate(model, table, _extras, as_batch=True)
+    found = evaluate(model, table, _Moments(), as_batch=True)
     if not len(found.moments):
         shapes = None if model.rates_per_group else model.conjugate(table)
         mean = np.nan * found.error if shapes is None else shapes[0] / (shapes[0] + shapes[1])
