@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from jbb.analysis.display import printable
+from jbb.counts import plural
 from jbb.errors import InputError
 
 # Okabe and Ito's palette. Wherever two colours meet, so do two shapes or two kinds of line.
@@ -174,7 +175,7 @@ def on_axes(panels: Sequence[Panel], ax: Any) -> Figure:
         first.set_subplotspec(grid[0])
         axes += [first.figure.add_subplot(grid[i]) for i in range(1, len(panels))]
     if len(axes) != len(panels):
-        raise InputError(f"this plot needs {len(panels)} axes, and ax has {len(axes)}")
+        raise InputError(f"this plot has {plural(len(panels), 'panel')}, and ax has {len(axes)}")
     for panel, each in zip(panels, axes, strict=True):
         draw(panel, each)
     return first.figure.figure  # the whole, where the axes are in a subfigure

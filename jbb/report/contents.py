@@ -28,7 +28,7 @@ _FOREST = (
     "its trials, the further it moves from its raw value. An arrowhead is a value off the scale."
 )
 _MEANINGS = {
-    "rate": "The rate in a group that can have successes.",
+    "rate": "The chance of a success, in any group that can have one.",
     "mean": "The average of the groups' rates.",
     "spread": "Roughly the standard deviation of the groups' log odds; at 0 the rates are equal.",
     "concentration": "Alpha plus beta: the larger it is, the more alike the rates.",
@@ -52,7 +52,7 @@ def _answer(study: Study) -> list[str]:
     notes = [*comparison.notes, *study.posterior.notes]
     if len(short := comparison.table.index[~comparison.table["converged"]]):
         notes.append(f"The evidence has not converged for {', '.join(short)}; treat it with care.")
-    said = [*comparison.findings, *words.rate(study.posterior)]
+    said = [*comparison.findings, *words.rate(study)]
     for name, checks in list(study.checks.items())[:1]:
         said.append(f"Does the {spoken(name)} model fit? {' '.join(checks.findings)}")
     return [*said, *(f"Note: {note}" for note in dict.fromkeys(notes))]
@@ -81,7 +81,8 @@ def _arms(arms: ArmComparison, answer: list[str]) -> list[Item]:
 
     items: list[Item] = []
     if ranking := arms.ranking:
-        items += [pictures(ranking, forest="", best="", density=""), *unsaid(ranking.blocks())]
+        few = {"density": ""} if len(arms.results) < _MOST_SHOWN else {}
+        items += [pictures(ranking, forest="", best="", **few), *unsaid(ranking.blocks())]
     for arm, result in list(arms.results.items())[:_MOST_SHOWN]:
         items += [Heading(f"{arm} against {arms.reference}")] * (len(arms.results) > 1)
         if isinstance(result, Contrast) and ranking:
@@ -140,6 +141,8 @@ def _rates(studies: Sequence[Study]) -> list[Item]:
 
 def _models(study: Study) -> list[Item]:
     caption = "How the data shift the probability between the five models."
+    if not study.checks:
+        caption = "These data cannot tell the models apart: the differences come from the priors."
     pictures = Pictures([(bars.models(study.comparison.table), caption)])
     if study.sensitivity:
         caption = f"Above 1 favours varying rates. {study.sensitivity.verdict}"

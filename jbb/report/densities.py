@@ -31,7 +31,9 @@ def _bulk(distribution: Distribution, tail: float = 0.001) -> np.ndarray:
     return natural(distribution.support, x)
 
 
-def _view(distributions: list[Distribution], logarithmic: bool) -> tuple[Support, np.ndarray]:
+def _view(
+    distributions: list[Distribution], logarithmic: bool, reference: float | None
+) -> tuple[Support, np.ndarray]:
     """A scale that shows all these distributions, and points along it that resolve each."""
     support = distributions[0].support
     ends = np.array([_bulk(each) for each in distributions])
@@ -43,6 +45,11 @@ def _view(distributions: list[Distribution], logarithmic: bool) -> tuple[Support
     limits = np.clip(padded(scale, ends, share=0.12), support.lower, support.upper)
     if scale is REAL and support is UNIT and high - low > 0.45:
         limits = np.array([0.0, 1.0])
+    if reference is not None and not limits[0] < reference < limits[1]:
+        with_it = np.array(padded(scale, limits, reference, share=0.03))
+        # Far from the reference, the curve would shrink to a spike.
+        if np.ptp(coordinate(scale, with_it)) < 6 * np.ptp(coordinate(scale, limits)):
+            limits = with_it
     first, last = coordinate(scale, np.array([limits, *ends[:, ::2]])).T
     x = np.linspace(first, last, _POINTS)
     return scale, natural(scale, np.unique(x))
@@ -78,7 +85,7 @@ def curves(
         listed = " and ".join(dict.fromkeys(f"{float(d.mean):.6g}" for d in fixed.values()))
         say(ax, f"The {quantity} is fixed at {listed}.")
         return
-    scale, values = _view(list(free.values()), logarithmic)
+    scale, values = _view(list(free.values()), logarithmic, reference)
     values = values[np.isfinite(values)]
     stretch, named = _stretch(scale, values), len(distributions) <= _MOST_NAMED
     set_scale(ax, "x", quantity, scale)
@@ -108,15 +115,9 @@ def curves(
         top = max(top, min(np.nanquantile(height, 0.9), 3 * top))
     if len(distributions) == 1:
         entries[f"{100 * level:g}% interval"] = Patch(color=BLUE, alpha=0.17, lw=0)
-    limits: Any = values[[0, -1]]
     if reference is not None:
         ax.axvline(reference, color=INK, lw=0.9)
-        if not limits[0] < reference < limits[1]:
-            with_it = padded(scale, limits, reference, share=0.03)
-            # Far from the reference, the curve would shrink to a spike.
-            if np.ptp(coordinate(scale, with_it)) < 6 * np.ptp(coordinate(scale, limits)):
-                limits = with_it
-    ax.set(xlim=limits, ylim=(0, 1.06 * top or 1), yticks=[], ylabel="density")
+    ax.set(xlim=values[[0, -1]], ylim=(0, 1.06 * top or 1), yticks=[], ylabel="density")
     ax.spines["left"].set_visible(False)
     legend(ax, entries)
 

@@ -24,9 +24,10 @@ from jbb.report.canvas import (
     short,
 )
 from jbb.report.scales import coordinate, natural, padded, set_scale
-from jbb.supports import REAL, Support
+from jbb.supports import POSITIVE, REAL, Support
 
 MOST_LABELLED = 75
+_MOST_INTERVALS = 3000  # several to each pixel
 SPAN = ["median", "lower", "upper"]
 _RAW: dict[str, Any] = {"marker": "o", "ms": 4.5, "mfc": "white", "mec": ORANGE, "ls": ""}
 
@@ -64,15 +65,20 @@ def interval_cells(estimates: pd.DataFrame, scale: Support = REAL) -> list[list[
     texts = []
     for row, own, width in zip(values, places, widths, strict=True):
         show = decimals(own if own > usual + 1 or width < 4 * 10.0**-usual else usual)
-        if scale is not REAL or (usual > 5 and row[2] < 0.001):
-            digits = 2.5 + np.log10(max(min(row[0], abs(1 - row[0])) / width, 1))
+        if scale is POSITIVE:
+            show = partial(number, digits=int(np.clip(2 + np.log10(row[0] / width + 1), 3, 8)))
+        elif scale is not REAL or (usual > 5 and row[2] < 0.001):
+            digits = 2.5 + np.log10(max(min(row[0], 1 - row[0]) / width, 1))
             show = partial(_significant, digits=min(int(digits), 8))
         texts.append(list(map(show, row)))
     return texts
 
 
-def _significant(value: float, digits: int) -> str:
-    return number(value, digits + (value > 0.5)).replace("e-0", "e-")
+def _significant(rate: float, digits: int) -> str:
+    """Near 1, the digits of its distance from 1."""
+    if 0.95 < rate < 1:
+        return decimals(min(digits - 1 - int(np.floor(np.log10(1 - rate))), 12))(rate)
+    return number(rate, digits).replace("e-0", "e-")
 
 
 def forest(title: str, found: Estimates) -> Panel:
@@ -95,6 +101,7 @@ def limits_of(found: Estimates) -> tuple[float, float]:
     ends = [every["median"], [] if found.reference is None else [found.reference]]
     spans = every[["lower", "upper"]].to_numpy(float)
     raw = every["raw"].dropna().to_numpy(float) if "raw" in every else np.zeros(0)
+    raw = raw[(raw > found.scale.lower) & (raw < found.scale.upper)]
     if len(every) > 2 * MOST_LABELLED:  # a few extremes would flatten all the rest
         spans = np.quantile(spans, [0.002, 0.998], axis=0)
         raw = np.quantile(raw, [0.01, 0.99]) if len(raw) else raw
@@ -110,16 +117,15 @@ def _raw_points(
     raw: np.ndarray,
     at: np.ndarray,
     limits: Any,
-    arrows: str,
+    markers: str,
     **style: Any,
 ) -> None:
     """Values beyond the scale become arrowheads at its ends."""
     low, high = limits
-    for shown, marker in zip((raw < low, raw > high), arrows, strict=True):
+    sides = (raw < low, (raw >= low) & (raw <= high), raw > high)
+    for shown, marker in zip(sides, markers, strict=True):
         if shown.any():
             place(raw[shown].clip(low, high), at[shown], **style | {"marker": marker})
-    inside = (raw >= low) & (raw <= high)
-    place(raw[inside], at[inside], **style)
 
 
 def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
@@ -136,7 +142,7 @@ def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
     entries = {f"posterior median, {100 * found.level:g}% interval": Line2D([], [], **dot)}
     if "raw" in rows:
         larger: dict[str, Any] = _RAW | {"ms": 7, "mfc": "none", "clip_on": False, "zorder": 3}
-        _raw_points(ax.plot, rows["raw"].to_numpy(float), own, limits, "<>", **larger)
+        _raw_points(ax.plot, rows["raw"].to_numpy(float), own, limits, "<o>", **larger)
         entries = {"raw": Line2D([], [], **larger)} | entries
     ax.plot(rows["median"].clip(*limits), own, ls="", clip_on=False, zorder=4, **dot)
     if len(overall):
@@ -154,9 +160,9 @@ def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
     for at, label, count, numbers in zip(y, *columns, strict=True):
         weight = "bold" if at in below[:1] else "normal"
         for text, side, shift, colour in (
-            (label, 0, -8 - gap - 7 * bool(gap), INK),
-            (count, 0, -8, GREY),
-            (numbers, 1, 8, INK),
+            (label, 0, -10 - gap - 7 * bool(gap), INK),
+            (count, 0, -10, GREY),
+            (numbers, 1, 10, INK),
         ):
             if text:
                 style: dict[str, Any] = {
@@ -191,12 +197,13 @@ def _ranked(ax: Axes, found: Estimates) -> None:
     set_scale(ax, "y", found.quantity, found.scale)
     ax.set(xlim=padded(REAL, rank, share=0.01), ylim=limits)
     # Faint enough that, where many intervals share a pixel, the shade shows how many reach there.
+    step = -(-len(rows) // _MOST_INTERVALS)
+    ends = rows[["lower", "upper"]][::step].clip(*limits)
     thin: dict[str, Any] = {
-        "lw": max(0.4, min(2.5, 250 / len(rows))),
-        "alpha": min(1, 900 / len(rows)) ** 0.9,
+        "lw": np.clip(250 / len(ends), 0.5, 2.5),
+        "alpha": min(1, 900 / len(ends)),
     }
-    ends = rows[["lower", "upper"]].clip(*limits)
-    ax.vlines(rank, ends["lower"], ends["upper"], color=SKY, rasterized=dense, **thin)
+    ax.vlines(rank[::step], ends["lower"], ends["upper"], color=SKY, rasterized=dense, **thin)
     entries = {}
     if "raw" in rows:
         dots: dict[str, Any] = _RAW | {
@@ -205,12 +212,14 @@ def _ranked(ax: Axes, found: Estimates) -> None:
             "ms": 1.6 if dense else 3,
             "rasterized": dense,
         }
-        dots["alpha"] = min(1, 2500 / len(rows)) ** 0.6
+        dots |= {"alpha": min(1, 2500 / len(rows)) ** 0.6, "clip_on": False}
         raw = rows["raw"].to_numpy(float)
-        _raw_points(lambda y, x, **k: ax.plot(x, y, **k), raw, rank, limits, "v^", **dots)
+        _raw_points(lambda y, x, **k: ax.plot(x, y, **k), raw, rank, limits, "vo^", **dots)
         entries["raw"] = Line2D([], [], **dict(dots, ms=4, alpha=1))
     (entries["posterior median"],) = ax.plot(rank, rows["median"], color=BLUE, lw=1.8)
-    entries[f"{100 * found.level:g}% interval"] = Line2D([], [], color=SKY, lw=6, alpha=0.7)
+    entries[f"{100 * found.level:g}% interval"] = Line2D(
+        [], [], color=SKY, lw=6, alpha=0.7, solid_capstyle="butt"
+    )
     if len(found.overall):
         line = ax.axhline(found.overall["median"].iloc[0], color=INK, lw=0.9, ls=":")
         entries[found.overall.index[0].lower()] = line

@@ -102,7 +102,7 @@ def natural(support: Support, x: Any) -> Any:
 def set_scale(
     ax: Axes, which: str, label: str, support: Support = REAL, whole: bool = False
 ) -> None:
-    """Label the "x" or "y" axis, and make it linear in a support's coordinate; `whole` for counts."""
+    """Label the "x" or "y" axis and make it linear in a support's coordinate, or in counts."""
     if support is not REAL:
         functions = (lambda v: coordinate(support, v), lambda x: natural(support, x))
         getattr(ax, f"set_{which}scale")("function", functions=functions)

@@ -1,5 +1,6 @@
 """The analyses behind a report, and the choices that it makes for its reader."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -30,12 +31,14 @@ class Study:
     Attributes:
         arm: Its name, or None where the data have no arms.
         checks: By model: those of the posterior's, then perhaps those of one rate for all.
+        pooled: The posterior of one common rate, unless the data speak against it.
         sensitivity: None where the data say nothing about variation.
     """
 
     arm: str | None
     comparison: Comparison
     posterior: Posterior
+    pooled: Posterior | None
     checks: dict[str, Checks]
     sensitivity: Sensitivity | None
 
@@ -88,16 +91,19 @@ def _study(
     informative = not uninformative(Table.of(data))[0]
     name = model or _estimating_model(comparison, alone and informative)
     posterior = fit(models[name], data, level=level)
-    checks = {}
+    pooled, checks = None, {name: posterior.check()} if informative else {}
     curve: Any = None
-    if informative:
-        checks[name] = posterior.check()
-        possible = comparison.table["log_evidence"]["pooled"] > -float("inf")
-        if name != "pooled" and possible and len(data.trials) <= _MOST_CHECKED_TWICE:
-            checks["pooled"] = fit(models["pooled"], data).check()
-        if possible:
-            curve = sensitivity(data, {n: models[n] for n in ("pooled", "hierarchical")})
-    return Study(arm, comparison, posterior, checks, curve)
+    log_evidence = comparison.table["log_evidence"]
+    if log_evidence["pooled"] > -math.inf:
+        common = fit(models["pooled"], data, level=level)
+        if name != "pooled" and leaning(log_evidence[name] - log_evidence["pooled"]) < 1:
+            pooled = common
+        if checks and name != "pooled" and len(data.trials) <= _MOST_CHECKED_TWICE:
+            checks["pooled"] = common.check()
+        both = {label: models[label] for label in ("pooled", "hierarchical")}
+        if informative and both["hierarchical"].with_wider_spread(2.0) != both["hierarchical"]:
+            curve = sensitivity(data, both)
+    return Study(arm, comparison, posterior, pooled, checks, curve)
 
 
 def analyse(
@@ -128,11 +134,17 @@ def analyse(
     studied = [arm for arm, counts in arms.items() if alone or _groups_with_trials(counts) > 1]
     models = {
         arm: choose_models(
-            None, {n: p for n, p in priors(named, arm).items() if n != MEAN or not compared}
+            None, {n: p for n, p in priors(named, arm).items() if n != MEAN or alone}
         )
         for arm in studied[:_MOST_STUDIED]
     }
-    found = None
-    if compared:
-        found = _between_arms(data, lambda arm: priors(named, arm), level=level, **between)
+
+    def for_arms(arm: str | None) -> dict[str, str]:
+        """Rows that are taken as arms have only a rate; the other priors are the study's."""
+        given = priors(named, arm)
+        if named is data:
+            return given
+        return {n: p for n, p in given.items() if n in ("priors", "rate", "mean")}
+
+    found = _between_arms(data, for_arms, level=level, **between) if compared else None
     return found, [_study(a, arms[a], models[a], model, alone, prior_odds, level) for a in models]

@@ -30,7 +30,7 @@ def inline_svg(panel: Panel, name: str) -> str:
 def _slimmed(found: re.Match[str]) -> str:
     """One tag; labels lie between tags, and are left alone."""
     tag = re.sub(r"\s+", " ", found[0].rstrip())
-    tag = re.sub(r'^<g id="\w+"', "<g", tag)
+    tag = re.sub(r'^<g id="[^"]*"', "<g", tag)
     tag = re.sub(r"(font: [^;\"]*?px) [^;\"]*", r"\1 var(--face)", tag)
     tag = re.sub(r"font-family: [^;\"]*", "font-family: inherit", tag)
     return tag if "matrix" in tag else re.sub(r"(\d\.\d\d)\d+(?=[ \")])", r"\1", tag)

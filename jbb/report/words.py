@@ -10,22 +10,23 @@ from jbb.analysis.compare import describe_priors
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.display import number
 from jbb.analysis.effect import Effect
-from jbb.analysis.fit import Posterior
 from jbb.inference.distributions import Distribution
 from jbb.report.canvas import spoken
 from jbb.report.forest import interval_cells
 from jbb.report.study import Study
+from jbb.supports import UNIT
 
 
 def _stated(distribution: Distribution, level: float, named: bool = False) -> str:
     if distribution.sd == 0:
         return f"fixed at {number(float(distribution.mean))}"
-    ((median, lower, upper),) = interval_cells(pd.DataFrame([distribution.describe(level)]))
+    ((median, lower, upper),) = interval_cells(pd.DataFrame([distribution.describe(level)]), UNIT)
     return f"{median} ({f'{100 * level:g}% interval ' * named}{lower} to {upper})"
 
 
-def rate(posterior: Posterior) -> list[str]:
+def rate(study: Study) -> list[str]:
     """The overall rate, and what the model adds to it."""
+    posterior = study.posterior
     model, level = posterior.model, posterior.level
     if model.rates_per_group:
         return []
@@ -38,6 +39,8 @@ def rate(posterior: Posterior) -> list[str]:
         )
     if "spread" in posterior.names:
         said += f" In a new group it would be {_stated(posterior.rate(), level)}."
+    if study.pooled:
+        said += f" If all groups have one rate, it is {_stated(study.pooled.overall_rate, level)}."
     return [said]
 
 
@@ -103,8 +106,8 @@ def _of_rates(studies: Sequence[Study]) -> list[str]:
         f"{'Within each arm, five' if studies[0].arm else 'Five'} models of the groups' rates "
         f"were compared by their marginal likelihoods (evidence), with {beforehand}: one rate for "
         "all groups (pooled); an independent rate for each (separate); rates drawn from a "
-        "Beta(α, β) distribution, with mean α/(α + β) and spread √(1/α + 1/β), which is roughly the "
-        "standard deviation of the log odds (hierarchical); and the pooled and the hierarchical "
+        "Beta(α, β) distribution, with mean α/(α + β) and spread √(1/α + 1/β), which is roughly "
+        "the standard deviation of the log odds (hierarchical); and the pooled and the hierarchical "
         "model with a share of groups whose rate is 0 (zero-inflated).",
         f"Their priors were {_rate_priors(studies)}.",
     ]
