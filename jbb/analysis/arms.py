@@ -1,5 +1,6 @@
 """The comparison that suits a table of arms: within groups where they are shared."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -98,19 +99,17 @@ def with_arms(data: Counts) -> Counts:
 
 
 def _reference(data: Counts, asked: str | None) -> tuple[str, str]:
-    """The reference arm, and the words that say so."""
-    if asked is not None:
-        return data.find_arm(asked), ""
+    """The reference arm, and the sentence that says so."""
+    found = [] if asked is None else [data.find_arm(asked)]
+    words = {name: re.findall(r"[^\W_]+", name.casefold()) for name in data.arm_names}
     for usual in _USUAL_REFERENCES:
-        words = {name: "".join(c if c.isalnum() else " " for c in name) for name in data.arm_names}
-        found = [name for name, text in words.items() if text.casefold().split() == [usual]] or [
-            name
-            for name, text in words.items()
-            if {usual, f"{usual}s"} & {*text.casefold().split()}
-        ]
-        if len(found) == 1:
-            return found[0], ""
-    return data.arm_names[-1], ", as the last one listed; --reference picks another"
+        whole = [name for name, own in words.items() if own == [usual]]
+        within = [name for name, own in words.items() if usual in own or f"{usual}s" in own]
+        found += whole or within * (len(within) == 1)
+    if found:
+        return found[0], f"The reference arm is {found[0]}."
+    last = data.arm_names[-1]
+    return last, f"The reference arm is {last}, as the last one listed; --reference picks another."
 
 
 def _arm_model(name: str, priors: Priors) -> Model:
@@ -119,6 +118,22 @@ def _arm_model(name: str, priors: Priors) -> Model:
     if isinstance(priors, Mapping) and (unused := [n for n in priors if n not in allowed]):
         raise InputError(f"the arms are fitted by the {model.name} model, which has no {unused[0]}")
     return model
+
+
+def _effect_priors(*each: Priors) -> dict[str, Any]:
+    """Those set by name. The sets of priors concern rates, which `effect` conditions away."""
+    named = [given for given in each if isinstance(given, Mapping)]
+    return {name: prior for given in named for name, prior in given.items() if name != "priors"}
+
+
+def _why_apart(arms: Mapping[str, Counts], reference: str) -> str:
+    how = "so each arm gets a hierarchical fit of its own, and their overall rates are compared."
+    if arms[reference].groups is not None:
+        others = listed([name for name in arms if name != reference])
+        return f"No group of {reference} is in {others}, {how}"
+    hint = " If their rows are the same groups in the same order, use --paired."
+    alike = len({len(arm.trials) for arm in arms.values()}) == 1
+    return f"The groups have no labels to match them by, {how}{hint * alike}"
 
 
 def compare_arms(
@@ -142,17 +157,21 @@ def compare_arms(
         model: Fit this model to each arm and contrast the fits, whatever groups they share.
         paired: True matches unlabelled rows by position; False ignores shared labels.
     """
-    has_arms, data = getattr(data, "arms", None) is not None, with_arms(data)
+    given, data = data, with_arms(data)
+    steps = ["There is no arm column, so each row is taken as an arm."] * (data is not given)
     arms = {name: data.arm(name) for name in data.arm_names}
-    reference, why = _reference(data, reference)
+    reference, which = _reference(data, reference)
     others = [name for name in arms if name != reference]
-    priors_of = priors if callable(priors) else lambda _: priors
     single = all(len(arm.trials) == 1 and arm.frequency[0] == 1 for arm in arms.values())
-    sharing = [name for name in others if shared_labels(arms[name], arms[reference])]
-    if paired and model:
+    asked_apart = paired is False or model is not None
+    if paired and asked_apart:
         raise InputError("--model fits each arm by itself, so it cannot go with --paired")
-    within = others if paired else [] if paired is False or model or single else sharing
-    apart = [name for name in arms if name not in within] if len(within) < len(others) else []
+    within = [
+        name
+        for name in others
+        if paired or (not (asked_apart or single) and shared_labels(arms[name], arms[reference]))
+    ]
+    apart = {name: arms[name] for name in arms if name not in within and within != others}
     if margin is not None and not apart:
         raise InputError(
             "a margin is a difference of overall rates, and these arms are compared within groups "
@@ -161,52 +180,29 @@ def compare_arms(
     if prior_odds is not None and not within:
         raise InputError("prior odds are for the models of a comparison within shared groups")
 
+    priors_of = priors if callable(priors) else lambda _: priors
+    kind = model or ("pooled" if single else "hierarchical")
+    fits = {name: fit(_arm_model(kind, priors_of(name)), arm) for name, arm in apart.items()}
     options: dict[str, Any] = {"lower_is_better": lower_is_better, "level": level}
-    results: dict[str, Effect | Contrast] = {}
-    steps = [] if has_arms else ["There is no arm column, so each row is taken as an arm."]
-    for name in within:
-        chosen = _effect_priors(priors_of(name), priors_of(reference))
-        pair = (arms[name], arms[reference])
-        results[name] = effect(
-            *pair, priors=chosen, prior_odds=prior_odds, names=(name, reference), **options
-        )
+
+    def against_reference(name: str) -> Effect | Contrast:
+        named: dict[str, Any] = options | {"names": (name, reference)}
+        if name in fits:
+            return contrast(fits[name], fits[reference], margin=margin, **named)
+        own = _effect_priors(priors_of(reference), priors_of(name))
+        return effect(arms[name], arms[reference], priors=own, prior_odds=prior_odds, **named)
+
+    results = {name: against_reference(name) for name in others}
     if within:
         who = f"{listed(within)} and {reference}" if apart else "The arms"
         steps.append(f"{who} share their groups, so they are compared within each group.")
-    kind = model or ("pooled" if single else "hierarchical")
-    fits = {name: fit(_arm_model(kind, priors_of(name)), arms[name]) for name in apart}
-    for name in others:
-        if name in fits:
-            pair = (fits[name], fits[reference])
-            results[name] = contrast(*pair, names=(name, reference), margin=margin, **options)
-    if single and not model and apart:
+    if any(isinstance(result, Effect) and result.unmatched for result in results.values()):
+        steps.append("Groups found in one arm only are left out; --unpaired uses them all.")
+    if apart and single and not model:
         steps.append("Each arm is one row, so the posteriors of their rates are compared.")
+    elif asked_apart:
+        steps.append(f"As asked, the arms' overall rates are compared, under the {kind} model.")
     elif apart:
-        how = f"fitted by itself with the {kind} model, and their overall rates are compared"
-        if model or paired is False:
-            steps.append(f"As asked, each arm is {how}.")
-        elif data.groups is None:
-            steps.append(f"No labels match the arms' groups, so each arm is {how}.")
-            if len({len(arm.trials) for arm in arms.values()}) == 1:
-                steps.append("If their rows are the same groups in the same order, use --paired.")
-        else:
-            who = (
-                f"{listed([n for n in apart if n != reference])} and {reference}"
-                if within
-                else "The arms"
-            )
-            steps.append(f"{who} have no group in common, so each is {how}.")
-    method = " ".join([*steps, f"The reference arm is {reference}{why}."])
+        steps.append(_why_apart(apart, reference))
     ranking = rank(fits, **options) if len(fits) > 2 and not within else None
-    return ArmComparison(method, reference, {name: results[name] for name in others}, ranking)
-
-
-def _effect_priors(own: Priors, of_reference: Priors) -> dict[str, Any]:
-    """The sets of priors concern rates, which a comparison within groups conditions away."""
-    first, second = (
-        {name: prior for name, prior in given.items() if name != "priors"}
-        if isinstance(given, Mapping)
-        else {}
-        for given in (own, of_reference)
-    )
-    return second | first
+    return ArmComparison(" ".join([*steps, which]), reference, results, ranking)

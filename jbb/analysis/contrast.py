@@ -12,7 +12,7 @@ from jbb.analysis.fit import show_summary
 from jbb.analysis.rank import Arms, default_names
 from jbb.errors import InputError
 from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
-from jbb.inference.gaps import DIFFERENCE, SCALES, Gap, Pair, natural
+from jbb.inference.gaps import SCALES, Gap, Pair, natural
 from jbb.numerics.arrays import Array
 
 _ROWS = pd.Index(SCALES, name="quantity")
@@ -20,7 +20,7 @@ _COLUMNS = pd.Index(["mean", "sd", "median", "lower", "upper"])
 
 
 def _factors(posterior: Any, rate: Distribution, sign: int) -> list[tuple[Array, Array]]:
-    """The mean, and the variance over its square, of the rate and of the odds to the power `sign`."""
+    """Of the rate and of the odds, to the power `sign`: the mean, and variance / mean^2."""
     if isinstance(rate, BetaDistribution):
         a, b, total = rate.alpha, rate.beta, rate.alpha + rate.beta
 
@@ -110,11 +110,10 @@ class Contrast(Arms):
         values = [self._gathered(self._moments), self._gathered(map(quantiles, self._pairs))]
         return self._frame(np.concatenate(values), _ROWS.copy(), _COLUMNS.copy())
 
-    @cached_property
+    @property
     def probability_greater(self) -> Array:
         """P(the first arm's rate > the second's), whichever direction is better."""
-        below = self._gathered(p.ask(p.cdf, DIFFERENCE, 0.0)[0] for p in self._pairs)
-        return (1 - below)[()]
+        return self._best[0, int(self.lower_is_better)]
 
     def probability_beyond(self, margin: float, on: str = "difference") -> Array:
         """P(the first arm is better by more than the margin): a difference such as 0.05, or with
@@ -152,9 +151,10 @@ class Contrast(Arms):
         if self.margin is not None:
             chances = {name: probability(p) for name, p in self._margins(self.margin).items()}
             said.append(
-                f"With a margin of {100 * self.margin:g} percentage points, and if {self.direction}, "
-                f"{first} is better by more than the margin with probability {chances['better']}, "
-                f"within it {chances['within']}, and worse by more {chances['worse']}."
+                f"Against a {100 * self.margin:g}-point margin, and if {self.direction}, the "
+                f"probability is {chances['better']} that {first} is better by more than that, "
+                f"{chances['within']} that the arms are within it, and {chances['worse']} that "
+                f"{first} is worse by more."
             )
         return said
 
@@ -176,6 +176,7 @@ class Contrast(Arms):
         frame = self.summary().reset_index()
         frame.insert(1, "arm", self.names[0])
         frame.insert(2, "reference", self.names[1])
+        frame["mean_is_infinite"] = np.isinf(frame["mean"])  # JSON has no infinity
         return frame.assign(**{name: np.repeat(p, 3) for name, p in chances.items()})
 
     def records(self) -> pd.DataFrame:

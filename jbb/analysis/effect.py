@@ -26,6 +26,7 @@ from jbb.numerics.roots import normal_score
 from jbb.numerics.special import log_sum_exp
 
 ESTIMATES = ("common", "varying", "averaged", "new_group")
+_GROUPS_A_PASS = 2048
 
 
 def _odds_ratios(logs: Distribution, level: float) -> dict[str, Array]:
@@ -127,7 +128,7 @@ class Effect(Result):
 
     @property
     def uninformative(self) -> list[Any]:
-        """The groups that say nothing of the odds ratio: no success, no failure, or an empty arm."""
+        """The groups with no success, no failure or an empty arm, which tell nothing."""
         return self.matched.labels[(self.pairs.place == 0) & (self.matched.frequency > 0)].tolist()
 
     def groups(self, level: float | None = None, *, first: int | None = None) -> pd.DataFrame:
@@ -148,11 +149,14 @@ class Effect(Result):
         reach[np.isinf(reach)] = np.nan
         # A row of frequency 0 is no group of the data, so it is described as a new one.
         members = (self.pairs.place * (self.matched.frequency > 0))[rows]
+        distinct, place = np.unique(members, return_inverse=True)
+        parts = np.array_split(distinct, len(distinct) // _GROUPS_A_PASS + 1)
+        shrunken = [_odds_ratios(group_effects(self._grids["varying"], p), level) for p in parts]
         return pd.DataFrame(
             {name: column.astype(np.int64) for name, column in counts.items()}
             | {"informative": members > 0, "raw": raw}
             | {"raw_lower": raw / reach, "raw_upper": raw * reach}
-            | _odds_ratios(group_effects(self._grids["varying"], members), level),
+            | {name: np.hstack([part[name] for part in shrunken])[place] for name in shrunken[0]},
             index=pd.Index(self.matched.labels[rows], name="group"),
         )
 

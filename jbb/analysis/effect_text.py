@@ -51,9 +51,9 @@ def findings(result: "Effect") -> list[str]:
     better = "lower" if result.lower_is_better else "higher"
     said = [
         f"Within groups, the odds ratio of success for {first} against {second} is "
-        f"{_estimate(result['averaged'], result.level)}. If there is an effect, the odds are {side} "
-        f"in {first} than in {second} with probability {probability(chance)}; if {better} is "
-        f"better, that favours {first if side == better else second}.",
+        f"{_estimate(result['averaged'], result.level)}. If there is an effect, the odds are "
+        f"{side} in {first} than in {second} with probability {probability(chance)}; if {better} "
+        f"is better, that favours {first if side == better else second}.",
         _answer(
             result,
             "Is there an effect on average?",
@@ -142,9 +142,9 @@ def details(result: "Effect") -> list[Block]:
     return [
         f"Odds ratios for {first} against {second}:",
         _odds_ratios(result.summary().rename_axis(""), result.level),
-        "common: one odds ratio for all groups. varying: the centre of odds ratios that vary; their "
-        f"logs have standard deviation (spread) {number(spread.median, 3)}, interval {lower} to "
-        f"{upper}. averaged: those two, weighted by their probabilities.",
+        "common: one odds ratio for all groups. varying: the centre of odds ratios that vary; "
+        f"their logs have standard deviation (spread) {number(spread.median, 3)}, interval {lower} "
+        f"to {upper}. averaged: those two, weighted by their probabilities.",
         formatted(table, _EVIDENCE_COLUMNS),
         caption,
         *_groups(result),

@@ -23,6 +23,7 @@ from jbb.inference.posterior import Conjugate, posterior_of
 from jbb.inference.prediction import CountDistribution, closest_beta, simulate_at
 from jbb.models.base import Model
 from jbb.numerics.arrays import Array
+from jbb.supports import Value
 
 
 def _moment(value: float) -> str:
@@ -104,7 +105,7 @@ class Posterior(Result):
         return self.rate(0) if self.model.rates_per_group else self._quantity(self.model.overall)
 
     def overall_moment(self, power: float, complement_power: float = 0) -> float:
-        """E[r^power (1 - r)^complement_power] of the overall rate; inf if infinite, NaN if unknown."""
+        """E[r^power (1 - r)^complement_power] of the overall rate; NaN if unknown."""
         check_overall(self.model, self.data)
         return np.asarray(self.engine.moment(self.model.overall, power, complement_power)).item()
 
@@ -156,7 +157,7 @@ class Posterior(Result):
         return np.vectorize(lambda trials: CountDistribution(rate, trials).at_least_one)(k)[()]
 
     def as_prior(self) -> BetaDistribution:
-        """The Beta closest to a new group's rate: its `alpha`, `beta` and `effective_sample_size`."""
+        """The Beta closest to a new group's rate, with `alpha`, `beta`, `effective_sample_size`."""
         return closest_beta(self.rate())
 
     def draws(self, count: int = 4000, seed: int = 0) -> dict[str, np.ndarray]:
@@ -180,11 +181,8 @@ class Posterior(Result):
         if trials is None:
             trials = np.repeat(self.data.trials, self.data.frequency)
             if self.model.rates_per_group:
-                values = {
-                    "rate": values["rate"]._make(
-                        np.repeat(x, self.data.frequency, 1) for x in values["rate"]
-                    )
-                }
+                repeated = (np.repeat(x, self.data.frequency, 1) for x in values["rate"])
+                values = {"rate": Value(*repeated)}
         elif self.model.rates_per_group and np.shape(trials) != self.data.trials.shape:
             raise InputError("under separate rates, give the trials for each of the data's groups")
         trials = np.tile(Counts(0, trials).trials, (replicates or 1, 1))
@@ -210,7 +208,8 @@ class Posterior(Result):
             said.append(
                 f"A new group's rate: median {number(rate.median)}, {100 * self.level:g}% interval "
                 f"{number(lower)} to {number(upper)}. As a prior that is nearest to "
-                f"Beta({beta.alpha:.4g}, {beta.beta:.4g}), worth {number(beta.effective_sample_size, 3)} trials."
+                f"Beta({beta.alpha:.4g}, {beta.beta:.4g}), worth "
+                f"{number(beta.effective_sample_size, 3)} trials."
             )
         if trials is not None:
             count = self.predict(trials)

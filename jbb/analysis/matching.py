@@ -34,57 +34,64 @@ class Matched(NamedTuple):
     notes: list[str]
 
 
-def _summed(arm: Counts, labels: set[str]) -> Counts:
-    """With the rows that have one of these labels added up."""
-    rows = pd.DataFrame({"successes": arm.successes, "trials": arm.trials})
-    chosen = np.array([label in labels for label in arm.labels])
-    rows = rows.mul(np.where(chosen, arm.frequency, 1), axis=0)
-    rows = rows.assign(frequency=np.where(chosen, 1, arm.frequency), label=arm.labels)
-    keys = [rows["label"], np.where(chosen, -1, np.arange(len(rows)))]
-    how = {"successes": "sum", "trials": "sum", "frequency": "first", "label": "first"}
-    y, n, frequency, names = (
-        c.to_numpy() for _, c in rows.groupby(keys, sort=False).agg(how).items()
+def _summed(arm: Counts, labels: list[str]) -> Counts:
+    """With the rows that have one of these labels added up, in the place of the first."""
+    codes, _ = pd.factorize(arm.labels)
+    firsts = np.unique(codes, return_index=True)[1]
+    chosen = pd.Index(arm.labels).isin(labels)
+    kept, place = np.unique(np.where(chosen, firsts[codes], range(len(codes))), return_inverse=True)
+    y, n = (
+        np.bincount(place, x * np.where(chosen, arm.frequency, 1))
+        for x in (arm.successes, arm.trials)
     )
-    return Counts(y, n, frequency=frequency, groups=names)
+    frequency = np.where(chosen, 1, arm.frequency)[kept]
+    return Counts(y, n, frequency=frequency, groups=arm.labels[kept])
+
+
+def _aligned(first: Counts, second: Counts) -> tuple[Counts, Counts, list[str]]:
+    """Arms with the same set of labels, row for row, and notes on any labels that repeat."""
+    ones, others, notes = Counter(first.labels), Counter(second.labels), []
+    if uneven := [label for label, count in ones.items() if count != others[label]]:
+        first, second = _summed(first, uneven), _summed(second, uneven)
+        notes.append(
+            "Where a label has more rows in one arm than in the other, each arm's rows are added "
+            f"up: {listed(uneven)}."
+        )
+    if even := [label for label, count in ones.items() if count == others[label] > 1]:
+        notes.append(f"Rows with the same label are paired in the order given: {listed(even)}.")
+    order, other_order = (np.argsort(arm.labels, kind="stable") for arm in (first, second))
+    return first, second.select(other_order[np.argsort(order)]), notes
 
 
 def match(first: Counts, second: Counts, names: Sequence[str]) -> Matched:
-    """By label where both arms have labels, and otherwise by position.
-
-    The rows of a label that an arm repeats are added up, as they are one group's.
-    """
-    notes, alone = [], {}
+    """By label where both arms have labels, and otherwise by position."""
+    notes: list[str] = []
+    alone = {}
     if first.groups is None or second.groups is None:
         if len(first.trials) != len(second.trials):
             raise InputError(
                 f"{names[0]} has {plural(len(first.trials), 'group')} and {names[1]} has "
-                f"{len(second.trials):,}; give both arms groups= labels, or the same groups in the "
+                f"{len(second.trials):,}; label both arms' groups, or give the same groups in the "
                 "same order"
             )
-        labels = second.labels if first.groups is None else first.labels
     else:
-        shared = shared_labels(first, second)
-        if not shared:
+        if not (shared := shared_labels(first, second)):
             raise InputError(
-                f"{names[0]} and {names[1]} have no group in common; jbb.contrast compares arms "
-                "whose groups differ"
+                f"{names[0]} and {names[1]} have no group in common, so they cannot be compared "
+                "within groups; contrast their fits"
             )
         for name, arm in zip(names, (first, second), strict=True):
             if own := [label for label in dict.fromkeys(arm.labels) if label not in shared]:
                 alone[name] = own
-        first, second = (a.select([x in shared for x in a.labels]) for a in (first, second))
-        counts = Counter(first.labels) | Counter(second.labels)
-        if repeated := [label for label, count in counts.items() if count > 1]:
-            first, second = (_summed(arm, set(repeated)) for arm in (first, second))
-            notes.append(f"Rows with the same group and arm were added up: {listed(repeated)}.")
-        place = {label: index for index, label in enumerate(second.labels)}
-        labels = first.labels
-        second = second.select([place[label] for label in labels])
+        first, second, notes = _aligned(
+            *(arm.select([label in shared for label in arm.labels]) for arm in (first, second))
+        )
+    labels = second.labels if first.groups is None else first.labels
     if len(unequal := np.flatnonzero(first.frequency != second.frequency)):
         row = unequal[0]
         raise InputError(
             f"group {labels[row]} has frequency {first.frequency[row]} in {names[0]} but "
-            f"{second.frequency[row]} in {names[1]}; a frequency counts pairs, so the two must agree"
+            f"{second.frequency[row]} in {names[1]}; a frequency counts pairs, so they must agree"
         )
     cells = np.array([first.successes, first.failures, second.successes, second.failures], float)
     return Matched(labels, cells, first.frequency, alone, notes)

@@ -164,7 +164,7 @@ class Ranking(Arms):
 
 
 def default_names(arms: Sequence[Any], otherwise: Sequence[str] = ()) -> Sequence[str]:
-    """For counts or posteriors: the arms' names in their data if those differ, or else A, B, C..."""
+    """For counts or posteriors: the arms' names in their data if those differ, or A, B, C..."""
     own = [getattr(getattr(arm, "data", arm), "arm_names", []) for arm in arms]
     if len({names[0] for names in own if names}) == len(own):
         return [names[0] for names in own]

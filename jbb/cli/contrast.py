@@ -1,13 +1,13 @@
 """jbb contrast"""
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import jbb
 from jbb.cli import options
-from jbb.cli.compare import PriorOdds
 from jbb.cli.options import Format, PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
@@ -38,12 +38,10 @@ def _typed_counts(words: list[str]) -> "Counts":
         )
     if len(rows) < 2:
         raise InputError(f"give the counts of two arms or more, as in {words[0]} 15/20")
-    names = [
-        (name or "").strip() or (chr(65 + place) if len(rows) <= 26 else str(place + 1))
-        for place, (name, _, _) in enumerate(rows)
-    ]
-    if len(set(names)) < len(names):
-        raise InputError(f"give each arm a name of its own, not {', '.join(names)}")
+    from jbb.analysis.rank import default_names, distinct_names
+
+    given = zip(rows, default_names(rows), strict=True)
+    names = distinct_names([(row[0] or "").strip() or letter for row, letter in given], len(rows))
 
     def count(text: str, word: str) -> float:
         try:
@@ -82,15 +80,16 @@ def contrast(
     ] = None,
     priors: options.Priors = PriorSet.default,
     prior: options.Prior = None,
-    prior_odds: PriorOdds = None,
+    prior_odds: Annotated[
+        list[str] | None,
+        option("--prior-odds", "MODEL=ODDS", "Within groups, as in none=3; the others have 1."),
+    ] = None,
     level: options.Level = 0.95,
     output: options.OutputFormat = Format.table,
     plot: options.Plot = None,
     columns: Columns,
 ) -> None:
     """Is one arm better than another?"""
-    from pathlib import Path
-
     from jbb.analysis.arms import compare_arms, with_arms
     from jbb.cli.output import emit, save_plot
 
@@ -113,8 +112,9 @@ def contrast(
         paired=paired,
     )
     several = len(result.results) > 1 and result.ranking is None
-    save_plot(plot, {**result.results} if several else {None: result.headline})
-    said = (
-        data.reading if output is Format.table else f"{data.reading or ''} {result.method}".strip()
-    )
+    panels: dict[Any, Any] = result.results if several else {None: result.headline}
+    save_plot(plot, panels)
+    said = data.reading
+    if output is not Format.table:
+        said = f"{said}. {result.method}" if said else result.method
     emit(output, result.blocks, result.records, said)

@@ -1,6 +1,6 @@
 """Distributions of one quantity, as posteriors and predictions return them.
 
-Each is defined on its support's coordinate (the logit or the log), where tails keep their precision.
+Each is defined on its support's coordinate (the logit or the log), where tails stay precise.
 """
 
 from collections.abc import Sequence

@@ -21,6 +21,7 @@ from jbb.supports import POSITIVE, Support
 SCALES = ("difference", "ratio", "odds_ratio")
 DIFFERENCE, RATIO, ODDS_RATIO = range(3)
 _ROWS_A_PASS = 36  # keeps the working arrays in the processor's cache
+_FAR = 600.0  # exponents are held within this
 _NEVER = 1e12  # stands for an infinite log odds
 # Where one rate ends, the other is cut off in mid-range, and its density fades as e^-|u|.
 _CUT = np.array([-15.0, -8.0, -4.0, -1.5, 0.5, 2.5, 5.0, 9.0, 15.0, 24.0])
@@ -72,7 +73,7 @@ class Side:
 def _lift(u: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """log(e^u + e^floor) and its derivative."""
     lifted = np.maximum(u, floor) + np.log1p(np.exp(-np.minimum(np.abs(u - floor), 50.0)))
-    return lifted, np.exp(np.maximum(u - lifted, -100.0))
+    return lifted, np.exp(np.maximum(u - lifted, -_FAR))
 
 
 def _unlift(x: np.ndarray, floor: np.ndarray) -> np.ndarray:
@@ -112,7 +113,7 @@ def _beyond(
     of_high = high.density(members)(x - log_room) * slope
     x, slope = _lift(-u, ceiling)
     low_masses = low.density(members)(-shift - x) * slope * rule.weights
-    growth = np.exp(np.clip(u, -600.0, 600.0))
+    growth = np.exp(np.clip(u, -_FAR, _FAR))
     stretch = (1 + growth * (scale != ODDS_RATIO)) * (1 + linear / growth)
     probability = total(mass_below(low_masses) * of_high * rule.weights)
     with np.errstate(over="ignore"):

@@ -41,7 +41,7 @@ class Grid:
         tilt: Any = None,
     ) -> None:
         self.model, self.table = model, table.distinct()[0].packed()
-        small = np.count_nonzero(self.table.weight) <= MOST_EAGER_GROUPS
+        small = int(np.count_nonzero(self.table.weight)) <= MOST_EAGER_GROUPS
         self.eager = small and (eager or is_short_lived())
         integrand = arrange(model, self.table)._replace(tilt=tilt)
         self._integrate(integrand, sizes.get(len(model.nesting)), table)
@@ -94,7 +94,9 @@ class Grid:
         """Independent draws of the coordinates: a node by its weight, then a place in its cell."""
         integral, index = self.integral, ()  # type: tuple[Integral, tuple[np.ndarray, ...]]
         lane = np.zeros(count, int)
-        drawn, offsets, indices = {}, [], []
+        drawn = {}
+        offsets: list[np.ndarray] = []
+        indices: list[tuple[np.ndarray, ...]] = []
         for depth, name in enumerate(self.model.nesting):
             shares = np.exp(integral.log_shares[depth])
             # Spreading each node over its cell adds variance, which this takes out beforehand.

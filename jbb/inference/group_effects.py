@@ -8,12 +8,13 @@ from jbb.inference.distributions import Distribution, Point, Tabulated
 from jbb.inference.paired import PairedGrid
 from jbb.models.effects import SPREAD
 from jbb.models.pairs import Pairs
+from jbb.numerics.arrays import Array
 from jbb.numerics.blur import Blurred
 from jbb.numerics.piecewise import LogSpline
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 from jbb.supports import REAL
 
-_KNOTS = (40, 120, 360)  # tried in turn, until the density integrates to 1
+_KNOTS = (40, 160, 640)  # tried in turn, until the density integrates to 1
 _INTEGRALS_A_PASS = 2**13
 
 
@@ -51,22 +52,33 @@ def _thinned(grid: PairedGrid) -> _Nodes:
     return found._replace(weight=found.weight / found.weight.sum())
 
 
-def _knots(nodes: _Nodes, given: Blurred, size: int) -> np.ndarray:
+def _knots(pairs: Pairs, members: np.ndarray, nodes: _Nodes, given: Blurred, size: int) -> Array:
     """For each group: knots that cover its mixture, and are closest where it is narrowest."""
-    centres, sds = nodes.mean + given.shift, np.sqrt(given.variance + nodes.gap**2) + 1e-13
+    centres = nodes.mean + given.shift
+    sds = np.sqrt(given.variance + np.maximum(nodes.gap**2 - nodes.spread**2, 0)) + 1e-13
     depth = np.maximum(19 + np.log(nodes.weight), 0)
     # The tails may be exponential, but are no longer than the normal's.
     normal = np.sqrt(2 * depth)
-    reach = np.minimum(
-        sds * (normal + 0.7 * depth * np.minimum(sds, 1)), normal * (nodes.spread + sds)
-    )
-    height = nodes.weight / sds
-    middle = (height * centres).sum(axis=1) / height.sum(axis=1)
-    widths = np.sqrt((height * (centres - middle[:, None]) ** 2).sum(axis=1) / height.sum(axis=1))
-    scale = np.hypot(widths, 1 / height.sum(axis=1))
+    reach = sds * (normal + 0.7 * depth * np.minimum(sds, 1))
+    reach = np.minimum(reach, normal * (nodes.spread + sds))
     ends = np.array([(centres - reach).min(axis=1), (centres + reach).max(axis=1)])
-    steps = np.linspace(*np.arcsinh((ends - middle) / scale), size)
-    return (middle + scale * np.sinh(steps)).T
+
+    def focus(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        middle = (weights * centres).sum(axis=1)
+        variance = (weights * (centres - middle[:, None]) ** 2).sum(axis=1)
+        return middle, np.sqrt(variance + (weights / sds).sum(axis=1) ** -2)
+
+    foci = [focus(nodes.weight / sds)]
+    if size > _KNOTS[0]:
+        # The bulk, a spike from the smallest spreads, and the likelihood's own peak or cliff.
+        foci += [focus(nodes.weight + 0 * sds), focus(nodes.weight * (depth > 5) / sds**2)]
+        foci += [(pairs.centres[members].clip(*ends), pairs.precisions[members] ** -0.5)]
+    knots = []
+    for middle, scale in foci:
+        first, last = np.arcsinh((ends - middle) / scale)
+        knots.append(middle + scale * np.sinh(np.linspace(first, last, size // len(foci))))
+    return np.sort(np.concatenate(knots).T)
 
 
 def _densities(
@@ -77,7 +89,7 @@ def _densities(
     As the spread goes to 0 each node's normal shrinks to a spike, and their sum to a comb. So they
     are widened to the gaps, and a Hermite polynomial takes the added variance back out.
     """
-    knots = _knots(nodes, given, size)
+    knots = _knots(pairs, members, nodes, given, size)
     own, own_slope = pairs.log_likelihood(members[:, None], knots, 1)
     sd = np.maximum(nodes.spread, nodes.gap)
     added = 1 - (nodes.spread / sd) ** 2
@@ -109,10 +121,10 @@ def group_effects(grid: PairedGrid, members: np.ndarray) -> Distribution:
     pairs, nodes = grid.model.pairs, _thinned(grid)
     if not (nodes.spread + nodes.gap).any():
         return Point(np.full(np.shape(members), nodes.mean[0]), REAL)
-    distinct, place = np.unique(members, return_inverse=True)
+    flat = np.ravel(members)
     splines, moments, step = [], [], max(_INTEGRALS_A_PASS // len(nodes.mean), 1)
-    for start in range(0, len(distinct), step):
-        some = distinct[start : start + step]
+    for start in range(0, len(flat), step):
+        some = flat[start : start + step]
         given = pairs.each(some[:, None], nodes.mean, nodes.spread)
         centres = nodes.mean + given.shift
         mean = centres @ nodes.weight
@@ -125,6 +137,6 @@ def group_effects(grid: PairedGrid, members: np.ndarray) -> Distribution:
         splines.append(arrays)
     size = max(arrays.shape[2] for arrays in splines)
     splines = [np.pad(a, ((0, 0), (0, 0), (0, size - a.shape[2])), "edge") for a in splines]
-    place = place.reshape(np.shape(members))
-    mean, variance = np.hstack(moments)[:, place]
-    return Tabulated(LogSpline(*np.hstack(splines)[:, place]), REAL, mean, np.sqrt(variance))
+    mean, variance = np.hstack(moments).reshape(2, *np.shape(members))
+    spline = LogSpline(*np.hstack(splines).reshape(3, *np.shape(members), size))
+    return Tabulated(spline, REAL, mean, np.sqrt(variance))

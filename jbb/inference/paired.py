@@ -6,12 +6,17 @@ import numpy as np
 
 from jbb.groups import Summary
 from jbb.inference.grid import Grid
-from jbb.inference.integrand import Integrand, target
+from jbb.inference.integrand import Integrand, tolerance
 from jbb.models.effects import MEAN, SPREAD, PairedModel
 
 # Nodes for the mean cost little, since the likelihood is interpolated along it.
-_SIZES = {(): (), (MEAN,): (192,), (SPREAD,): (56,), (SPREAD, MEAN): (48, 112)}
-_MOST_EFFORT = 3.0
+_SIZES: dict[tuple[str, ...], tuple[int, ...]] = {
+    (): (),
+    (MEAN,): (192,),
+    (SPREAD,): (56,),
+    (SPREAD, MEAN): (48, 112),
+}
+_MOST_EFFORT, _MOST_SPREADS = 3.0, 2**15
 
 
 class PairedGrid(Grid):
@@ -21,11 +26,14 @@ class PairedGrid(Grid):
 
     def __init__(self, model: PairedModel, tilt: Any = None) -> None:
         self.model, self.table, self.eager = model, model.pairs.totals, True
-        summary = Summary.of(self.table)
+        summary, sizes = Summary.of(self.table), _SIZES[model.nesting]
+        if SPREAD in model.free:
+            with np.errstate(all="ignore"):
+                sizes = (min(max(sizes[0], model.spreads[1]), _MOST_SPREADS), *sizes[1:])
         while True:
             integrand = Integrand(self.model, (), summary, tilt)
-            self._integrate(integrand, _SIZES[model.nesting], self.table)
-            settled = self._missed <= target(summary.trials[0]) / 10 or self.evidence.converged
+            self._integrate(integrand, sizes, self.table)
+            settled = self._missed <= tolerance(summary.trials[0]) / 8
             if settled or tilt or self.model.effort > _MOST_EFFORT:
                 return
             self.model = self.model._replace(effort=1.5 * self.model.effort)

@@ -4,53 +4,27 @@ They run on NumPy alone: each integral picks its own nodes, which compiled code 
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from jbb.errors import InputError
 from jbb.groups import Summary, Table
 from jbb.models.base import Model, Term, Values
+from jbb.models.host_prior import HostPrior, Stretched
 from jbb.models.pairs import Pairs, room
-from jbb.numerics import rule
 from jbb.numerics.arrays import EPSILON, Array
 from jbb.numerics.chebyshev import by_columns
 from jbb.numerics.roots import concave_peak
-from jbb.numerics.rule import DEPTH, Window
+from jbb.numerics.rule import Window
+from jbb.numerics.survey import survey
 from jbb.prior_input import NumPyroPrior, as_prior
 from jbb.priors import HalfNormal, Normal, Prior, Tails
 from jbb.supports import POSITIVE, REAL, Value
 
 MEAN, SPREAD = "log_odds_ratio", "spread"
 _SUPPORTS = {MEAN: REAL, SPREAD: POSITIVE}
-_SCAN = 24  # spreads tried at a time in the search for their window
-
-
-class _OnHost(Prior):
-    """A NumPyro prior that takes and gives NumPy arrays."""
-
-    _fields = ("prior",)
-    _static = ("support", "_window")
-
-    def __init__(self, prior: NumPyroPrior) -> None:
-        self.prior, self.support = prior, prior.support
-        with jax.enable_x64():
-            self._window = Window(*map(float, prior.window()))
-
-    def log_density(self, x: Array) -> Array:
-        with jax.enable_x64():
-            return np.asarray(self.prior.log_density(x))
-
-    def window(self, depth: Array = DEPTH) -> Window:
-        return self._window
-
-    @property
-    def tails(self) -> Tails:
-        return self.prior.tails
-
-    def __repr__(self) -> str:
-        return repr(self.prior)
 
 
 class PairedModel(Model):
@@ -73,10 +47,14 @@ class PairedModel(Model):
         return {}
 
     def tails(self, table: Table) -> dict[str, Tails]:
-        # A group with no zero cell has a likelihood that falls as 1 / spread.
-        bounded = self.pairs.weight @ room(self.pairs.cells).all(axis=0)
-        tails = {name: prior.tails for name, prior in self.priors.items()}
-        return {n: t._replace(upper=t.upper + bounded * (n == SPREAD)) for n, t in tails.items()}
+        sides, tails = room(self.pairs.cells) > 0, {n: p.tails for n, p in self.priors.items()}
+        if SPREAD in tails:
+            # A group with no zero cell has a likelihood that falls as 1 / spread.
+            upper = tails[SPREAD].upper + float(self.pairs.weight @ sides.all(axis=0))
+            tails[SPREAD] = tails[SPREAD]._replace(upper=upper)
+        if (sides @ self.pairs.weight).all() and tails.get(SPREAD, Tails()).upper >= 8:
+            tails[MEAN] = Tails()  # the likelihood confines it on both sides, whatever its prior
+        return tails
 
     @staticmethod
     def point(values: Values) -> list[np.ndarray]:
@@ -115,27 +93,29 @@ class PairedModel(Model):
     def guess(self, name: str, outer: Values, summary: Summary) -> Window:
         prior = self.priors[name]
         if name == SPREAD:
-            return self._spread_window(prior)
-        if prior.support is not REAL:
+            return self.spreads[0]
+        if prior.support.kind != "real":
             return prior.window()
         spread = self.point(outer)[1]
         centre, sd = (x.reshape(spread.shape) for x in self._best_means(spread.ravel())[:2])
         # With few events the tails are exponential, until a normal prior cuts them off.
         reach = sd * np.minimum(7.2 + 10 * sd, 30)
-        if isinstance(prior, Normal):
-            reach = np.minimum(reach, 7.2 * prior.scale)
-        window = Window(-reach, -5 * sd, 5 * sd, reach).shifted(centre)
-        if isinstance(prior, Normal):
-            return window
-        return window.including(Window(*np.clip(prior.window(), -100, 100)))
+        if not isinstance(support := prior.support, Stretched):
+            reach = np.minimum(reach, 7.2 * prior.scale)  # type: ignore[attr-defined]
+            return Window(-reach, -5 * sd, 5 * sd, reach).shifted(centre)
+        window = Window(*(support.coordinate(centre + x) for x in (-reach, -5 * sd, 5 * sd, reach)))
+        # Unless the data outweigh the prior, its tails may hold much of the posterior.
+        wide = window.including(prior.window())
+        return Window(*np.where(sd < 0.2 * support.scale, window, wide))
 
     def _best_means(self, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """At each spread, by Laplace's method: the mean's mode, its sd, and the log integral."""
         pairs, prior = self.pairs, self.priors[MEAN]
-        window = prior.window()
-        if prior.support is not REAL:
-            window = Window(*(prior.support.value(end).value for end in window))
-        middle, precision = window.centre, (8 / (window.stop - window.start)) ** 2
+        if isinstance(prior.support, Stretched):
+            middle, precision = prior.support.loc, prior.support.scale**-2
+        else:
+            start, stop = (prior.support.value(end).value for end in prior.window()[1:3])
+            middle, precision = (start + stop) / 2, (8 / (stop - start)) ** 2
         weights = pairs.weight / (1 / pairs.precisions + spread[:, None] ** 2)
         start = (weights @ pairs.centres + precision * middle) / (weights.sum(axis=1) + precision)
         heights = np.empty(len(spread))
@@ -149,28 +129,30 @@ class PairedModel(Model):
         mode, bend = concave_peak(derivatives, start, 0.7)
         return mode, bend**-0.5, heights - 0.5 * np.log(bend)
 
-    def _spread_window(self, prior: Prior) -> Window:
-        """From scans of the spread, which cost little beside a pass over both parameters."""
-        window, pairs = prior.window(), self.pairs
+    @cached_property
+    def spreads(self) -> tuple[Window, int]:
+        """The spread's window, and any more nodes that it needs for two modes far apart.
+
+        It has two where a few large groups agree and many small ones do not.
+        """
+        pairs, prior = self.pairs, self.priors[SPREAD]
+        lower, start, stop, upper = prior.window()
+        points = [np.linspace(start, stop, 8), [lower, (lower + 2 * start) / 3, upper + 0.5]]
         if prior.support.kind != "interval":
-            # All that the likelihood could pay for: from no variation, to that of the raw estimates.
-            flat = -0.5 * np.log(pairs.weight @ pairs.precisions + 1) - 2
-            widest = np.log(np.abs(pairs.centres).max() + 1) + 1
-            start, stop = min(window.start, flat), max(min(window.stop, widest), flat + 4)
-            window = Window(start - DEPTH, start, stop, max(stop, widest)).including(window)
-        fixed_mean = self.point(self.values_at({}))[0]
-        for _ in range(6):
-            nodes, steps = rule.place(window, _SCAN)
-            spread = prior.support.value(nodes).value
+            # All that the likelihood could pay for: from no variation to the raw estimates' own.
+            flat = -0.5 * np.log(pairs.weight @ pairs.precisions + 1) - 1
+            widest = np.log(np.abs(pairs.centres).max() + 1) + 1.5
+            paid = np.arange(flat, widest, 0.5)
+            points += [paid[(paid < start - 0.2) | (paid > stop + 0.2) | (stop - start > 5)]]
+
+        def log_density(x: np.ndarray) -> np.ndarray:
+            spread = prior.support.value(x).value
             if MEAN in self.free:
-                heights = self._best_means(spread)[2]
-            else:
-                heights = pairs.sums(fixed_mean, spread).value
-            masses = np.maximum(heights + prior.log_density(nodes) + np.log(steps), rule.FLOOR)
-            old, window = window, rule.refit(nodes, steps, masses)
-            if not rule.differs(old, window):
-                break
-        return window
+                return self._best_means(spread)[2] + prior.log_density(x)
+            mean = self.point(self.values_at({}))[0]
+            return pairs.sums(mean, spread).value + prior.log_density(x)
+
+        return survey(log_density, np.unique(np.concatenate(points)))
 
 
 class NoEffect(PairedModel):
@@ -213,6 +195,6 @@ def effect_models(pairs: Pairs, given: Mapping[str, Any]) -> dict[str, PairedMod
     priors: dict[str, Prior] = {MEAN: Normal(0, 1), SPREAD: HalfNormal(0.5)}
     for name, text in given.items():
         prior = as_prior(text, name, _SUPPORTS[name])
-        priors[name] = _OnHost(prior) if isinstance(prior, NumPyroPrior) else prior
+        priors[name] = HostPrior(prior) if isinstance(prior, NumPyroPrior) else prior
     models = [kind(pairs, priors) for kind in (NoEffect, Common, Varying, VaryingAroundZero)]
     return {model.name: model for model in models}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
+from jbb.numerics.arrays import Array
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 
 # From points, and the positions of the problems they belong to, to probabilities and densities.
@@ -14,7 +15,7 @@ _CLOSE = 2e-5  # in normal scores; the Newton step that follows squares it
 _NEWTON_STEPS, _MOST_STEPS = 12, 160
 
 
-def normal_score(probability: np.ndarray) -> np.ndarray:
+def normal_score(probability: Array) -> np.ndarray:
     return ndtri(np.minimum(np.maximum(probability, 1e-300), 1 - 1e-16))
 
 
