@@ -22,3 +22,11 @@ def padded(path: Path) -> jbb.Counts:
     successes, trials = np.zeros((2, row.max() + 1, column.max() + 1), int)
     successes[row, column], trials[row, column] = frame["successes"], frame["trials"]
     return jbb.Counts(successes, trials)
+
+
+def as_frame(data: jbb.Counts) -> pd.DataFrame:
+    """One data set as a tidy table; a batch as a long one, with a column "dataset"."""
+    frame = pd.DataFrame({"successes": data.successes.ravel(), "trials": data.trials.ravel()})
+    if data.batch_shape:
+        frame.insert(0, "dataset", frame.index // data.trials.shape[-1])
+    return frame

@@ -13,7 +13,7 @@ import numpy as np
 
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array, is_traced
-from jbb.numerics.rule import DEPTH, Window
+from jbb.numerics.rule import DEPTH, Window, place
 from jbb.priors import FAMILIES, Beta, Fixed, Prior, Tails, format_number
 from jbb.supports import POSITIVE, REAL, UNIT, Support
 
@@ -59,10 +59,8 @@ class NumPyroPrior(Prior):
                 self._check_proper(f"prior on {name}: {family}")
 
     def _check_proper(self, where: str) -> None:
-        window = self.window()
-        x = np.linspace(float(window.lower), float(window.upper), 4001)
         try:
-            mass = float(np.trapezoid(np.exp(self.log_density(x)), x))
+            mass = float(_mass(self))
         except ValueError:
             mass = math.nan
         if not abs(mass - 1) < 0.02:
@@ -94,18 +92,25 @@ class NumPyroPrior(Prior):
         return jnp.where(jnp.isnan(density), -np.inf, density)
 
     def window(self, depth: Array = DEPTH) -> Window:
-        x = jnp.sinh(jnp.linspace(-8.0, 8.0, 512))
-        for _ in range(3):
-            density = self.log_density(x)
-            matters = density >= density.max() - DEPTH
-            first = jnp.maximum(jnp.argmax(matters) - 1, 0)
-            last = jnp.minimum(len(x) - jnp.argmax(matters[::-1]), len(x) - 1)
-            centre, x = x[jnp.argmax(density)], jnp.linspace(x[first], x[last], len(x))
+        def span(drop: float) -> tuple[Array, Array]:
+            """Where the log density is within `drop` of its peak."""
+
+            def zoom(x: Array, _: None) -> tuple[Array, None]:
+                density = self.log_density(x)
+                matters = density >= density.max() - drop
+                first = jnp.maximum(jnp.argmax(matters) - 1, 0)
+                last = jnp.minimum(len(x) - jnp.argmax(matters[::-1]), len(x) - 1)
+                return jnp.linspace(x[first], x[last], len(x)), None
+
+            x = jax.lax.scan(zoom, np.sinh(np.linspace(-8.0, 8.0, 512)), length=3)[0]
+            return x[0], x[-1]
+
+        (lower, upper), (start, stop) = span(DEPTH), span(5.0)
         # Tails are taken to be straight, which errs on the wide side.
         stretch = jnp.maximum(depth / DEPTH, 1)
-        lower, upper = centre + (x[0] - centre) * stretch, centre + (x[-1] - centre) * stretch
-        half = 0.6 * jnp.minimum(centre - x[0], x[-1] - centre)
-        return Window(lower, centre - half, centre + half, upper)
+        return Window(
+            start + (lower - start) * stretch, start, stop, stop + (upper - stop) * stretch
+        )
 
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         with jax.enable_x64():
@@ -118,12 +123,20 @@ class NumPyroPrior(Prior):
         return Tails(math.inf if lower > 0 else 0, 0 if upper in (1, np.inf) else math.inf, False)
 
     def __repr__(self) -> str:
-        shown = [
-            f"{name}={format_number(getattr(self.distribution, name))}"
-            for name in self.distribution.arg_constraints
-            if not is_traced(self)
-        ]
-        return f"{type(self.distribution).__name__}({', '.join(shown)})"
+        return type(self.distribution).__name__ if is_traced(self) else _shown(self.distribution)
+
+
+def _shown(distribution: Any) -> str:
+    parts = [f"{n}={format_number(getattr(distribution, n))}" for n in distribution.arg_constraints]
+    if not parts and hasattr(distribution, "base_dist"):
+        parts = [_shown(distribution.base_dist)]
+    return f"{type(distribution).__name__}({', '.join(parts)})"
+
+
+@jax.jit
+def _mass(prior: Prior) -> Array:
+    x, steps = place(prior.window(), 4001)
+    return jnp.exp(prior.log_density(x)) @ steps
 
 
 def _float64(number: Array) -> Array:

@@ -101,6 +101,18 @@ def test_help_does_not_import_jax(tmp_path):
     assert jbb.__version__ in in_new_process("--version", cache=tmp_path).stdout
 
 
+def test_a_second_run_finds_every_kernel_in_the_cache(tmp_path):
+    rows = "".join(f"{i % 7},{10 + i}\n" for i in range(200))
+    (tmp_path / "many.csv").write_text(f"successes,trials\n{rows}")
+    listings = []
+    for _ in range(2):
+        in_new_process(
+            "compare", tmp_path / "many.csv", "--models", "zero_inflated", cache=tmp_path
+        )
+        listings.append(sorted(tmp_path.rglob("*")))
+    assert listings[0] == listings[1]
+
+
 def test_a_damaged_or_unwritable_cache_costs_only_time(control, tmp_path):
     arguments, cache = ("compare", control, "--models", "pooled"), tmp_path / "cache"
     first = in_new_process(*arguments, cache=cache)

@@ -79,6 +79,22 @@ def test_other_priors(priors, truths):
     known.assert_right(jbb.evidence(jbb.Hierarchical(**priors), data), truth, data)
 
 
+@pytest.mark.parametrize("name", ["eczema control", "rare events", "all zeros"])
+def test_vague_gammas_are_a_beta_mean_and_a_gamma_concentration(name):
+    data, vague = known.counts(name), jbb.Gamma(0.01, 0.01)
+    found = jbb.evidence(jbb.Hierarchical(alpha=vague, beta=vague), data)
+    same = jbb.Hierarchical(jbb.Beta(0.01, 0.01), concentration=jbb.Gamma(0.02, 0.01))
+    known.assert_right(found, jbb.evidence(same, data).log_evidence, data)
+
+
+def test_tallies_of_many_large_groups_keep_their_precision():
+    generator = np.random.default_rng(0)
+    y, n = generator.binomial(10**8, generator.beta(0.1, 0.7, 900)), np.full(900, 10**8)
+    truth = reference.beta_binomial(*np.array([[0.1], [0.7]], reference.WIDE), y, n).sum()
+    found = jbb.evidence(jbb.Hierarchical(alpha=0.1, beta=0.7), jbb.Counts(y, n))
+    assert found.log_evidence == pytest.approx(float(truth), abs=1e-14 * n.sum())
+
+
 def test_fixed_parameters_and_separate_rates_under_any_prior():
     y, n = np.array([3, 0, 8]), np.array([9, 4, 10])
     density = stats.truncnorm(-1, 4, 0.2, 0.2).pdf

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import jbb
-from jbb.prior_input import parse_prior, to_numpyro
+from jbb.prior_input import as_prior, parse_prior, to_numpyro
 
 FAMILIES = [
     (jbb.Beta(0.3, 40), stats.beta(0.3, 40)),
@@ -58,6 +58,12 @@ def test_each_family_against_scipy(prior, truth):
 def test_wrong_priors_are_refused(make, message):
     with pytest.raises(jbb.InputError, match=message):
         make()
+
+
+def test_a_heavy_tailed_numpyro_prior_is_taken_as_proper_and_shown_whole():
+    model = jbb.Hierarchical(spread=dist.FoldedDistribution(dist.StudentT(3, 0, 1)))
+    assert "FoldedDistribution(StudentT(df=3" in repr(model)
+    assert as_prior(dist.Cauchy(0, 0.5), "effect", jbb.REAL).support is jbb.REAL
 
 
 def test_a_prior_on_rate_sets_mean_and_the_reverse_unless_both_are_given():

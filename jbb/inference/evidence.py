@@ -54,7 +54,7 @@ def judge(model: Model, table: Table, log_evidence: Array, quadrature_error: Arr
     rounding = (100 * total**2 + 576 * table.total(table.weight * trials * trials)) ** 0.5 + 500
     from_priors = sum(stop_gradient(prior.rounding) for prior in model.priors.values())
     error = quadrature_error + EPSILON * rounding + from_priors
-    converged = (error <= tolerance(total)) & (error <= LARGEST_ERROR) & (log_evidence < np.inf)
+    converged = (error <= tolerance(total)) & (error <= LARGEST_ERROR) & (log_evidence <= error)
     return Evidence(log_evidence, error, converged)
 
 

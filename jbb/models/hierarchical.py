@@ -19,10 +19,10 @@ from jbb.supports import POSITIVE, UNIT, Value
 PAIRS = (("mean", "spread"), ("mean", "concentration"), ("alpha", "beta"))
 
 
-def beta_shape(values: Values) -> tuple[Value, Array, Array]:
-    """The mean, 1 / alpha and 1 / beta, from any of the three pairs of parameters.
+def beta_shape(values: Values) -> tuple[Value, Array, Array, Array]:
+    """The mean, 1 / alpha, 1 / beta and 1 / (alpha + beta), from any of the three pairs.
 
-    The reciprocals make the binomial limit an ordinary point, where both are 0.
+    The reciprocals make the binomial limit an ordinary point, where all are 0.
     """
     if "alpha" in values:
         alpha, beta = values["alpha"], values["beta"]
@@ -32,9 +32,10 @@ def beta_shape(values: Values) -> tuple[Value, Array, Array]:
         mean, inverse = values["mean"], 1 / values["concentration"].value
     else:
         mean, variance = values["mean"], values["spread"].value ** 2
-        return mean, variance * mean.complement, variance * mean.value
-    shares = (xp.maximum(share, 1e-200) for share in (mean.value, mean.complement))
-    return mean, *(inverse / share for share in shares)  # type: ignore[return-value]
+        over_alpha = variance * mean.complement
+        return mean, over_alpha, variance * mean.value, over_alpha * mean.value
+    over_alpha, over_beta = (inverse / xp.maximum(x, 1e-200) for x in (mean.value, mean.complement))
+    return mean, over_alpha, over_beta, inverse
 
 
 class Hierarchical(Model):
@@ -78,10 +79,10 @@ class Hierarchical(Model):
         return self.free[::-1]
 
     def likelihood(self, values: Values) -> Separable:
-        mean, over_alpha, over_beta = beta_shape(values)
+        mean, over_alpha, over_beta, over_both = beta_shape(values)
         from_alpha = special.log_rising_excess(over_alpha)
         from_beta = special.log_rising_excess(over_beta)
-        from_both = special.log_rising_excess(over_alpha * mean.value)
+        from_both = special.log_rising_excess(over_both)
         return Separable(
             lambda successes: special.times(successes, mean.log) + from_alpha(successes),
             lambda failures: special.times(failures, mean.log_complement) + from_beta(failures),
@@ -96,14 +97,13 @@ class Hierarchical(Model):
         return {name: Value.of(jnp.asarray(parameters[name], float)) for name in pair}
 
     def group_rates(self, values: Values, groups: Groups) -> Rates:
-        mean, over_alpha, _ = beta_shape(values)
-        prior = over_alpha * mean.value
+        mean, _, _, prior = beta_shape(values)
         y, f = groups.successes * prior, groups.failures * prior
         total = 1 + y + f
         return Rates((mean.value + y) / total, (mean.complement + f) / total, prior / total)
 
     def derived(self, values: Values) -> dict[str, Value]:
-        mean, over_alpha, over_beta = beta_shape(values)
+        mean, over_alpha, over_beta, _ = beta_shape(values)
         others = {
             "spread": xp.sqrt(over_alpha + over_beta),
             "concentration": 1 / over_alpha + 1 / over_beta,

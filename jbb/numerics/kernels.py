@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -61,7 +62,9 @@ class Kernel:
                 return self._jitted(**static)(*arguments)
             leaves, tree = jax.tree.flatten(arguments)
             shapes = [(np.shape(leaf), np.result_type(leaf).name) for leaf in leaves]
-            key = repr((self._function.__qualname__, static, tree, shapes, jax.default_backend()))
+            key = repr((self._function.__qualname__, static, tree, shapes, jax.devices()))
+            # A module's function has another address in each process; a closure has only that.
+            key = key if "<locals>" in key else re.sub(r" at 0x\w+", "", key)
             if key not in self._loaded:
 
                 def flat(*leaves: Any) -> dict[str, Any]:
