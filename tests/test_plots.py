@@ -200,6 +200,10 @@ def test_a_screen_counts_its_discoveries():
     assert "No data set has an estimate." in texts(jbb.plot(frame[3:]))
 
 
+def test_a_forest_makes_room_for_its_text(control):
+    assert_legible(control.plot(ax=Figure().subplots()))
+
+
 def test_drawing_on_given_axes(control):
     figure = Figure()
     first, second, third, fourth = figure.subplots(4)

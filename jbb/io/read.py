@@ -86,8 +86,8 @@ def _read(table: Table, columns: Columns) -> Counts:
     _refuse_faults(parts, kept.reshape(len(parts), -1), place)
 
     counts = {role: column[kept] for role, column in counts.items()}
-    ordinary = kept.reshape(len(parts), -1).any(axis=0)
-    rest = batch.filter(ordinary) if left_out else batch
+    ordinary = np.flatnonzero(kept.reshape(len(parts), -1).any(axis=0))
+    rest = batch.take(ordinary) if left_out else batch
     names = group_columns(rest, lambda name: labels_of(name).take(ordinary), layout, columns)
     groups = labels_of(*names).take(rows[kept]) if names else None
     arms = arms.take(kept) if arms else None

@@ -53,7 +53,11 @@ def predicted(checks: Mapping[str, Checks]) -> Panel:
         x = np.arange(len(observed))
         entries: dict[str, Any] = {"observed": ax.bar(x, observed, 0.8, color="#C9CED3")}
         for place, (name, each) in enumerate(checks.items()):
-            style = line_style(place) | {"marker": "osD"[place % 3], "ms": 4, "lw": 1.2}
+            style: dict[str, Any] = line_style(place) | {
+                "marker": "osD"[place % 3],
+                "ms": 4,
+                "lw": 1.2,
+            }
             (entries[name],) = ax.plot(x, each.frequencies["expected"], clip_on=False, **style)
         labels = [_range(label) for label in observed.index]
         step = -(-len(x) // 16)

@@ -12,7 +12,9 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 
 from jbb.analysis.display import printable
 from jbb.counts import plural
@@ -23,6 +25,7 @@ BLUE, ORANGE, GREEN, SKY = "#0072B2", "#D55E00", "#009E73", "#56B4E9"
 COLOURS = (BLUE, ORANGE, GREEN, "#CC79A7", "#E69F00", SKY)
 DASHES = ("-", "--", "-.", ":")
 INK, GREY, FAINT = "#222222", "#666666", "#E4E4E4"
+_WIDE = 5  # inches
 SMALL, NORMAL = 8.5, 9.5  # points
 
 
@@ -49,7 +52,7 @@ class Picture(Figure):
 def short(label: Any, most: int = 30) -> str:
     """A label on one line. Long ones lose their middle, as they tend to differ at an end."""
     text = printable(label)
-    return text if len(text) <= most else f"{text[: most - 11]}…{text[-10:]}"
+    return text if len(text) <= most else f"{text[: most - 1 - most // 3]}…{text[-(most // 3) :]}"
 
 
 def spoken(name: str) -> str:
@@ -152,14 +155,26 @@ def new_figure(panels: Sequence[Panel], columns: int | None = None) -> Figure:
     """By default, wide panels go one under another and narrow ones side by side."""
     width = max(panel.width for panel in panels)
     if columns is None:
-        columns = 1 if width > 5 else 2 if len(panels) == 4 else min(len(panels), 3)
+        columns = 1 if width > _WIDE else 2 if len(panels) == 4 else min(len(panels), 3)
     rows = [panels[first : first + columns] for first in range(0, len(panels), columns)]
     heights = [max(panel.height for panel in row) for row in rows]
-    figure = Picture((width * columns, sum(heights)), layout="constrained")
+    figure = Picture(
+        (width * columns, sum(heights)), layout=ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.07)
+    )
     grid = figure.add_gridspec(len(rows), columns, height_ratios=heights, hspace=0.04, wspace=0.05)
     for place, panel in enumerate(panels):
         draw(panel, figure.add_subplot(grid[place]))
     return figure
+
+
+def _make_room(ax: Axes) -> None:
+    """Narrow the axes for the text beside them, where no layout engine will."""
+    box, whole, margin = ax.bbox, ax.get_tightbbox() or ax.bbox, 0.25 * ax.figure.dpi
+    left, right = max(box.x0 - whole.x0 - margin, 0), max(whole.x1 - box.x1 - margin, 0)
+    if left + right < 0.85 * box.width:
+        narrower = Bbox.from_extents(box.x0 + left, box.y0, box.x1 - right, box.y1)
+        ax.set_position(narrower.transformed(ax.figure.transSubfigure.inverted()))
+        ax.set_in_layout(True)
 
 
 def on_axes(panels: Sequence[Panel], ax: Any) -> Figure:
@@ -169,8 +184,8 @@ def on_axes(panels: Sequence[Panel], ax: Any) -> Figure:
         raise InputError(f"ax takes matplotlib axes, not {type(ax).__name__}")
     first = axes[0]
     if len(axes) == 1 < len(panels) and (place := first.get_subplotspec()):
-        shape = (len(panels), 1) if panels[0].width > 5 else (1, len(panels))
-        spaces = {} if first.figure.get_layout_engine() else {"hspace": 0.7, "wspace": 0.3}
+        shape = (len(panels), 1) if panels[0].width > _WIDE else (1, len(panels))
+        spaces = {} if first.figure.figure.get_layout_engine() else {"hspace": 0.7, "wspace": 0.3}
         grid = place.subgridspec(*shape, **spaces)
         first.set_subplotspec(grid[0])
         axes += [first.figure.add_subplot(grid[i]) for i in range(1, len(panels))]
@@ -178,4 +193,6 @@ def on_axes(panels: Sequence[Panel], ax: Any) -> Figure:
         raise InputError(f"this plot has {plural(len(panels), 'panel')}, and ax has {len(axes)}")
     for panel, each in zip(panels, axes, strict=True):
         draw(panel, each)
+        if panel.width > _WIDE and not each.figure.figure.get_layout_engine():
+            _make_room(each)
     return first.figure.figure  # the whole, where the axes are in a subfigure

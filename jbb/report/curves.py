@@ -30,7 +30,7 @@ from jbb.report.scales import padded, scale_for_rates, set_scale
 from jbb.supports import POSITIVE, REAL
 
 _MOST_POINTS = 50_000
-_USUAL_FDR = 0.05
+_FDR = 0.05
 
 
 def _factor_ticks(ax: Axes, low: float, high: float) -> None:
@@ -101,9 +101,8 @@ def screen(frame: pd.DataFrame) -> list[Panel]:
         raise InputError(
             f"only screen's table can be plotted, and this has no column {lacking[0]!r}"
         )
-    rate = frame.attrs.get("fdr", _USUAL_FDR)
     mean, spread, q = (frame[n].to_numpy(float) for n in ("mean", "spread", "q_value"))
-    found = q <= rate
+    found = q <= _FDR
 
     def scatter(ax: Axes) -> None:
         shown = np.flatnonzero(np.isfinite(mean))
@@ -120,41 +119,27 @@ def screen(frame: pd.DataFrame) -> list[Panel]:
         set_scale(ax, "y", "spread" if has_spread else "q-value", scale)
         ax.set(xlim=padded(across, mean[shown]), ylim=padded(scale, y[shown]))
         entries = {}
-        for members, name, style in (
-            (~found, f"{(~found).sum():,} others", {"color": "#8A949E", "marker": "o"}),
-            (
-                found,
-                plural(found.sum(), "discovery", "discoveries"),
-                {"color": ORANGE, "marker": "^"},
-            ),
+        for members, name, colour, marker in (
+            (~found, plural((~found).sum(), "other"), "#8A949E", "o"),
+            (found, plural(found.sum(), "discovery", "discoveries"), ORANGE, "^"),
         ):
             at = shown[members[shown]]
-            size, alpha = (
-                np.clip(60 / len(shown) ** 0.35, 2, 6),
-                min(1, 500 / max(len(at), 1)) ** 0.4,
-            )
-            ax.plot(
-                mean[at],
-                y[at],
-                ls="",
-                mew=0,
-                ms=size,
-                alpha=alpha,
-                rasterized=len(at) > 500,
-                **style,
-            )
-            entries[name] = Line2D([], [], ls="", ms=5, **style)  # type: ignore[arg-type]
+            style: dict[str, Any] = {"color": colour, "marker": marker, "ls": "", "mew": 0}
+            entries[name] = Line2D([], [], ms=6, **style)
+            size = np.clip(60 / len(shown) ** 0.35, 2, 6)
+            alpha = min(1, 500 / max(len(at), 1)) ** 0.4
+            ax.plot(mean[at], y[at], ms=size, alpha=alpha, rasterized=len(at) > 500, **style)
         return legend(ax, dict(reversed(entries.items())))
 
     def discoveries(ax: Axes) -> None:
-        rates = np.union1d(np.linspace(0, min(1, max(0.25, 2 * rate)), 400), [rate])
+        rates = np.linspace(0, 5 * _FDR, 401)
         counts = np.searchsorted(np.sort(q), rates, side="right")
         ax.plot(rates, counts, color=BLUE, lw=1.7, drawstyle="steps-post", clip_on=False)
-        (mark,) = ax.plot(rate, found.sum(), "^", color=ORANGE, ms=7, clip_on=False)
+        (mark,) = ax.plot(_FDR, found.sum(), "^", color=ORANGE, ms=7, clip_on=False)
         set_scale(ax, "x", "false discovery rate")
         set_scale(ax, "y", "discoveries", whole=True)
         ax.set(xlim=rates[[0, -1]], ylim=(0, 1.05 * max(counts[-1], 1)))
-        legend(ax, {f"{found.sum():,} at {100 * rate:g}%": mark})
+        legend(ax, {f"{found.sum():,} at {_FDR:.0%}": mark})
 
     return [
         Panel(f"Screen of {plural(len(frame), 'data set')}", scatter),

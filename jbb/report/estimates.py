@@ -72,4 +72,4 @@ def effect_forest(effect: Effect) -> Panel:
     overall = effect.summary().loc[["averaged", "new_group"], SPAN]
     overall.index = ["Overall", "A new group"]
     found = Estimates(rows, overall, "odds ratio", effect.level, POSITIVE, 1.0, of)
-    return forest(" against ".join(short(name, 20) for name in effect.names), found)
+    return forest("Effect of " + " against ".join(short(name, 16) for name in effect.names), found)

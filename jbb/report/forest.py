@@ -154,33 +154,17 @@ def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
         ax.plot(overall["median"][1:].clip(*limits), below[1:], "s", color=GREY, ms=4)
 
     ax.spines["left"].set_visible(False)
-    ax.set_yticks([])
-    # Plain texts, since ticks cost several times as much to make and to measure.
-    gap = 0.62 * SMALL * max(map(len, columns[1]))
-    for at, label, count, numbers in zip(y, *columns, strict=True):
+    labels, counts, numbers = columns
+    gap = 0.62 * SMALL * max(map(len, counts))
+    ax.tick_params(axis="y", length=0, pad=10 + gap + 7 * bool(gap))
+    ax.set_yticks(y, labels)
+    beside: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+    beside |= {"annotation_clip": False, "va": "center_baseline", "size": SMALL}
+    for at, label, count, text in zip(y, ax.get_yticklabels(), counts, numbers, strict=True):
         weight = "bold" if at in below[:1] else "normal"
-        for text, side, shift, colour in (
-            (label, 0, -10 - gap - 7 * bool(gap), INK),
-            (count, 0, -10, GREY),
-            (numbers, 1, 10, INK),
-        ):
-            if text:
-                style: dict[str, Any] = {
-                    "ha": ("right", "left")[side],
-                    "color": colour,
-                    "weight": weight,
-                }
-                ax.annotate(
-                    text,
-                    (side, at),
-                    (shift, 0),
-                    ("axes fraction", "data"),
-                    "offset points",
-                    annotation_clip=False,
-                    va="center_baseline",
-                    size=SMALL,
-                    **style,
-                )
+        label.set_fontweight(weight)
+        ax.annotate(count, (0, at), (-10, 0), ha="right", color=GREY, **beside)
+        ax.annotate(text, (1, at), (10, 0), color=INK, weight=weight, **beside)
     legend(ax, entries)
 
 
@@ -215,7 +199,7 @@ def _ranked(ax: Axes, found: Estimates) -> None:
         dots |= {"alpha": min(1, 2500 / len(rows)) ** 0.6, "clip_on": False}
         raw = rows["raw"].to_numpy(float)
         _raw_points(lambda y, x, **k: ax.plot(x, y, **k), raw, rank, limits, "vo^", **dots)
-        entries["raw"] = Line2D([], [], **dict(dots, ms=4, alpha=1))
+        entries["raw"] = Line2D([], [], color=ORANGE, marker="o", ms=3.5, ls="")
     (entries["posterior median"],) = ax.plot(rank, rows["median"], color=BLUE, lw=1.8)
     entries[f"{100 * found.level:g}% interval"] = Line2D(
         [], [], color=SKY, lw=6, alpha=0.7, solid_capstyle="butt"

@@ -38,13 +38,13 @@ def _posterior(posterior: Posterior) -> Kinds:
         "density": lambda: [densities.density(posterior, name) for name in free],
         "joint": lambda: joint(posterior),
         "check": lambda: panels(posterior.check()),
-    } | {name: partial(densities.density, posterior, name) for name in posterior.names}
+        **{name: partial(densities.density, posterior, name) for name in posterior.names},
+    }
 
 
 def _arms(arms: Arms) -> Kinds:
-    gaps = SCALES if isinstance(arms, Contrast) else ()
     title = f"Which is best, if {arms.direction}?"
-    return {name: partial(densities.gap, arms, name) for name in gaps} | {
+    return {
         "forest": lambda: estimates.arm_forest(arms),
         "density": lambda: densities.arm_rates(arms),
         "best": lambda: bars.probabilities(title, arms.table["probability_best"]),
@@ -57,6 +57,8 @@ def _kinds(result: Any) -> Kinds:
     match result:
         case Posterior():
             return _posterior(result)
+        case Contrast():
+            return {**{n: partial(densities.gap, result, n) for n in SCALES}, **_arms(result)}
         case Arms():
             return _arms(result)
         case Effect():

@@ -1,7 +1,7 @@
 """Axes whose ticks are plain numbers, for values near 0 and near 1 too."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,8 @@ def _ticks(support: Support, low: float, high: float, which: str, length: int) -
 
     def have_room(values: list[float]) -> bool:
         places = coordinate(support, np.array(values)) * length / (last - first)
-        sizes = np.array([len(t) if which == "x" else 0 for t in _Plain().format_ticks(values)])
+        labels = _Plain().format_ticks(values if support is REAL else [*values, low])
+        sizes = np.array([len(label) * (which == "x") for label in labels[: len(values)]])
         return bool(np.all(np.diff(places) >= (sizes[1:] + sizes[:-1]) / 2 + 2.6))
 
     chosen: list[float] = []
@@ -104,7 +105,7 @@ def set_scale(
 ) -> None:
     """Label the "x" or "y" axis and make it linear in a support's coordinate, or in counts."""
     if support is not REAL:
-        functions = (lambda v: coordinate(support, v), lambda x: natural(support, x))
+        functions = (partial(coordinate, support), partial(natural, support))
         getattr(ax, f"set_{which}scale")("function", functions=functions)
     axis = getattr(ax, f"{which}axis")
     axis.set(major_locator=_Round(support), minor_locator=NullLocator(), major_formatter=_Plain())

@@ -3,13 +3,14 @@
 import io
 import re
 import warnings
+from typing import Any
 
 import matplotlib
 
 from jbb.report.canvas import Panel, new_figure
 
 # Text stays text, so that the browser's fonts draw any script and a reader can search it.
-_SETTINGS = {"svg.fonttype": "none", "svg.image_inline": True, "text.usetex": False}
+_SETTINGS: Any = {"svg.fonttype": "none", "svg.image_inline": True, "text.usetex": False}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
@@ -20,7 +21,9 @@ def inline_svg(panel: Panel, name: str) -> str:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_SETTINGS | {"svg.hashsalt": name})
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
-        new_figure([panel]).savefig(stream, format="svg", dpi=160, metadata=_NO_METADATA)
+        new_figure([panel]).savefig(
+            stream, format="svg", dpi=160, transparent=True, metadata=_NO_METADATA
+        )
     text = stream.getvalue()
     box = re.findall(r'viewBox="[^"]*"', text)[0]
     body = text[text.index("</defs>") + len("</defs>") :]  # past a style that would reach the page

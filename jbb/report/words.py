@@ -107,8 +107,8 @@ def _of_rates(studies: Sequence[Study]) -> list[str]:
         f"were compared by their marginal likelihoods (evidence), with {beforehand}: one rate for "
         "all groups (pooled); an independent rate for each (separate); rates drawn from a "
         "Beta(α, β) distribution, with mean α/(α + β) and spread √(1/α + 1/β), which is roughly "
-        "the standard deviation of the log odds (hierarchical); and the pooled and the hierarchical "
-        "model with a share of groups whose rate is 0 (zero-inflated).",
+        "the standard deviation of the log odds (hierarchical); and the pooled and the "
+        "hierarchical model with a share of groups whose rate is 0 (zero-inflated).",
         f"Their priors were {_rate_priors(studies)}.",
     ]
     if scales := [s.sensitivity.table.index for s in studies if s.sensitivity]:
