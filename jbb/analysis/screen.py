@@ -51,17 +51,16 @@ def _add_discoveries(
     if shares is None:
         # From every data set: shares from a sample would let a large batch's extremes through.
         some = slice(None) if usable.all() else usable
-        shares, actual, _ = audited_shares(
+        audited = audited_shares(
             logs[:, some], columns.pop("audit")[some], candidate[some], share_weights(models)
         )
-        shares = rounded_shares(shares)
-        if actual is not None:
+        shares, null = rounded_shares(audited.used), null_of(models)
+        if audited.false_rate is not None:
             notes.append(
-                f"The priors do not fit this batch: under the best-fitting shares, about "
-                f"{actual:.0%} of the discoveries at q <= {LEVEL} would have been false. The share "
-                f"of {list(models)[null_of(models)]} was raised to bring that to {LEVEL:.0%}, so "
-                "the shares understate how many data sets vary. A prior on the spread from `tune` "
-                "may fit better."
+                f"The priors do not fit this batch. At the share of {list(models)[null]} that fits "
+                f"best, {audited.best[null]:.3g}, about {audited.false_rate:.0%} of the discoveries "
+                f"at q <= {LEVEL} would have been false, so it was raised until {LEVEL:.0%} are. A "
+                "prior on the spread from `tune` may fit better."
             )
     chances = mixture.probabilities(logs, shares)[0]
     for label, log_evidence, chance in zip(models, logs, chances, strict=True):

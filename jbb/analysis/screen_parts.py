@@ -107,8 +107,8 @@ def _widened(
 
     def merit(found: Sequence[Evaluation]) -> tuple[int, bool]:
         logs = np.array([one.log_evidence for one in found])
-        _, actual, count = audited_shares(logs, known.second, candidate, share_weights(plan.models))
-        return count, actual is None
+        shares = audited_shares(logs, known.second, candidate, share_weights(plan.models))
+        return shares.discoveries, shares.false_rate is None
 
     best = merit(known.found)
     if best[1] or audit.outliers * len(candidate) < 0.5:

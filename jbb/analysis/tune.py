@@ -250,12 +250,8 @@ def _notes(models: Mapping[str, Model], point: Point, size: int) -> list[str]:
             "gives a fair Bayes factor: the data would be used twice."
         )
     others = {n for m in models.values() for n in m.free if not is_tunable(m.priors[n])}
-    if others:
-        notes.append(
-            f"The prior on {' and '.join(sorted(others))} was held: only jbb's own families are tuned."
-        )
+    if listed := " and ".join(sorted(others)):
+        notes.append(f"The prior on {listed} was held: only jbb's own families are tuned.")
     if short := np.sum(~np.all([one.converged for one in point.details.evaluations], axis=0)):
-        notes.append(
-            f"Under these priors the evidence of {plural(short, 'data set')} falls short of its accuracy."
-        )
+        notes.append(f"The evidence has not converged for {plural(short, 'data set')}.")
     return notes

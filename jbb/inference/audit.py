@@ -8,6 +8,7 @@ of the prior on the spread; both come from the same pass as the evidence.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -116,32 +117,35 @@ class Audit:
             )
 
 
+class Shares(NamedTuple):
+    used: np.ndarray
+    best: np.ndarray  # those that fit best
+    false_rate: float | None  # the second opinion on the best ones, where it has overruled them
+    discoveries: int
+
+
 def audited_shares(
     log_evidence: np.ndarray, second: np.ndarray, candidate: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, float | None, int]:
+) -> Shares:
     """The best shares, moved towards the null model as far as the second opinion demands.
 
     Args:
         second: The second model's log Bayes factors.
         candidate: Which data sets may count as discoveries.
         weights: Of the Dirichlet prior; the null model's is the largest.
-
-    Returns:
-        The shares; the false discovery rate that they would have had unmoved, or None if they
-        were not moved; and the number of discoveries.
     """
     shares, null = mixture.best_shares(log_evidence, weights), int(np.argmax(weights))
     local = mixture.probabilities(log_evidence, shares)[0][null, candidate]
     order = np.argsort(local)
     count = int(np.sum(mixture.running_mean(local[order]) <= LEVEL))
     if not count:
-        return shares, None, 0
+        return Shares(shares, shares, None, 0)
     chosen = np.flatnonzero(candidate)[order[:count]]
     sides = np.stack([np.zeros_like(second), second])
     split = mixture.best_shares(sides, np.array([weights[null], weights.sum() - weights[null]]))
     actual = mixture.running_mean(mixture.probabilities(sides[:, chosen], split)[0][0])
     if actual[-1] <= _LEEWAY * LEVEL:
-        return shares, None, count
+        return Shares(shares, shares, None, count)
     allowed = int(np.flatnonzero(np.append(True, actual <= LEVEL))[-1])
     first_refused = log_evidence[:, chosen[: allowed + 1]]
 
@@ -154,4 +158,4 @@ def audited_shares(
         middle = (low + high) / 2
         claimed = mixture.probabilities(first_refused, moved(middle))[0][null].mean()
         low, high = (middle, high) if claimed > 1.001 * LEVEL else (low, middle)
-    return moved(low), float(actual[-1]), allowed
+    return Shares(moved(low), shares, float(actual[-1]), allowed)

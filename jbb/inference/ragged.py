@@ -13,9 +13,11 @@ _MOST_CELLS = 1 << 20
 
 @dataclass(frozen=True)
 class Ragged:
-    """Attributes:
-    sizes: The number of entries in each data set.
-    counts: The successes, the trials and perhaps the frequency of every entry, in any types.
+    """The counts of many data sets.
+
+    Attributes:
+        sizes: The number of entries in each data set.
+        counts: The successes, the trials and perhaps the frequency of every entry, in any types.
     """
 
     sizes: np.ndarray

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jbb.counts import Counts, one_arm
+from jbb.errors import InputError
 from jbb.groups import Groups, Rows, Table
+from jbb.inference.derivatives import log_evidence_change
 from jbb.inference.evidence import judge, one_group_each
 from jbb.inference.integrand import Integrand, report
 from jbb.models.base import Model, check_model
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, require_float64
+from jbb.numerics.arrays import Array, in_jax, require_float64
 from jbb.priors import Fixed
 from jbb.supports import Value
 
@@ -23,7 +26,22 @@ _SIZES = {0: (), 1: (256,), 2: (96, 96), 3: (64, 96, 48)}
 def _checked(model: Model, data: Counts, caller: str) -> tuple[Model, Counts]:
     require_float64(caller)
     check_model(model, caller).check_groups(one_arm(data, caller).trials.shape[-1])
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), (model, data))
+    return _floats((model, data))
+
+
+def _floats(tree: Any) -> Any:
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, float) if in_jax(leaf) else np.asarray(leaf, float), tree
+    )
+
+
+def _parameters(given: Any) -> dict[str, Array]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"parameters must be a dict, as in {{'rate': 0.3}}, not {given!r}")
+    try:
+        return {name: jnp.asarray(value, float) for name, value in given.items()}
+    except (TypeError, ValueError):
+        raise InputError(f"parameters must be numbers or arrays, not {given!r}") from None
 
 
 def _log_likelihood(model: Model, values: Mapping[str, Value], data: Counts) -> Array:
@@ -31,6 +49,11 @@ def _log_likelihood(model: Model, values: Mapping[str, Value], data: Counts) -> 
         values = jax.tree.map(lambda leaf: leaf[..., None], values)
     each = model.likelihood(values)(Groups.of(data.successes, data.failures))
     return special.times(data.frequency * (data.trials > 0), each).sum(axis=-1)
+
+
+@jax.jit
+def _at_parameters(model: Model, parameters: dict[str, Array], data: Counts) -> Array:
+    return _log_likelihood(model, model.values_of(parameters), data)
 
 
 def log_likelihood(model: Model, parameters: Mapping[str, Array], data: Counts) -> jax.Array:
@@ -47,7 +70,7 @@ def log_likelihood(model: Model, parameters: Mapping[str, Array], data: Counts) 
     -3.679919
     """
     model, data = _checked(model, data, "log_likelihood")
-    return _log_likelihood(model, model.values_of(parameters), data)
+    return _at_parameters(model, _parameters(parameters), data)
 
 
 def log_joint(model: Model, parameters: Mapping[str, Array], data: Counts) -> jax.Array:
@@ -56,6 +79,11 @@ def log_joint(model: Model, parameters: Mapping[str, Array], data: Counts) -> ja
     This is the integrand of the evidence.
     """
     model, data = _checked(model, data, "log_joint")
+    return _log_joint(model, _parameters(parameters), data)
+
+
+@jax.jit
+def _log_joint(model: Model, parameters: dict[str, Array], data: Counts) -> Array:
     values = model.values_of(parameters)
     own = values if values.keys() >= model.priors.keys() else model.derived(values) | values
     total = _log_likelihood(model, values, data)
@@ -71,19 +99,18 @@ def log_joint(model: Model, parameters: Mapping[str, Array], data: Counts) -> ja
 
 def _by_quadrature(model: Model, table: Table) -> tuple[Array, Array]:
     """One data set's log evidence, differentiable in the model, and its error."""
-    table = jax.tree.map(lambda column: column[None], table)
+    table = jax.tree.map(lambda column: column[None], jax.lax.stop_gradient(table))
     parts = tuple(Rows.of(part.packed()) for part in model.split(table))
-    integrand = Integrand(model, parts, model.summarise(table))
+    integrand = jax.lax.stop_gradient(Integrand(model, parts, model.summarise(table)))
     dimension = len(model.nesting)
-    integral = jax.lax.stop_gradient(integrand).integrate(_SIZES.get(dimension, (24,) * dimension))
-    # Reverse mode cannot run a loop of unknown length backwards.
-    whole = tuple(part._replace(used=len(part.weight)) for part in parts)
-    change = integrand._replace(parts=whole).log_evidence_change(integral)
+    integral = integrand.integrate(_SIZES.get(dimension, (24,) * dimension))
+    change = log_evidence_change(integrand._replace(model=model), integral)
     return (integral.log_value + change)[0], report(integral)["evidence"][1:].sum()
 
 
 @jax.jit
-def _log_evidence(model: Model, table: Table) -> Array:
+def _log_evidence(model: Model, data: Counts) -> Array:
+    table = Table.of(data)
     if (exact := model.closed_form(table)) is not None:
         return exact
     alone = one_group_each(table) if model.rates_per_group else table
@@ -111,4 +138,4 @@ def log_evidence(model: Model, data: Counts) -> jax.Array:
     model, data = _checked(model, data, "log_evidence")
     if not math.prod(data.batch_shape):
         return jnp.zeros(data.batch_shape)
-    return _log_evidence(model, Table.of(data)).reshape(data.batch_shape)
+    return _log_evidence(model, data).reshape(data.batch_shape)

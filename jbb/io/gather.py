@@ -157,7 +157,7 @@ class DataSets:
 
 
 def _first_problems(codes: np.ndarray, size: int, counts: pa.Table) -> pa.Array:
-    """Of each data set's bad rows, the cause that sorts first, as the order of rows must not tell."""
+    """Of each data set's bad rows, the cause that sorts first, whatever the order of rows."""
     if "problem" not in counts.column_names:
         return pa.nulls(size, pa.string())
     bad = pa.table({"code": codes, "problem": counts["problem"]}).drop_null()
