@@ -26,6 +26,7 @@ _HOMES = {
     "models.zero_inflated": ["ZeroInflated"],
     "io.read": ["read"],
     "models.standard": ["standard_models"],
+    "numerics.arrays": ["xp"],
     "supports": ["POSITIVE", "REAL", "UNIT"],
     "inference.evidence": ["evidence"],
     "inference.traceable": ["log_evidence", "log_joint", "log_likelihood"],
