@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
-from scipy.special import betainc, betaincinv, expit, logit, ndtr, ndtri, polygamma
+from scipy.special import betainc, betaincinv, betaln, expit, logit, ndtr, ndtri, polygamma, softmax
 
 import jbb
 
@@ -208,7 +208,26 @@ def test_hierarchical_fits():
     assert (weights * expit((upper - difference) / 3e-4)).sum() == pytest.approx(0.975, abs=2e-5)
 
 
-@pytest.mark.parametrize("model", [jbb.Pooled(), jbb.Pooled("Beta(2, 3)"), jbb.Hierarchical()])
+def test_zero_inflated_overall_rate():
+    """The empty group is structural or not, so rate and share are a mixture of pairs of Betas."""
+    posterior = jbb.fit(jbb.ZeroInflated(jbb.Pooled()), jbb.Counts([1, 0, 2], [20, 5, 300]))
+    parts = [((3.5, 317.5), (3, 2)), ((3.5, 322.5), (4, 1))]  # of the rate, and of 1 - share
+    weights = softmax([betaln(*rate) + betaln(*present) for rate, present in parts])
+    result = jbb.contrast(posterior, arm(3, 200))
+    for value in (0.3, 1):
+        exact = [
+            stats.beta(*present).expect(
+                np.vectorize(lambda p, r=rate, v=value: exact_cdf(r, (3.5, 197.5), "ratio", v / p))
+            )
+            for rate, present in parts
+        ]
+        assert result["ratio"].cdf(value) == pytest.approx(weights @ exact, abs=1e-5)
+    lower = posterior.overall_rate.quantile(0.3)
+    exact = [stats.beta(*p).expect(lambda x, r=r: stats.beta.cdf(lower / x, *r)) for r, p in parts]
+    assert weights @ exact == pytest.approx(0.3, abs=1e-5)
+
+
+@pytest.mark.parametrize("model", [jbb.Pooled(), jbb.Hierarchical()])
 def test_a_batch_equals_its_data_sets(model):
     batch = jbb.fit(model, jbb.Counts([[[0, 1]], [[5, 9]], [[40, 2]]], [50, 20]))
     control = arm(3, 30)

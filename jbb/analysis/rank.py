@@ -1,5 +1,6 @@
 """Which of several arms is best."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -43,6 +44,8 @@ class Arms(Result):
         except ValueError:
             listed = " and ".join(map(str, shapes))
             raise InputError(f"the arms' batches do not match: their shapes are {listed}") from None
+        if 0 in self.shape:
+            raise InputError("the batch is empty")
 
     @cached_property
     def _units(self) -> list[list[Any]]:
@@ -72,7 +75,7 @@ class Arms(Result):
     def _frame(self, values: np.ndarray, rows: pd.Index, columns: pd.Index) -> pd.DataFrame:
         """From (columns, rows, *batch), with a batch's flat position as a first index level."""
         if self.shape:
-            data_sets = range(np.prod(self.shape))
+            data_sets = range(math.prod(self.shape))
             rows = pd.MultiIndex.from_product([data_sets, rows], names=["data_set", rows.name])
         flat = values.reshape(*values.shape[:2], -1).T.reshape(-1, len(columns))
         return pd.DataFrame(flat, index=rows, columns=columns)

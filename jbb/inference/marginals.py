@@ -23,14 +23,14 @@ def quantities(model: Model, values: Mapping[str, Value]) -> dict[str, Value]:
 
 
 def _kernel_widths(grid: Grid, x: np.ndarray) -> np.ndarray:
-    """For each node, the gap in x to its neighbours that the inner axes do not already bridge."""
-    levels = grid.integral.log_shares[: x.ndim - 1]
-    squared, variance = np.zeros(1), np.zeros_like(x)
-    for log_shares in levels[::-1]:
-        squared = squared + np.maximum(np.gradient(x, axis=0) ** 2 - variance, 0)
-        shares = np.exp(log_shares)
-        centre = (shares * x).sum(axis=0)
-        x, variance = centre, (shares * (variance + (x - centre) ** 2)).sum(axis=0)
+    """For each node, the gap in x to its neighbours, over all the axes.
+
+    An inner axis's variance does not bridge an outer one's gaps: its x may pile up at a sharp edge.
+    """
+    squared = np.zeros(1)
+    for log_shares in grid.integral.log_shares[: x.ndim - 1][::-1]:
+        squared = squared + np.gradient(x, axis=0) ** 2
+        x = (np.exp(log_shares) * x).sum(axis=0)
     return np.sqrt(squared)
 
 

@@ -170,7 +170,8 @@ class EachAlone(OnGrid):
     def criteria(self) -> Criteria:
         each = np.array([(*one.criteria()[:2], one.evidence.log_evidence) for one in self._each])
         weight = self.table.weight[0]
-        return Criteria(*(weight @ each[:, :2]), each[:, 2] * (weight > 0))
+        dic, p_d = weight @ each[:, :2]
+        return Criteria(dic, p_d, each[:, 2] * (weight > 0))
 
 
 def posterior_of(model: Model, table: Table, *, eager: bool = False) -> OnGrid:

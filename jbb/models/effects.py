@@ -14,7 +14,7 @@ from jbb.groups import Summary, Table
 from jbb.models.base import Model, Term, Values
 from jbb.models.host_prior import HostPrior, Stretched
 from jbb.models.pairs import Pairs, room
-from jbb.numerics.arrays import EPSILON, Array
+from jbb.numerics.arrays import EPSILON
 from jbb.numerics.chebyshev import by_columns
 from jbb.numerics.roots import concave_peak
 from jbb.numerics.rule import Window
@@ -137,13 +137,13 @@ class PairedModel(Model):
         """
         pairs, prior = self.pairs, self.priors[SPREAD]
         lower, start, stop, upper = prior.window()
-        points = [np.linspace(start, stop, 8), [lower, (lower + 2 * start) / 3, upper + 0.5]]
+        points = [*np.linspace(start, stop, 8), lower, (lower + 2 * start) / 3, upper + 0.5]
         if prior.support.kind != "interval":
             # All that the likelihood could pay for: from no variation to the raw estimates' own.
             flat = -0.5 * np.log(pairs.weight @ pairs.precisions + 1) - 1
             widest = np.log(np.abs(pairs.centres).max() + 1) + 1.5
             paid = np.arange(flat, widest, 0.5)
-            points += [paid[(paid < start - 0.2) | (paid > stop + 0.2) | (stop - start > 5)]]
+            points += list(paid[(paid < start - 0.2) | (paid > stop + 0.2) | (stop - start > 5)])
 
         def log_density(x: np.ndarray) -> np.ndarray:
             spread = prior.support.value(x).value
@@ -152,7 +152,7 @@ class PairedModel(Model):
             mean = self.point(self.values_at({}))[0]
             return pairs.sums(mean, spread).value + prior.log_density(x)
 
-        return survey(log_density, np.unique(np.concatenate(points)))
+        return survey(log_density, np.unique(points))
 
 
 class NoEffect(PairedModel):
