@@ -67,9 +67,9 @@ def legend(ax: Axes, entries: dict[str, Any], room: int = 58) -> None:
     """Between the title and the data, where it can hide nothing. `room` is in characters."""
     sizes = [len(name) + 5 for name in entries]
     columns = len(sizes) if sum(sizes) <= room else max(1, room // max(sizes))
-    ax.legend(
+    made = ax.legend(
         entries.values(),
-        entries.keys(),
+        [""] * len(entries),
         loc="lower left",
         bbox_to_anchor=(0, 1),
         ncols=columns,
@@ -83,6 +83,8 @@ def legend(ax: Axes, entries: dict[str, Any], room: int = 58) -> None:
         handletextpad=0.5,
         labelspacing=0.3,
     )
+    for text, name in zip(made.get_texts(), entries, strict=True):
+        text.set_text(name)  # afterwards, since matplotlib 3.9 drops names that start with "_"
     ax.set_title("", pad=8 + 1.35 * SMALL * -(-len(entries) // columns))
 
 
