@@ -20,6 +20,7 @@ from jbb.inference.hyperparameters import RATES
 from jbb.inference.screening import null_of, share_weights
 from jbb.io import keys
 from jbb.io.columns import Columns
+from jbb.io.long import with_options
 from jbb.io.parts import open_parts
 from jbb.models.base import Model
 from jbb.models.pooled import JEFFREYS
@@ -58,9 +59,9 @@ def _add_discoveries(
         if audited.false_rate is not None:
             notes.append(
                 f"The priors do not fit this batch. At the share of {list(models)[null]} that fits "
-                f"best, {audited.best[null]:.3g}, about {audited.false_rate:.0%} of the discoveries "
-                f"at q <= {LEVEL} would have been false, so it was raised until {LEVEL:.0%} are. A "
-                "prior on the spread from `tune` may fit better."
+                f"best, {audited.best[null]:.3g}, about {audited.false_rate:.0%} of the "
+                f"discoveries at q <= {LEVEL} would have been false, so it was raised until "
+                f"{LEVEL:.0%} are. A prior on the spread from `tune` may fit better."
             )
     chances = mixture.probabilities(logs, shares)[0]
     for label, log_evidence, chance in zip(models, logs, chances, strict=True):
@@ -122,7 +123,7 @@ def screen(
     learn = _should_learn(chosen, priors, learn_prior)
     names = [f"{kind}_{label}" for kind in ("log_evidence", "probability") for label in chosen]
     names += ["mean", "spread", "local_fdr", "q_value", "error", "status"]
-    with open_parts(source, by, columns or Columns(**options), scheduler, progress) as parts:
+    with open_parts(source, by, with_options(columns, options), scheduler, progress) as parts:
         if taken := set(names) & set(parts.map(lambda part: part.keys.column_names)[0]):
             raise InputError(f"the result has a column {min(taken)!r} of its own; rename that key")
         plan, results = screen_parts(parts, chosen, held, learn, progress)

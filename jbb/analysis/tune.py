@@ -23,6 +23,7 @@ from jbb.inference.mixture import NO_WEIGHT
 from jbb.inference.tuning import Search, SummedEvidence
 from jbb.io.columns import Columns
 from jbb.io.gather import DataSets
+from jbb.io.long import with_options
 from jbb.io.parts import open_parts
 from jbb.models.base import Model
 from jbb.models.standard import Models, choose_models
@@ -211,7 +212,7 @@ def tune(
             "there is nothing to tune: every prior is held, fixed, set for each group, or of a "
             "family that jbb does not have"
         )
-    tables, notes, reading = _tables(models, data, by, columns or Columns(**options), progress)
+    tables, notes, reading = _tables(models, data, by, with_options(columns, options), progress)
     objective = SummedEvidence(parameters, tables, np.full(len(models), NO_WEIGHT), held)
     search, rows = Search(objective, optimizer, steps, batch_size, seed), []
     with progress_bar("Tuning", None, shown=progress):

@@ -1,6 +1,7 @@
 """optax's optimisers, driven from the host, on a sum over data sets and within bounds."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -58,6 +59,42 @@ def _as_loss(objective: Objective, lower: Array, upper: Array, size: int) -> Cal
     loss = jax.custom_jvp(lambda place: value_and_gradient(place)[0])
     loss.defjvp(jvp)
     return loss
+
+
+class _NeedsLoss(Exception):
+    """An optimiser has asked for the loss at a point of its own, as a line search does."""
+
+
+class _Stepper:
+    """An optax optimiser and its state: compiled if it can be, and otherwise run step by step."""
+
+    def __init__(self, optimizer: Any, start: np.ndarray) -> None:
+        import optax
+
+        def refuse(*_: Any, **__: Any) -> None:
+            raise _NeedsLoss
+
+        self._optimizer = optax.with_extra_args_support(optimizer)
+        self._compiled: Any = jax.jit(partial(self._update, refuse))
+        with jax.enable_x64():
+            self._state = self._optimizer.init(jnp.asarray(start))
+
+    def _update(self, loss: Callable, state: Any, *point: Array) -> tuple[Array, Any]:
+        place, value, slope = map(jnp.asarray, point)
+        return self._optimizer.update(slope, state, place, value=value, grad=slope, value_fn=loss)
+
+    def update(self, place: Array, value: float, slope: Array, loss: Callable) -> np.ndarray:
+        with jax.enable_x64():
+            if self._compiled:
+                try:
+                    update, self._state = self._compiled(self._state, place, value, slope)
+                    return np.asarray(update)
+                except _NeedsLoss:
+                    self._compiled = None
+            # Without jit, the loops of a line search run on the host, where the objective is.
+            with jax.disable_jit():
+                update, self._state = self._update(loss, self._state, place, value, slope)
+        return np.asarray(update)
 
 
 class Ascent:
@@ -190,22 +227,12 @@ class Ascent:
         self, optimizer: Any, start: np.ndarray, objective_at: Callable[[int], Objective], size: int
     ) -> Iterator[Point]:
         """The points of any optax optimiser, which sees the loss for each of `size` data sets."""
-        import optax
-
-        optimizer = optax.with_extra_args_support(optimizer)
-        place, state = start, None
+        stepper, place = _Stepper(optimizer, start), start
         for step in count():
             objective = objective_at(step)
             yield (point := objective(place))
             loss = _as_loss(objective, self.lower, self.upper, size)
-            # Without jit, the loops of a line search run on the host, where the objective is.
-            with jax.enable_x64(), jax.disable_jit():
-                now, slope = jnp.asarray(place), jnp.asarray(-point.gradient / size)
-                state = optimizer.init(now) if state is None else state
-                value = jnp.asarray(-point.value / size)
-                update, state = optimizer.update(
-                    slope, state, now, value=value, grad=slope, value_fn=loss
-                )
-            place = np.clip(place + np.asarray(update), self.lower, self.upper)
+            update = stepper.update(place, -point.value / size, -point.gradient / size, loss)
+            place = np.clip(place + update, self.lower, self.upper)
             if not np.isfinite(place).all():
                 return

@@ -1,7 +1,7 @@
 """A long table of many data sets, read piece by piece."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,14 @@ class Piece:
             if fault.rows[np.searchsorted(fault.rows, row) % len(fault.rows)] == row:
                 return f"column {fault.column!r}: {fault.cause(int(row))}"
         raise ValueError(f"row {row} has no fault")
+
+
+def with_options(columns: Columns | None, options: Mapping[str, Any]) -> Columns:
+    """The reader's options, with a call's further keyword arguments among them."""
+    known = [field.name for field in fields(Columns)]
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"there is no option {unknown[0]!r}; the reader's are {', '.join(known)}")
+    return replace(columns or Columns(), **options)
 
 
 class LongReader:

@@ -1,7 +1,6 @@
 """The data sets of a long table, held in parts in this process or on Dask's workers."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -15,6 +14,8 @@ from jbb.progress import progress_bar
 
 T = TypeVar("T")
 Advance = Callable[[float], None]
+# Each part's kernels use every core; a few parts at once only hide the work between them.
+_PARTS_AT_ONCE = 4
 
 
 class Parts(Protocol):
@@ -64,7 +65,10 @@ class LocalParts:
             return result
 
         # The first goes alone, since two threads would both compile.
-        return [run(self._parts[0]), *map_threads(run, self._parts[1:])]
+        results = [run(self._parts[0])]
+        for start in range(1, len(self._parts), _PARTS_AT_ONCE):
+            results += map_threads(run, self._parts[start : start + _PARTS_AT_ONCE])
+        return results
 
 
 @contextmanager
@@ -76,8 +80,8 @@ def open_parts(
     progress: bool = False,
 ) -> Iterator[Parts]:
     """Read a long table. A Dask frame, or a scheduler's address or client, keeps it on workers."""
-    names = [by] if isinstance(by, str | int | os.PathLike | None) else list(by)
-    names = [str(name) for name in names if name is not None]
+    given = by if isinstance(by, Iterable) and not isinstance(by, str) else [by]
+    names = [str(name) for name in given if name is not None]
     if scheduler is None and not hasattr(source, "__dask_graph__"):
         yield LocalParts(source, names, columns, progress)
         return

@@ -11,6 +11,7 @@ from jax.lax import dynamic_update_index_in_dim
 from jax.sharding import Mesh, PartitionSpec
 
 from jbb.numerics.arrays import Array
+from jbb.numerics.kernels import CORES
 
 _BYTES_A_NODE = 400  # a kernel's working arrays, generously
 
@@ -21,7 +22,8 @@ def blocks_per_call(nodes_a_block: int) -> int:
     if devices[0].platform == "cpu":
         return 32 * len(devices)
     memory = (devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
-    fitting = max(1, memory // 16 // (_BYTES_A_NODE * nodes_a_block))
+    # Every core may have a call under way.
+    fitting = max(1, memory // max(16, 2 * CORES) // (_BYTES_A_NODE * nodes_a_block))
     return min(2 ** int(np.log2(fitting)), 1024) * len(devices)
 
 
