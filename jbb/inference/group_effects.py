@@ -10,7 +10,7 @@ from jbb.models.effects import SPREAD
 from jbb.models.pairs import Pairs
 from jbb.numerics.arrays import Array
 from jbb.numerics.blur import Blurred
-from jbb.numerics.piecewise import LogSpline
+from jbb.numerics.piecewise import LogSpline, side_by_side
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 from jbb.supports import REAL
 
@@ -135,8 +135,6 @@ def group_effects(grid: PairedGrid, members: np.ndarray) -> Distribution:
             if (np.abs(LogSpline(*arrays).mass - 1) < allowed).all():
                 break
         splines.append(arrays)
-    size = max(arrays.shape[2] for arrays in splines)
-    splines = [np.pad(a, ((0, 0), (0, 0), (0, size - a.shape[2])), "edge") for a in splines]
     mean, variance = np.hstack(moments).reshape(2, *np.shape(members))
-    spline = LogSpline(*np.hstack(splines).reshape(3, *np.shape(members), size))
+    spline = LogSpline(*side_by_side(splines).reshape(3, *np.shape(members), -1))
     return Tabulated(spline, REAL, mean, np.sqrt(variance))

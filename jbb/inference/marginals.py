@@ -15,6 +15,8 @@ from jbb.numerics.piecewise import LogSpline
 from jbb.priors import Tails
 from jbb.supports import POSITIVE, UNIT, Support, Value
 
+_MASS_ERROR = 1e-5
+
 
 def quantities(model: Model, values: Mapping[str, Value]) -> dict[str, Value]:
     """The parameters and all that the model derives from them."""
@@ -42,22 +44,58 @@ def _smoothed(x: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> LogSpli
     keep = weights > 1e-13
     x, weights, widths = x[keep], weights[keep], np.maximum(widths[keep], 1e-12)
     order = np.argsort(x)
-    cumulative = np.cumsum(weights[order]) - weights[order] / 2
-    knots = np.interp(ndtr(np.linspace(-6.4, 6.4, 81)), cumulative, x[order])
-    # Even knots as well, for a valley between two modes, which holds too little mass to get any.
-    knots = np.sort(np.concatenate([knots, np.linspace(knots[10], knots[-11], 48)]))
-    density, slope = np.empty((2, len(knots)))
     height, scale = weights / widths / (48 * math.sqrt(2 * math.pi)), 1 / widths
-    for index, knot in enumerate(knots):
-        near = np.flatnonzero(np.abs(knot - x) < 8 * widths)
-        z = (knot - x[near]) * scale[near]
-        square = z * z
-        bell = height[near] * np.exp(-0.5 * square)
-        density[index] = (bell * (105 - square * (105 - square * (21 - square)))).sum()
-        slope[index] = -(
-            bell * scale[near] * z * (315 - square * (189 - square * (27 - square)))
-        ).sum()
-    return LogSpline(knots, density, slope)
+
+    def quantiles(masses: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        cumulative = (np.cumsum(masses[order]) - masses[order] / 2) / masses.sum()
+        return np.interp(ndtr(scores), cumulative, x[order])
+
+    def at(knots: np.ndarray) -> np.ndarray:
+        density, slope = np.empty((2, len(knots)))
+        for index, knot in enumerate(knots):
+            near = np.flatnonzero(np.abs(knot - x) < 8 * widths)
+            z = (knot - x[near]) * scale[near]
+            square = z * z
+            bell = height[near] * np.exp(-0.5 * square)
+            density[index] = (bell * (105 - square * (105 - square * (21 - square)))).sum()
+            slope[index] = -(
+                bell * scale[near] * z * (315 - square * (189 - square * (27 - square)))
+            ).sum()
+        return np.array([knots, density, slope])
+
+    def joined(*parts: np.ndarray) -> LogSpline:
+        arrays = np.hstack(parts)
+        return LogSpline(*arrays[:, np.argsort(arrays[0])])
+
+    knots = quantiles(weights, np.linspace(-6.4, 6.4, 81))
+    # Even knots as well, for a valley between two modes, which holds too little mass to get any.
+    spline = joined(at(knots), at(np.linspace(knots[10], knots[-11], 48)))
+    if abs(spline.mass - 1) < _MASS_ERROR:
+        return spline
+    # A spike falls between the knots: add some where the nodes crowd, and halve the bad pieces.
+    spline = joined(np.array(spline.arrays), at(quantiles(height * scale, np.linspace(-3, 3, 13))))
+    for _ in range(10):
+        gaps = np.diff(spline.knots)
+        middles = at(spline.knots[:-1] + gaps / 2)
+        errors = np.abs(middles[1] - spline.density(middles[0]) * spline.mass) * gaps
+        if not (bad := errors > _MASS_ERROR / 10).any() or len(gaps) > 400:
+            break
+        spline = joined(np.array(spline.arrays), middles[:, bad])
+    return spline
+
+
+def sharpened(grid: Grid) -> Grid:
+    """The grid, or one with more nodes on the axes where `_smoothed` would blur the quantiles."""
+    levels, sizes = grid.integral.log_shares, []
+    if len(levels) > 2:
+        return grid  # three axes cannot afford more
+    for log_shares in levels:
+        # The kernel moves a distribution function by its eighth difference over 384.
+        blur = np.abs(np.diff(grid.weights_for(log_shares), 7, axis=0)).max(axis=0).sum() / 384
+        sizes.append(len(log_shares) * (1 if blur < 1e-5 else 2 if blur < 3e-4 else 4))
+    if sizes == [len(log_shares) for log_shares in levels]:
+        return grid
+    return Grid(grid.model, grid.table, {len(sizes): tuple(sizes)}, eager=True)
 
 
 def _tilt(

@@ -19,7 +19,7 @@ from jbb.models.base import Model, Rates
 from jbb.models.pooled import binomial
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
-from jbb.numerics.piecewise import LogSpline
+from jbb.numerics.piecewise import LogSpline, side_by_side
 from jbb.priors import Fixed
 from jbb.supports import UNIT, Value
 
@@ -40,6 +40,10 @@ class OnGrid:
         """Enough for quantiles."""
         return Grid(self.model, self.table, FINE, eager=self._eager)
 
+    @cached_property
+    def _sharp_grid(self) -> Grid:
+        return marginals.sharpened(self.fine_grid)
+
     @property
     def evidence(self) -> Evidence:
         return self.grid.evidence
@@ -51,7 +55,7 @@ class OnGrid:
         return list(marginals.quantities(self.model, point))
 
     def quantity(self, name: str) -> Distribution:
-        return marginals.marginal(self.fine_grid, name)
+        return marginals.marginal(self._sharp_grid, name)
 
     def moment(self, name: str, power: float, complement_power: float = 0) -> Array:
         return marginals.moment(self.fine_grid, name, power, complement_power)
@@ -160,8 +164,10 @@ class EachAlone(OnGrid):
         mean, sd = np.array([(one.mean, one.sd) for one in each]).T
         if isinstance(each[0], Point):
             return Point(mean, UNIT)
-        arrays = np.stack([one.spline.arrays for one in each if isinstance(one, Tabulated)], axis=1)
-        return Tabulated(LogSpline(*arrays), each[0].support, mean, sd)
+        arrays = [
+            np.array(one.spline.arrays)[:, None] for one in each if isinstance(one, Tabulated)
+        ]
+        return Tabulated(LogSpline(*side_by_side(arrays)), each[0].support, mean, sd)
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
         each = [one.draw(count, generator) for one in self._each]

@@ -34,6 +34,12 @@ def _partial(piece: tuple[Array, ...], t: Array) -> Array:
     )
 
 
+def side_by_side(parts: list[np.ndarray]) -> np.ndarray:
+    """Splines' arrays, each (3, splines, knots), as one; the shorter repeat their last knots."""
+    size = max(part.shape[2] for part in parts)
+    return np.hstack([np.pad(p, ((0, 0), (0, 0), (0, size - p.shape[2])), "edge") for p in parts])
+
+
 class LogSpline:
     """Densities whose logs are cubic between sorted knots, and that are 0 outside them.
 
