@@ -1,18 +1,16 @@
-"""optax's optimisers, driven from the host, on a sum over data sets and within bounds."""
+"""optax's L-BFGS, driven from the host, on a sum over data sets and within bounds."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import count
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbb.numerics.arrays import Array
 from jbb.numerics.kernels import Kernel
 
 _MEMORY = 8
+_LEAP = 4.0
 _LONGEST_STEP = 3.0  # in any one coordinate, which is a log or a logit
 
 
@@ -44,70 +42,24 @@ def _quasi_newton(places: Array, gradients: Array) -> dict[str, Array]:
     return {"direction": -jax.lax.scan(update, lbfgs.init(places[0]), (places, gradients))[1][-1]}
 
 
-def _as_loss(objective: Objective, lower: Array, upper: Array, size: int) -> Callable:
-    """The objective as a function that JAX can differentiate, though not compile."""
-
-    def value_and_gradient(place: Array) -> tuple[Array, Array]:
-        with jax.disable_jit(False):
-            point = objective(np.clip(np.asarray(place), lower, upper))
-        return jnp.asarray(-point.value / size), jnp.asarray(-point.gradient / size)
-
-    def jvp(places: Array, tangents: Array) -> tuple[Array, Array]:
-        value, gradient = value_and_gradient(places[0])
-        return value, gradient @ tangents[0]
-
-    loss = jax.custom_jvp(lambda place: value_and_gradient(place)[0])
-    loss.defjvp(jvp)
-    return loss
-
-
-class _NeedsLoss(Exception):
-    """An optimiser has asked for the loss at a point of its own, as a line search does."""
-
-
-class _Stepper:
-    """An optax optimiser and its state: compiled if it can be, and otherwise run step by step."""
-
-    def __init__(self, optimizer: Any, start: np.ndarray) -> None:
-        import optax
-
-        def refuse(*_: Any, **__: Any) -> None:
-            raise _NeedsLoss
-
-        self._optimizer = optax.with_extra_args_support(optimizer)
-        self._compiled: Any = jax.jit(partial(self._update, refuse))
-        with jax.enable_x64():
-            self._state = self._optimizer.init(jnp.asarray(start))
-
-    def _update(self, loss: Callable, state: Any, *point: Array) -> tuple[Array, Any]:
-        place, value, slope = map(jnp.asarray, point)
-        return self._optimizer.update(slope, state, place, value=value, grad=slope, value_fn=loss)
-
-    def update(self, place: Array, value: float, slope: Array, loss: Callable) -> np.ndarray:
-        with jax.enable_x64():
-            if self._compiled:
-                try:
-                    update, self._state = self._compiled(self._state, place, value, slope)
-                    return np.asarray(update)
-                except _NeedsLoss:
-                    self._compiled = None
-            # Without jit, the loops of a line search run on the host, where the objective is.
-            with jax.disable_jit():
-                update, self._state = self._update(loss, self._state, place, value, slope)
-        return np.asarray(update)
-
-
 class Ascent:
     """A search for a maximum.
 
     Attributes:
+        origin: The first guess, which shows the way that a coordinate has been going.
         tolerance: It has converged when no more than this is left to gain.
         pinned: The coordinates whose optimum has been found to lie at a bound.
     """
 
     def __init__(
-        self, objective: Objective, lower: np.ndarray, upper: np.ndarray, tolerance: float
+        self,
+        objective: Objective,
+        origin: np.ndarray,
+        lower: np.ndarray,
+        upper: np.ndarray,
+        tolerance: float,
     ) -> None:
+        self.origin = origin
         self.objective, self.lower, self.upper, self.tolerance = objective, lower, upper, tolerance
         self.pinned = np.zeros(len(lower), bool)
         self.converged = False
@@ -165,22 +117,39 @@ class Ascent:
                 length = longest = length * min(max(parabola, 0.01), 0.5)
         return best
 
-    def _leap(self, point: Point, tried: dict[int, float]) -> Point | None:
-        """The point with one more coordinate at its bound, if that is where its optimum lies.
+    def _flat(self, point: Point) -> np.ndarray:
+        """The coordinates that may be near a limit of their family, such as a scale of 0."""
+        information = np.diag(point.information)
+        flat = (information < 4) | (np.abs(point.gradient) > 0.4 * information)
+        return np.flatnonzero(flat & ~self.at_bound(point))
 
-        Towards a limit of a family the objective levels off as e^-x, so no search would arrive.
-        As a parabola in e^-x, it peaks at the limit if the leap there gains half the slope.
-        """
-        flat = (np.diag(point.information) < 4) & ~self.at_bound(point) & (point.gradient != 0)
-        for axis in np.flatnonzero(flat):
-            if abs(point.place[axis] - tried.get(axis, np.inf)) < 0.5:
-                continue
-            tried[axis], place, slope = point.place[axis], point.place.copy(), point.gradient[axis]
-            place[axis] = (self.upper if slope > 0 else self.lower)[axis]
-            trial = self.objective(place)
-            if trial.value - point.value >= 0.49 * abs(slope) - point.noise:
-                self.pinned[axis] = True
-                return trial
+    def _moved(self, point: Point, axis: int, shift: float) -> Point:
+        place = point.place.copy()
+        place[axis] += shift
+        return self.objective(np.clip(place, self.lower, self.upper))
+
+    def _leap(self, point: Point, tried: dict[int, float]) -> Point | None:
+        """A long step in one coordinate. Near a limit the objective levels off as e^-x, where
+        Newton's steps never grow."""
+        for axis in self._flat(point):
+            if abs(point.place[axis] - tried.get(axis, np.inf)) > 0.5:
+                tried[axis], slope = point.place[axis], point.gradient[axis]
+                trial = self._moved(point, axis, np.copysign(_LEAP, slope))
+                after = trial.gradient[axis]
+                stranded = after * slope < 0 and abs(after) < abs(slope)  # beyond the peak
+                if trial.value > point.value + point.noise and not stranded:
+                    return trial
+        return None
+
+    def _pin(self, point: Point) -> Point | None:
+        """After convergence: the point with one more coordinate at its bound, if no worse."""
+        travel = point.place - self.origin
+        for axis in self._flat(point):
+            if abs(travel[axis]) > 0.1:
+                trial = self._moved(point, axis, np.copysign(np.inf, travel[axis]))
+                if trial.value >= point.value - point.noise:
+                    self.pinned[axis] = True
+                    return trial
         return None
 
     def lbfgs(
@@ -197,10 +166,15 @@ class Ascent:
             if not np.isfinite([point.value, *point.gradient]).all():
                 return
             gain = self.gain(point)
-            if leaps and gain < 0.5 and len(history) > 1 and (leap := self._leap(point, tried)):
-                history = [leap]
-                continue
             self.converged = gain <= self.tolerance
+            jump = None
+            if leaps and gain < 8 and (self.converged or len(history) > 1):
+                jump = self._leap(point, tried)
+            if leaps and self.converged and not jump:
+                jump = self._pin(point)
+            if jump:
+                history, self.converged = [jump], False
+                continue
             if self.converged:
                 return
             known = history if curvature is None else [point._replace(information=curvature)]
@@ -217,22 +191,7 @@ class Ascent:
 
     def settle(self, point: Point) -> Point:
         """After another optimiser: with each coordinate at its bound where its optimum lies."""
-        tried: dict[int, float] = {}
-        while self.gain(point) < 0.5 and (leap := self._leap(point, tried)):
-            point = leap
         self.converged = self.gain(point) <= self.tolerance
+        while self.converged and (pinned := self._pin(point)):
+            point = pinned
         return point
-
-    def follow(
-        self, optimizer: Any, start: np.ndarray, objective_at: Callable[[int], Objective], size: int
-    ) -> Iterator[Point]:
-        """The points of any optax optimiser, which sees the loss for each of `size` data sets."""
-        stepper, place = _Stepper(optimizer, start), start
-        for step in count():
-            objective = objective_at(step)
-            yield (point := objective(place))
-            loss = _as_loss(objective, self.lower, self.upper, size)
-            update = stepper.update(place, -point.value / size, -point.gradient / size, loss)
-            place = np.clip(place + update, self.lower, self.upper)
-            if not np.isfinite(place).all():
-                return

@@ -13,6 +13,7 @@ from jbb.inference import mixture
 from jbb.inference.ascent import Ascent, Point
 from jbb.inference.gradients import Evaluation, evaluate
 from jbb.inference.hyperparameters import Hyperparameters
+from jbb.inference.stepping import follow
 from jbb.models.base import Model
 from jbb.numerics.arrays import EPSILON
 
@@ -112,7 +113,7 @@ class Search:
         self.steps = steps or (200 if plain else 500)
         self.generator = np.random.default_rng(seed)
         tolerance = _MINIBATCH_TOLERANCE if self.batch_size else _FIRST_ORDER_TOLERANCE
-        self.ascent = ascent_of(objective, len(objective) * (_TOLERANCE if plain else tolerance))
+        self.ascent = _ascent_of(objective, len(objective) * (_TOLERANCE if plain else tolerance))
         self._points = self._lbfgs if plain or not objective.parameters.names else self._followed
 
     def __iter__(self) -> Iterator[Point]:
@@ -133,7 +134,8 @@ class Search:
         optimizer = self.optimizer or optax.adam(
             optax.cosine_decay_schedule(0.3, self.steps), b2=0.9
         )
-        points = self.ascent.follow(
+        points = follow(
+            self.ascent,
             optimizer,
             whole.parameters.start,
             lambda _: whole.sample(size, self.generator) if self.batch_size else whole,
@@ -148,8 +150,9 @@ class Search:
         yield self.ascent.settle(point) if np.isfinite(point.value) else point
 
 
-def ascent_of(objective: SummedEvidence, tolerance: float) -> Ascent:
-    return Ascent(objective, objective.parameters.lower, objective.parameters.upper, tolerance)
+def _ascent_of(objective: SummedEvidence, tolerance: float) -> Ascent:
+    box = objective.parameters
+    return Ascent(objective, box.start, box.lower, box.upper, tolerance)
 
 
 def roughly(
@@ -159,5 +162,5 @@ def roughly(
     curvature: np.ndarray | None = None,
 ) -> Point:
     """The first point of L-BFGS that is within about `tolerance` of the maximum."""
-    points = ascent_of(objective, tolerance).lbfgs(start, leaps=False, curvature=curvature)
+    points = _ascent_of(objective, tolerance).lbfgs(start, leaps=False, curvature=curvature)
     return deque(islice(points, 60), maxlen=1)[0]
