@@ -1,6 +1,6 @@
 """The routes for many data sets. Each is tried on those that the one before could not settle.
 
-Which route and which nodes a data set gets depends on its own counts alone.
+On a route, the nodes that a data set gets depend on its own counts alone.
 """
 
 import math
@@ -22,22 +22,25 @@ from jbb.numerics.quadrature import Checks
 
 
 class Route(NamedTuple):
-    sizes: tuple[tuple[int, ...], ...]  # for 1, 2 and 3 dimensions
+    sizes: tuple[tuple[int, ...], ...]  # for each number of dimensions that it serves
     lanes: int  # data sets in a block
     width: int  # the most groups
     shared: int = 0  # if nodes are shared, the most trials in a group
     retry: bool = False  # whether it takes data sets for which shared nodes have fallen short
     adapt: bool = False
 
+    def sizes_for(self, model: Model) -> tuple[int, ...]:
+        return next((sizes for sizes in self.sizes if len(sizes) == len(model.nesting)), ())
+
 
 ROUTES = (
     # Similar small data sets share their nodes, and the likelihood is a matrix product.
-    Route(((48,), (32, 28)), lanes=64, width=8, shared=63),
-    Route(((48,), (36, 28)), lanes=32, width=32, shared=255),
-    Route(((64,), (44, 44)), lanes=32, width=32, shared=255, retry=True),
+    Route(((32, 28),), lanes=64, width=8, shared=63),
+    Route(((36, 28),), lanes=32, width=32, shared=255),
+    Route(((44, 44),), lanes=32, width=32, shared=255, retry=True),
     # Each larger one gets the nodes that its model guesses.
-    Route(((48,), (32, 24)), lanes=8, width=8),
-    Route(((64,), (44, 28)), lanes=8, width=32),
+    Route(((32, 24),), lanes=8, width=8),
+    Route(((44, 28),), lanes=8, width=32),
     # For the rest, the nodes adapt.
     Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, retry=True, adapt=True),
 )
@@ -85,7 +88,7 @@ def _integrate(model: Model, blocks: Any, *, route: Route, extras: Extras | None
                 *(SmallZeros.of(part, route.shared) for part in parts[1:]),
             )
         integrand = Integrand(model, parts, summary).prepared()
-        *outer, inner = route.sizes[len(model.nesting) - 1]
+        *outer, inner = route.sizes_for(model)
         checks = Checks.ALL if route.adapt else Checks.SPECTRUM if route.shared else Checks.LOCAL
         integral = integrand.integrate((*outer, round(inner * model.roughness)), checks, shared)
         interpolation = SMALL_BASES[route.shared][1] * summary.trials if route.shared else 0.0
@@ -110,7 +113,7 @@ class _Batch:
 
     def accepted_by(self, route: Route) -> np.ndarray:
         model = self.model
-        if not 0 < len(model.nesting) <= len(route.sizes):
+        if not route.sizes_for(model):
             return np.zeros_like(self.pending)
         accepted = self.pending & (self.used <= route.width) & (route.retry | ~self.has_shared)
         if route.shared and accepted.any():
@@ -120,12 +123,12 @@ class _Batch:
         if not route.adapt:
             # Very many groups hide a peak between fixed nodes, and very many events outrun them.
             events, groups = np.minimum(*self.summary[:2]), self.summary.groups
-            accepted &= (groups <= 128) & ((events <= 1000 * groups) | (len(model.nesting) == 1))
+            accepted &= (groups <= 128) & (events <= 1000 * groups)
         return accepted
 
-    def calls(self, route: Route) -> Iterator[partial[None]]:
+    def calls(self, route: Route, fewest: float) -> Iterator[partial[None]]:
         members = np.flatnonzero(self.accepted_by(route))
-        if not len(members):
+        if not len(members) or (len(members) < fewest and not route.adapt):
             return
         key, cells, lanes = self.used[members].astype(np.int16), None, route.lanes
         if route.shared:
@@ -135,7 +138,7 @@ class _Batch:
             one_by_one = sum(part.weight.shape[1] for part in self.parts[1:])
             lanes = min(lanes, 16 if one_by_one > 8 else 32 if one_by_one else lanes)
         blocks = _blocks(key, lanes, bool(route.shared))
-        capacity = blocks_per_call(lanes * math.prod(route.sizes[len(self.model.nesting) - 1]))
+        capacity = blocks_per_call(lanes * math.prod(route.sizes_for(self.model)))
         # At least a call for each core, even where one would hold all the blocks.
         for rows in np.array_split(
             blocks, max(-(-len(blocks) // capacity), min(len(blocks), CORES))
@@ -172,11 +175,13 @@ class _Batch:
         self.pending[members] = ~(error <= target(self.summary.trials[members]))
 
 
-def integrate_many(model: Model, table: Table, extras: Extras | None) -> dict[str, np.ndarray]:
-    """The kernels' outputs for every data set."""
+def integrate_many(
+    model: Model, table: Table, extras: Extras | None, fewest: float
+) -> dict[str, np.ndarray]:
+    """The kernels' outputs for every data set. A fast route needs `fewest` takers to be used."""
     batch = _Batch(model, table, extras)
     for route in ROUTES:
         if batch.pending.any():
-            map_threads(call, batch.calls(route))
+            map_threads(call, batch.calls(route, fewest))
     map_threads(batch.run_alone, np.flatnonzero(batch.pending).tolist())
     return batch.results

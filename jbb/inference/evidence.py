@@ -1,5 +1,6 @@
 """The evidence, or marginal likelihood, with a route chosen for each data set."""
 
+import math
 import warnings
 from typing import NamedTuple
 
@@ -14,10 +15,11 @@ from jbb.inference.integrand import tolerance
 from jbb.inference.single import Extras, arrange, integrate_one
 from jbb.models.base import Model, check_model
 from jbb.numerics.arrays import EPSILON, Array, is_traced, stop_gradient
+from jbb.numerics.kernels import map_threads
 
 LARGEST_ERROR = 0.01
-# Fewer data sets than this do not repay compiling the batch kernels.
-_FEWEST_IN_A_BATCH = 64
+# Fewer data sets than these do not repay compiling a batch kernel, and more than one.
+_FEWEST_IN_A_BATCH, _FEWEST_FOR_ROUTES = 64, 500
 
 
 class Evidence(NamedTuple):
@@ -64,6 +66,20 @@ def one_group_each(table: Table) -> Table:
     return Table(y, f, 1.0 * (weight > 0))
 
 
+def _shares(model: Model, table: Table, fewest: float) -> list[tuple[np.ndarray, Model]]:
+    """The data sets that each shortcut gets, and last those that are left to the model itself."""
+    shares, left = [], np.ones(len(table.weight), bool)
+    offered = [(mask, shortcut) for mask, shortcut in model.shortcuts(table) if mask.any()]
+    served = ~left
+    for mask, shortcut in offered:
+        served |= mask
+        members = np.flatnonzero(served & left)
+        if len(members) >= fewest or shortcut is offered[-1][1]:
+            shares.append((members, shortcut))
+            left[members] = False
+    return [*shares, (left.nonzero()[0], model)]
+
+
 def integrate(
     model: Model,
     table: Table,
@@ -79,20 +95,24 @@ def integrate(
     Without `shortcuts`, the extras see nodes for every parameter. `eager` is `integrate_one`'s.
     """
     count = len(table.weight)
-    remaining = np.ones(count, bool)
-    pieces: list[tuple[Array, dict[str, Array]]] = []
-    for mask, shortcut in [*(model.shortcuts(table) if shortcuts else []), (remaining, model)]:
-        members = np.flatnonzero(mask)
-        remaining[members] = False
-        if not len(members):
-            continue
-        if as_batch or count >= _FEWEST_IN_A_BATCH:
-            chosen = table if len(members) == count else table.take(members)
-            pieces.append((members, integrate_many(shortcut, chosen, extras)))
-        else:
-            for alone in (slice(member, member + 1) for member in members):
-                integrand = arrange(shortcut, table.take(alone))
-                pieces.append((alone, integrate_one(integrand, extras, eager=eager)))
+    # Every further kernel compiles for seconds, so a handful of data sets do not get their own.
+    fewest = math.inf if count < _FEWEST_FOR_ROUTES else min(max(count // 100, 50), 2000)
+    fewest = 0 if as_batch else fewest
+    shares = _shares(model, table, fewest) if shortcuts else [(np.arange(count), model)]
+
+    def together(share: tuple[np.ndarray, Model]) -> tuple[Array, dict[str, Array]]:
+        members, form = share
+        chosen = table if len(members) == count else table.take(members)
+        return members, integrate_many(form, chosen, extras, fewest)
+
+    if as_batch or count >= _FEWEST_IN_A_BATCH:
+        pieces = map_threads(together, [share for share in shares if len(share[0])])
+    else:
+        pieces = [
+            (alone, integrate_one(arrange(form, table.take(alone)), extras, eager=eager))
+            for members, form in shares
+            for alone in (slice(member, member + 1) for member in members.tolist())
+        ]
     results = {"log_evidence": np.empty(count), "error": np.empty(count)}
     for members, outputs in pieces:
         found = outputs.pop("evidence")

@@ -9,10 +9,9 @@ import numpy as np
 from jbb.groups import Rows, Summary, Table
 from jbb.models.base import Model
 from jbb.numerics import quadrature, special
-from jbb.numerics.arrays import Array, stop_gradient, xp
+from jbb.numerics.arrays import Array, xp
 from jbb.numerics.quadrature import Axis, Checks, Integral
 from jbb.numerics.rule import FLOOR
-from jbb.priors import Fixed
 
 # Below this the estimate no longer ranks errors well, so none smaller is claimed.
 _LEAST_ERROR = 2e-8
@@ -77,26 +76,6 @@ class Integrand(NamedTuple):
         integral = quadrature.integrate([axis] * len(sizes), sizes, aim, checks)
         log_value = xp.where(integral.log_value > FLOOR / 2, integral.log_value, -np.inf)
         return integral._replace(log_value=log_value + constant)
-
-    def log_evidence_change(self, integral: Integral) -> Array:
-        """Zero, but with the log evidence's derivatives in the model, of every order.
-
-        The nodes stay where they are and only their weights move.
-        """
-        # Otherwise the likelihood at a node does not depend on the priors, and is not redone.
-        moves = any(
-            isinstance(prior, Fixed) or prior.support.kind in ("above", "interval")
-            for prior in self.model.priors.values()
-        )
-        change: Array = 0.0
-        for depth in range(len(integral.nodes), -1, -1):
-            factor = xp.maximum(
-                self.log_factor(integral.nodes[:depth], priors_only=not moves), FLOOR
-            )
-            change = change + (factor - stop_gradient(factor))
-            if depth:
-                change = special.log_sum_exp(integral.log_shares[depth - 1] + change, axis=0)
-        return change - stop_gradient(change)
 
 
 def report(integral: Integral, further_error: Array = 0.0) -> dict[str, Array]:

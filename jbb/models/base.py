@@ -179,7 +179,8 @@ class Model(Pytree):
         return None
 
     def shortcuts(self, table: Table) -> list[tuple[np.ndarray, "Model"]]:
-        """Cheaper models of the same evidence, each with a mask of the data sets it serves."""
+        """Cheaper models of the same evidence, each with a mask of the data sets that it suits.
+        Each can also serve the data sets of those before it."""
         return []
 
     def __repr__(self) -> str:

@@ -47,7 +47,8 @@ def _source_digest() -> str:
 
 
 class Kernel:
-    """A jitted function from pytrees to a dict of arrays. Keyword arguments are static."""
+    """A jitted function from pytrees to a dict of arrays. Keyword arguments are static, and
+    their `repr` names the kernel on disk."""
 
     def __init__(self, function: Callable[..., dict[str, Any]]) -> None:
         self._function = function
