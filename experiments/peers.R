@@ -38,15 +38,23 @@ standardised <- function(y, n) {
   )
 }
 
-by_cubature <- function(log_density) {
-  stretched <- function(t) t(exp(log_density(sinh(t))) * cosh(t[1, ]) * cosh(t[2, ]))
-  rule <- getExportedValue("cubature", method)
-  corner <- c(reach, reach)
-  log(rule(stretched, -corner, corner, tol = setting, maxEval = 2e6, vectorInterface = TRUE)$integral)
+over_square <- function(rule, density, half_side) {
+  corner <- rep(half_side, 2)
+  log(rule(density, -corner, corner, tol = setting, maxEval = 2e6, vectorInterface = TRUE)$integral)
+}
+
+# On its own map of the whole plane: in the stretched box it misses a sliver and stalls at 1e-5.
+hcubature <- function(log_density) {
+  over_square(cubature::hcubature, function(z) t(exp(log_density(z))), Inf)
+}
+
+pcubature <- function(log_density) {
+  stretched <- function(u) t(exp(log_density(sinh(u))) * cosh(u[1, ]) * cosh(u[2, ]))
+  over_square(cubature::pcubature, stretched, reach)
 }
 
 # The draws come from independence Metropolis, which is vectorised and mixes well in two dimensions.
-by_bridge <- function(log_density) {
+bridge_sampler <- function(log_density) {
   z <- matrix(1.2 * rt(2 * setting, 3), 2)
   log_weight <- log_density(z) - colSums(dt(z / 1.2, 3, log = TRUE))
   threshold <- log(runif(setting))
@@ -66,7 +74,7 @@ by_bridge <- function(log_density) {
 log_evidence <- function(seed) {
   set.seed(seed)
   problem <- standardised(counts$successes, counts$trials)
-  problem$offset + (if (method == "bridge_sampler") by_bridge else by_cubature)(problem$log_density)
+  problem$offset + match.fun(method)(problem$log_density)
 }
 
 cpu <- function() sum(proc.time()[1:2])

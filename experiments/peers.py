@@ -23,7 +23,7 @@ from timing import arguments, duration
 
 import jbb
 
-SEEDS = 3  # runs of a method that draws random numbers
+SEEDS = 5  # runs of a method that draws random numbers
 FLOOR = 1e-12  # errors below this are rounding, and are drawn here
 
 # The log evidence and CPU seconds of each run.
@@ -150,7 +150,8 @@ PEERS = (
 def measure(peers: list[Peer], name: str, data: jbb.Counts, nodes: int) -> pd.DataFrame:
     exact, doubt = truth(data.successes, data.trials, nodes)
     print(
-        f"{name}: {data.describe()}; log evidence {exact:.10f}, within {doubt:.0e}; "
+        f"{name}: {data.describe()}; log evidence {exact:.10f}; "
+        f"half the nodes change it by {doubt:.0e}; "
         f"jbb's first call {duration(timed(partial(by_jbb, data), 0)[1])}",
         flush=True,
     )
