@@ -12,7 +12,9 @@ from batches import long_table, simulate
 from scipy import optimize, stats
 
 import jbb
+from jbb.groups import Table
 from jbb.inference import tuning
+from jbb.inference.gradients import evaluate
 
 
 def numbers(prior):
@@ -110,12 +112,16 @@ def test_saxony_gives_the_published_figures(real_data):
 
 def test_priors_tuned_on_half_of_upworthy_suit_the_other_half(real_data):
     tests = pd.read_csv(real_data / "upworthy.csv.gz")
-    first = tests.groupby("dataset").ngroup() % 2 == 0
-    tuned = jbb.tune(jbb.Hierarchical(), tests[first], by="dataset").model
-    other = tests[~first].groupby("dataset")[["successes", "trials"]].agg(list)
-    data = jbb.Counts(other.successes.tolist(), other.trials.tolist())
-    gain = jbb.evidence(tuned, data).log_evidence - jbb.evidence(jbb.Hierarchical(), data)[0]
-    assert gain.mean() > 1
+    # Tests of one size, which take few of the batch's routes and so little compiling.
+    tests = tests[
+        tests.groupby("dataset")
+        .trials.transform(lambda n: len(n) == 4 and n.min() > 500)
+        .astype(bool)
+    ]
+    data = jbb.Counts(*(tests[name].to_numpy().reshape(-1, 4) for name in ("successes", "trials")))
+    tuned, other = jbb.tune(jbb.Hierarchical(), data[::2]).model, Table.of(data[1::2])
+    before, after = (evaluate(m, other).log_evidence for m in (jbb.Hierarchical(), tuned))
+    assert after.mean() > before.mean() + 1
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from jbb.inference.screening import null_of, share_weights
 from jbb.io import keys
 from jbb.io.columns import Columns
 from jbb.io.long import with_options
-from jbb.io.parts import open_parts
+from jbb.io.parts import open_parts, release_memory
 from jbb.models.base import Model
 from jbb.models.pooled import JEFFREYS
 from jbb.models.standard import Models, choose_models
@@ -34,12 +34,18 @@ def _in_order(results: list[tuple[pa.Table, pa.Table]]) -> tuple[pa.Table, dict[
     labels = pa.concat_tables([own for own, _ in results], promote_options="permissive")
     columns = {n: [rest[n] for _, rest in results] for n in results[0][1].column_names}
     results.clear()
+    # A column of ordinary strings cannot pass 2 GB.
+    wide = [f.with_type(pa.large_string()) if f.type == pa.string() else f for f in labels.schema]
+    labels = labels.cast(pa.schema(wide)).combine_chunks()
+    release_memory()
     order = keys.in_order(labels)
+    labels = labels.take(order)
     ordered: dict[str, Any] = {}
     for name in list(columns):
         column = pa.chunked_array([chunk for part in columns.pop(name) for chunk in part.chunks])
         ordered[name] = column.take(order) if name == "status" else column.to_numpy()[order]
-    return labels.take(order), ordered
+    release_memory()
+    return labels, ordered
 
 
 def _add_discoveries(
@@ -111,7 +117,7 @@ def screen(
     arguments take. docs/batches.md defines the columns.
 
     >>> import pandas as pd, jbb
-    >>> frame = pd.DataFrame({"test": list("aabb"), "y": [50, 52, 20, 80], "n": 100})
+    >>> frame = pd.DataFrame({"test": list("aabb"), "y": [15, 16, 4, 26], "n": 30})
     >>> result = jbb.screen(frame, by="test")
     >>> result.loc[result.q_value <= 0.05, "test"].tolist()
     ['b']

@@ -99,6 +99,7 @@ def sensitivity(
     >>> import jbb
     >>> result = jbb.sensitivity(jbb.datasets.eczema().arm("control"))
     >>> print(f"{result.table.loc[1, 'bayes_factor']:.2f} {result.gradient['spread.scale']:.3f}")
+    2.06 -0.284
     """
     chosen, factors = choose_models(models, priors, ("pooled", "hierarchical")), _checked(scales)
     if len(chosen) != 2:

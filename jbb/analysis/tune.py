@@ -199,7 +199,7 @@ def tune(
     >>> batch = jbb.Counts([[1, 2], [5, 7], [3, 3], [9, 8], [0, 1]], trials=10)
     >>> prior = jbb.tune(jbb.Pooled(), batch).model.rate
     >>> print(f"{prior.alpha:.2f} {prior.beta:.2f}")
-    1.12 1.71
+    0.98 1.51
     """
     if isinstance(model, Counts | pd.DataFrame):
         raise InputError("tune takes a model first, such as jbb.Hierarchical(), and then the data")

@@ -19,14 +19,15 @@ from jbb.numerics.rule import FLOOR
 from jbb.priors import Fixed, Prior
 
 
-@jax.custom_jvp
-def _change(value: Array) -> Array:
-    return jnp.zeros_like(value)
+def _less_itself(value: Array) -> Array:
+    """What a rule here returns as its value. A call to the rule's own function would lose its
+    derivatives, since JAX drops custom rules when it linearises a loop."""
+    value = jnp.where(value > FLOOR, value, FLOOR)
+    return value - jax.lax.stop_gradient(value)
 
 
-@_change.defjvp
-def _(value: tuple[Array], tangent: tuple[Array]) -> tuple[Array, Array]:
-    return _change(*value), jnp.where(value[0] > FLOOR, tangent[0], 0.0)
+_change = jax.custom_jvp(lambda value: jnp.zeros_like(value))
+_change.defjvp(partial(jax.jvp, _less_itself))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -55,12 +56,14 @@ def _likelihood_jvp(shape: tuple[int, ...], primals: Any, tangents: Any) -> tupl
         terms = [t for t in model.terms(parts, integrand.summary) if len(t.needs) == len(nodes)]
         return sum((term.evaluate(values, shape) for term in terms), jnp.zeros(shape))
 
-    total = jnp.zeros(shape)
+    value, total = None, jnp.zeros(shape)
     for index, tangent in enumerate(jax.tree.leaves(tangents[0].model)):
         if moving[index] and not isinstance(tangent, SymbolicZero):
-            slope = jax.jvp(partial(log_likelihood, index), [leaves[index]], [jnp.ones(())])[1]
+            value, slope = jax.jvp(partial(log_likelihood, index), [leaves[index]], [jnp.ones(())])
             total += jnp.where(jnp.isfinite(slope), slope, 0.0) * tangent
-    return _likelihood_change(shape, *primals), total
+    if value is None:
+        value = log_likelihood(0, leaves[0]) if any(moving) else total
+    return _less_itself(value), total
 
 
 _likelihood_change.defjvp(_likelihood_jvp, symbolic_zeros=True)

@@ -133,7 +133,7 @@ def log_evidence(model: Model, data: Counts) -> jax.Array:
     >>> with jax.enable_x64():
     ...     gradient = jax.grad(jbb.log_evidence)(jbb.Pooled(jbb.Beta(1, 1)), data)
     >>> print(f"{gradient.rate.alpha:.4f}")
-    0.2438
+    0.2437
     """
     model, data = _checked(model, data, "log_evidence")
     if not math.prod(data.batch_shape):

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
+import pyarrow as pa
+
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.io.gather import BUCKETS, DataSets, Rows
@@ -16,6 +18,11 @@ T = TypeVar("T")
 Advance = Callable[[float], None]
 # Each part's kernels use every core; a few parts at once only hide the work between them.
 _PARTS_AT_ONCE = 4
+
+
+def release_memory() -> None:
+    """Arrow's allocator keeps what is freed, where NumPy cannot use it."""
+    pa.default_memory_pool().release_unused()
 
 
 class Parts(Protocol):
@@ -48,6 +55,7 @@ class LocalParts:
 
             def deal(_: int) -> Any:
                 advance(1)
+                release_memory()
                 return held.pop().dealt()  # popped, so that no row is ever held twice
 
             def gather(index: int) -> DataSets:
@@ -56,6 +64,8 @@ class LocalParts:
 
             dealt = map_threads(deal, range(len(held)))
             self._parts = map_threads(gather, range(count))
+        dealt.clear()
+        release_memory()
 
     def map(self, function: Callable[[DataSets], T], advance: Advance | None = None) -> list[T]:
         def run(part: DataSets) -> T:
