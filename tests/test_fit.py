@@ -102,6 +102,15 @@ def test_means_and_quantiles_against_the_slow_reference(name):
         assert posterior[parameter].probability_above(quantiles[2]) == pytest.approx(0.025, 1e-3)
 
 
+@pytest.mark.parametrize("name", ["eczema control", "rare events", "all or nothing"])
+def test_a_derived_quantity_has_the_quantiles_that_it_has_as_a_parameter(name):
+    same = jbb.Hierarchical(jbb.Beta(2, 2), concentration=jbb.Gamma(4, 0.5))
+    one, other = (
+        jbb.fit(m, known.counts(name)).summary() for m in (TEXTBOOK["hierarchical"], same)
+    )
+    assert ((one - other).abs().max(axis=1) / one["sd"]).max() < 1e-4
+
+
 def test_group_rates_against_the_slow_reference():
     y, n = np.array([0, 2, 30, 19, 8, 0]), np.array([40, 35, 41, 20, 30, 0])
     x, u, logs = (a.astype(float) for a in reference.hierarchical_grid(y, n))
@@ -116,6 +125,16 @@ def test_group_rates_against_the_slow_reference():
             low, high = (np.sum(weights * special.betainc(a, b, end)) for end in near)
             assert low < level < high
     assert posterior.rate().interval() == pytest.approx(posterior.rate(5).interval())
+
+
+def test_many_groups_on_few_nodes_get_the_same_rates_as_one_on_many():
+    generator = np.random.default_rng(0)
+    trials = generator.integers(1, 300, 100)
+    data = jbb.Counts(generator.binomial(trials, generator.beta(3, 9, 100)), trials)
+    posterior = jbb.fit(jbb.Hierarchical(), data)
+    for index in (trials.argmin(), trials.argmax()):
+        row, alone = posterior.groups().iloc[index], posterior.rate(index).describe()
+        assert dict(row[list(alone)]) == pytest.approx(alone, abs=2e-5 * row["sd"])
 
 
 def test_extreme_conjugate_posteriors():
@@ -192,6 +211,17 @@ def test_a_batch_has_the_summaries_of_its_data_sets(model):
 def test_notes(model, data, words):
     assert words in " ".join(jbb.fit(model, data).notes)
     assert jbb.fit(jbb.Hierarchical(), CONTROL).notes == []
+
+
+def test_rates_that_follow_the_trials_get_a_note():
+    def notes(*counts, **frequency):
+        return " ".join(jbb.fit(jbb.Separate(), jbb.Counts(*counts, **frequency)).notes)
+
+    generator, trials = np.random.default_rng(0), np.tile([2, 10**6], 100)
+    for rates in (0, 1e-5, 1, generator.beta(2, 5, 200)):
+        assert "number of trials" not in notes(generator.binomial(trials, rates), trials)
+    note = notes([1, 300], [10, 1000], frequency=[50, 50])
+    assert "0.300 in the larger groups and 0.100 in the smaller" in note
 
 
 def test_the_checks_name_an_outlying_group():

@@ -323,3 +323,8 @@ def test_tidy_files(real_data):
     for path in real_data.glob("*.csv"):
         tidy = pd.read_csv(path).drop(columns="frequency", errors="ignore")
         assert rows(jbb.read(path)) == list(tidy.itertuples(index=False, name=None))
+
+
+def test_the_arms_of_an_unlabelled_row_are_one_group():
+    data = jbb.read(io.StringIO("treatment,control\n20/23,9/15\n10/16,11/18\n"))
+    assert list(data.arm("treatment").groups) == list(data.arm("control").groups) == ["1", "2"]

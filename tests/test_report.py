@@ -8,11 +8,9 @@ import subprocess
 from html.parser import HTMLParser
 
 import matplotlib
-import numpy as np
 import pytest
 
 import jbb
-from jbb.report.words import rates_follow_trials
 
 HOSTILE = ["<b>x</b>", "[red]", "$a_b$", "=1+1", "</svg><script>", "{{ 7 * 7 }}", "東京"]
 
@@ -132,15 +130,6 @@ def test_labels_stay_text_and_the_counts_can_be_saved(hostile):
 )
 def test_other_shapes_and_options(report, table, options, section, words):
     assert words in report(*options, table=table).sections[section]
-
-
-def test_rates_that_follow_the_trials_get_a_note():
-    generator = np.random.default_rng(0)
-    trials = np.tile([2, 10**6], 100)
-    for rates in (0, 1e-5, 1, generator.beta(2, 5, 200)):
-        assert not rates_follow_trials(jbb.Counts(generator.binomial(trials, rates), trials))
-    (note,) = rates_follow_trials(jbb.Counts([1, 300], [10, 1000], frequency=[50, 50]))
-    assert "0.300 in the larger groups and 0.100 in the smaller" in note
 
 
 def test_many_groups_are_abridged(report):

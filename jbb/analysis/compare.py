@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -187,8 +186,8 @@ def _table(posteriors: Mapping[str, OnGrid], prior: pd.Series) -> tuple[pd.DataF
     if np.isneginf(log_evidence).all():
         raise InputError("the counts are impossible under every model; check the fixed parameters")
     # Largest first, since compiling these is most of a first run; NumPy's work fills the waits.
-    jobs = [all_criteria, *(partial(laplace, p) for p in list(posteriors.values())[::-1])]
-    criteria, *approximations = map_threads(call, jobs)
+    jobs: list[Any] = [all_criteria, *(partial(laplace, p) for p in [*posteriors.values()][::-1])]
+    criteria, *approximations = map_threads(lambda job: job(), jobs)
     table["laplace_gap"] = approximations[::-1] - log_evidence
     table["log_bayes_factor"] = log_evidence - log_evidence[_reference(table.index)]
     with np.errstate(over="ignore"):
@@ -263,7 +262,7 @@ def compare(
     if not findings:
         best, chance = table["probability"].agg(["idxmax", "max"])
         findings = [f"The most probable of these models is {best} ({probability(chance)})."]
-    remarks, defaults = notes.too_little_variation(counts), standard_models()
+    remarks, defaults = notes.beyond_every_model(counts), standard_models()
     for name in ("pooled", "hierarchical"):
         if name in chosen and chosen[name] != defaults[name]:
             remarks += notes.prior_conflict(posteriors[name])

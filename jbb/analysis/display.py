@@ -113,7 +113,7 @@ def as_html(blocks: list[Block]) -> str:
     def one(block: Block) -> str:
         if isinstance(block, pd.DataFrame):
             return block.to_html(border=0, escape=True)
-        tag = {Heading: "h4", Verbatim: "pre"}.get(type(block), "p")
+        tag = "h4" if isinstance(block, Heading) else "pre" if isinstance(block, Verbatim) else "p"
         return f"<{tag}>{html.escape(block)}</{tag}>"
 
     return "\n".join(map(one, blocks))

@@ -197,7 +197,7 @@ class Posterior(Result):
     def notes(self) -> list[str]:
         """Too little variation, parameters that are not identified, and priors in conflict."""
         table = self.engine.table
-        found = notes.too_little_variation(table) + notes.unidentified(self.model, table)
+        found = notes.beyond_every_model(table) + notes.unidentified(self.model, table)
         return found + notes.prior_conflict(self.engine)
 
     def new_group(self, trials: int | None = None) -> list[Block]:

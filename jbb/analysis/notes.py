@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import chdtr
 
+from jbb.analysis.display import number
 from jbb.groups import Table
 from jbb.inference.grid import Grid
 from jbb.inference.maximum import Surface
@@ -19,6 +20,7 @@ REASONS = (
     "there is no failure at all",
     "every group has just one trial",
 )
+_FEWEST_IN_A_HALF = 15
 
 
 def uninformative(table: Table) -> np.ndarray:
@@ -36,7 +38,7 @@ def pearson(successes: np.ndarray, trials: np.ndarray, weight: np.ndarray) -> np
     return (weight * (successes - trials * rate) ** 2 / variance).sum(axis=-1)
 
 
-def too_little_variation(table: Table) -> list[str]:
+def _too_little_variation(table: Table) -> list[str]:
     groups, y, f = (table.total(c)[0] for c in (None, table.successes, table.failures))
     # With fewer events than this, equal counts are no surprise and the chi-square does not hold.
     if groups < 3 or min(y, f) < groups or (y + f) < 3 * groups:
@@ -51,6 +53,33 @@ def too_little_variation(table: Table) -> list[str]:
         f"{groups - 1:,.0f} degrees of freedom). Check for copied rows, for counts that were "
         "fixed by design, and for trials that are not independent."
     ]
+
+
+def _rates_follow_trials(table: Table) -> list[str]:
+    """A note where the larger half of the groups clearly has other rates than the smaller."""
+    y, n, weight = (c[table.weight > 0] for c in (table.successes, table.trials, table.weight))
+    if weight.sum() < 2 * _FEWEST_IN_A_HALF:
+        return []
+    larger = n > np.quantile(n, 0.5, weights=weight, method="inverted_cdf")
+    common, means, variance = weight @ y / (weight @ n), [], 0.0
+    for half in (weight * larger, weight * ~larger):
+        if half.sum() < _FEWEST_IN_A_HALF:
+            return []
+        means.append(half @ (y / n) / half.sum())
+        # At least the binomial's, since a half with no success at all shows no variance.
+        squares = max(half @ (y / n - means[-1]) ** 2, half @ (common * (1 - common) / n))
+        variance += squares / half.sum() ** 2
+    if (means[0] - means[1]) ** 2 <= 16 * variance + 1e-24:
+        return []
+    return [
+        f"The rates depend on the number of trials: they average {number(means[0], 3)} in the "
+        f"larger groups and {number(means[1], 3)} in the smaller. No model here allows for that, "
+        "so read the estimates for small groups with care."
+    ]
+
+
+def beyond_every_model(table: Table) -> list[str]:
+    return _too_little_variation(table) + _rates_follow_trials(table)
 
 
 def unidentified(model: Model, table: Table) -> list[str]:

@@ -1,5 +1,7 @@
 """The entry point: the commands, the cache of compiled code, and how failures are reported."""
 
+import atexit
+import gc
 import sys
 import warnings
 from contextlib import suppress
@@ -9,8 +11,12 @@ import typer
 
 import jbb
 from jbb.cli.compare import compare
+from jbb.cli.contrast import contrast
 from jbb.cli.fit import fit
 from jbb.cli.options import cache_folder
+from jbb.cli.report import report
+from jbb.cli.screen import screen
+from jbb.cli.tune import tune
 from jbb.errors import InputError
 
 app = typer.Typer(
@@ -20,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compare, fit):
+for command in (compare, fit, contrast, screen, tune, report):
     app.command()(command)
 
 
@@ -58,6 +64,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main() -> None:
+    # Collecting among the imports' objects, and again at exit, is a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = _show_warning
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

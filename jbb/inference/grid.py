@@ -3,6 +3,7 @@
 from functools import cached_property, reduce
 from typing import Any
 
+import jax
 import numpy as np
 
 from jbb.groups import Table
@@ -10,6 +11,7 @@ from jbb.inference.evidence import Evidence, judge
 from jbb.inference.integrand import Integrand
 from jbb.inference.single import arrange, integrate_one
 from jbb.models.base import Model
+from jbb.numerics import special
 from jbb.numerics.arrays import Array, xp
 from jbb.numerics.kernels import is_short_lived
 from jbb.numerics.quadrature import Integral
@@ -61,6 +63,18 @@ class Grid:
     def tilted(self, tilt: Any) -> "Grid":
         """The same integral with a further log factor."""
         return Grid(self.model, self.table, eager=True, tilt=tilt)
+
+    def thinned(self) -> "Grid":
+        """With every other node of each axis if those integrate as well, and otherwise as it is."""
+        masses = (self.weights_for(shares) for shares in self.integral.log_shares)
+        if any(np.abs(m[::2].sum(axis=0) - m[1::2].sum(axis=0)).sum() > 1e-7 for m in masses):
+            return self
+        thin = object.__new__(Grid)
+        thin.model, thin.table, thin.eager = self.model, self.table, self.eager
+        kept = jax.tree.map(lambda x: x[(slice(0, None, 2),) * (x.ndim - 1)], self.integral)
+        log_shares = tuple(x - special.log_sum_exp(x, axis=0) for x in kept.log_shares)
+        thin.integral = kept._replace(log_shares=log_shares)
+        return thin
 
     @cached_property
     def weights(self) -> np.ndarray:

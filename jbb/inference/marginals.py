@@ -15,7 +15,7 @@ from jbb.numerics.piecewise import LogSpline
 from jbb.priors import Tails
 from jbb.supports import POSITIVE, UNIT, Support, Value
 
-_MASS_ERROR = 1e-5
+_MASS_ERROR = 2e-6
 
 
 def quantities(model: Model, values: Mapping[str, Value]) -> dict[str, Value]:
@@ -67,7 +67,9 @@ def _smoothed(x: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> LogSpli
         arrays = np.hstack(parts)
         return LogSpline(*arrays[:, np.argsort(arrays[0])])
 
-    knots = quantiles(weights, np.linspace(-6.4, 6.4, 81))
+    # The nodes come in clumps, and so would their quantiles without this running mean.
+    knots = np.pad(quantiles(weights, np.linspace(-6.4, 6.4, 81)), 3, "reflect", reflect_type="odd")
+    knots = np.convolve(knots, np.array([1, 2, 3, 4, 3, 2, 1]) / 16, "valid")
     # Even knots as well, for a valley between two modes, which holds too little mass to get any.
     spline = joined(at(knots), at(np.linspace(knots[10], knots[-11], 48)))
     if abs(spline.mass - 1) < _MASS_ERROR:
@@ -86,13 +88,14 @@ def _smoothed(x: np.ndarray, weights: np.ndarray, widths: np.ndarray) -> LogSpli
 
 def sharpened(grid: Grid) -> Grid:
     """The grid, or one with more nodes on the axes where `_smoothed` would blur the quantiles."""
-    levels, sizes = grid.integral.log_shares, []
-    if len(levels) > 2:
-        return grid  # three axes cannot afford more
+    levels = grid.integral.log_shares
+    sizes: list[int] = []
     for log_shares in levels:
         # The kernel moves a distribution function by its eighth difference over 384.
         blur = np.abs(np.diff(grid.weights_for(log_shares), 7, axis=0)).max(axis=0).sum() / 384
-        sizes.append(len(log_shares) * (1 if blur < 1e-5 else 2 if blur < 3e-4 else 4))
+        factor = 1 if blur < 4e-6 else 2 if blur < 3e-4 else 4
+        # Three axes can afford more on the outermost alone.
+        sizes.append(len(log_shares) * (1 if len(levels) > 2 and sizes else factor))
     if sizes == [len(log_shares) for log_shares in levels]:
         return grid
     return Grid(grid.model, grid.table, {len(sizes): tuple(sizes)}, eager=True)

@@ -13,7 +13,7 @@ from jbb.inference import marginals
 from jbb.inference.criteria import Criteria, criteria, deviance_criterion, mean_binomial
 from jbb.inference.distributions import BetaDistribution, Distribution, Point, Tabulated
 from jbb.inference.evidence import Evidence, table_evidence
-from jbb.inference.grid import COARSE, FINE, MOST_EAGER_GROUPS, Grid
+from jbb.inference.grid import COARSE, FINE, Grid
 from jbb.inference.group_rates import group_rates, is_comb
 from jbb.models.base import Model, Rates
 from jbb.models.pooled import binomial
@@ -22,6 +22,8 @@ from jbb.numerics.arrays import Array
 from jbb.numerics.piecewise import LogSpline, side_by_side
 from jbb.priors import Fixed
 from jbb.supports import UNIT, Value
+
+_MOST_ON_THE_FINE_GRID = 32
 
 
 class OnGrid:
@@ -62,9 +64,16 @@ class OnGrid:
 
     def rates(self, index: Array) -> Distribution:
         """The rates of the groups at `index`; of a new group if that is None."""
-        many = np.size(index) > MOST_EAGER_GROUPS and not is_comb(self.grid)
         counts = (0, 0) if index is None else (column[0, index] for column in self.table[:2])
-        return group_rates(self.grid if many else self.fine_grid, *counts)
+        return group_rates(self._grid_for_rates(np.size(index)), *counts)
+
+    def _grid_for_rates(self, count: int) -> Grid:
+        """Many groups narrow the posterior, until a few nodes serve each group's mixture."""
+        if count > _MOST_ON_THE_FINE_GRID:
+            for grid in (self.grid.thinned(), self.grid):
+                if not is_comb(grid):
+                    return grid
+        return self.fine_grid
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
         """Parameter values with the draws along the first axis, to broadcast against the groups."""

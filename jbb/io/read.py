@@ -115,6 +115,9 @@ def _read(table: Table, columns: Columns) -> Counts:
         groups, arms = (labels.take(first) if labels else None for labels in (groups, arms))
     elif groups and not are_distinct(present, len(groups.codes)):
         notes.append("labels repeat, and each row is a group of its own")
+    elif not groups and len(parts) > 1 and "frequency" not in counts:
+        # The arms of one row are the same group, which only a label can say.
+        groups = Labels(pa.array(np.arange(1, len(batch) + 1)).cast(pa.string()), rows[kept])
     if mark := _thousands_mark(table, layout, columns):
         notes.append(f"{mark!r} separates thousands")
     if left_out:

@@ -49,7 +49,7 @@ def _for_each(studies: Sequence[Study], items: Callable[[Study], Sequence[Item]]
 
 def _answer(study: Study) -> list[str]:
     comparison = study.comparison
-    notes = [*comparison.notes, *study.posterior.notes, *words.rates_follow_trials(comparison.data)]
+    notes = [*comparison.notes, *study.posterior.notes]
     if len(short := comparison.table.index[~comparison.table["converged"]]):
         notes.append(f"The evidence has not converged for {', '.join(short)}; treat it with care.")
     said = [*comparison.findings, *words.rate(study)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 import jbb
@@ -11,14 +10,11 @@ from jbb.analysis.compare import describe_priors
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.display import number
 from jbb.analysis.effect import Effect
-from jbb.counts import Counts
 from jbb.inference.distributions import Distribution
 from jbb.report.canvas import spoken
 from jbb.report.forest import interval_cells
 from jbb.report.study import Study
 from jbb.supports import UNIT
-
-_FEWEST_IN_A_HALF = 15
 
 
 def _stated(distribution: Distribution, level: float, named: bool = False) -> str:
@@ -46,30 +42,6 @@ def rate(study: Study) -> list[str]:
     if study.pooled:
         said += f" If all groups have one rate, it is {_stated(study.pooled.overall_rate, level)}."
     return [said]
-
-
-def rates_follow_trials(data: Counts) -> list[str]:
-    """A note where the larger half of the groups clearly has other rates than the smaller."""
-    used = data.trials * data.frequency.astype(float) > 0
-    y, n, weight = (c[used].astype(float) for c in (data.successes, data.trials, data.frequency))
-    if weight.sum() < 2 * _FEWEST_IN_A_HALF:
-        return []
-    larger = n > np.quantile(n, 0.5, weights=weight, method="inverted_cdf")
-    common, means, variance = weight @ y / (weight @ n), [], 0.0
-    for half in (weight * larger, weight * ~larger):
-        if half.sum() < _FEWEST_IN_A_HALF:
-            return []
-        means.append(half @ (y / n) / half.sum())
-        # At least the binomial's, since a half with no success at all shows no variance.
-        squares = max(half @ (y / n - means[-1]) ** 2, half @ (common * (1 - common) / n))
-        variance += squares / half.sum() ** 2
-    if (means[0] - means[1]) ** 2 <= 16 * variance + 1e-24:
-        return []
-    return [
-        f"The rates depend on the number of trials: they average {number(means[0], 3)} in the "
-        f"larger groups and {number(means[1], 3)} in the smaller. No model here allows for that, "
-        "so read the estimates for small groups with care."
-    ]
 
 
 def _rate_priors(studies: Sequence[Study]) -> str:
