@@ -1,9 +1,10 @@
 """A progress bar on standard error, for work that turns out to take a while."""
 
 import sys
-import time
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 _PATIENCE = 2.0  # seconds before a bar appears
 
@@ -20,15 +21,14 @@ def progress_bar(
     from rich.progress import Progress
 
     bar = Progress(console=Console(stderr=True), transient=True)
-    task, start = bar.add_task(title, total=total), time.monotonic()
-
-    def advance(amount: float) -> None:
-        bar.advance(task, amount)
-        if time.monotonic() - start > _PATIENCE:
-            bar.start()
-
+    task = bar.add_task(title, total=total)
+    # By the clock, since compiling can take long before any work is reported.
+    timer = threading.Timer(_PATIENCE, bar.start)
+    timer.start()
     try:
-        yield advance
+        yield partial(bar.advance, task)
     finally:
+        timer.cancel()
+        timer.join()
         if bar.live.is_started:
             bar.stop()

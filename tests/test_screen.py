@@ -194,6 +194,7 @@ def test_a_label_s_hash_is_its_own(labels):
         ({"models": "pooled"}, "two models"),
         ({"shares": {"pooled": 1}}, "one for each of pooled, hierarchical"),
         ({"shares": [-1, 2]}, "from 0 up"),
+        ({"models": [jbb.Pooled(), jbb.Separate([0.1, 0.2])]}, "a prior for each group"),
         ({"by": "status"}, "rename that key"),
         ({"sucesses": "y"}, "no option 'sucesses'"),
     ],

@@ -1,7 +1,8 @@
-"""Learnt priors and shares, in the forms that the arguments and the options read."""
+"""A batch's priors and shares: checked, and in the forms that arguments and options read."""
 
 from collections.abc import Mapping, Sequence
 
+import jax
 import numpy as np
 
 from jbb.errors import InputError
@@ -17,6 +18,13 @@ def priors_by_name(models: Mapping[str, Model]) -> dict[str, str]:
             if found.setdefault(name, repr(prior)) != repr(prior):
                 found[f"{label}.{name}"] = repr(prior)
     return found
+
+
+def check_unordered(models: Mapping[str, Model]) -> None:
+    """A long table's groups have no order, by which a prior could tell them apart."""
+    for label, model in models.items():
+        if model.rates_per_group and any(map(np.ndim, jax.tree.leaves(model))):
+            raise InputError(f"{label} has a prior for each group, which a long table cannot match")
 
 
 def rounded_shares(shares: np.ndarray) -> np.ndarray:

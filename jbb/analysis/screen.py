@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import jbb
-from jbb.analysis.frozen import checked_shares, priors_by_name, rounded_shares
+from jbb.analysis.frozen import check_unordered, checked_shares, priors_by_name, rounded_shares
 from jbb.analysis.screen_parts import NOT_CONVERGED, OK, screen_parts
 from jbb.counts import plural
 from jbb.errors import ConvergenceWarning, InputError
@@ -125,6 +125,7 @@ def screen(
     chosen = choose_models(models, priors, DEFAULT_MODELS)
     if len(chosen) < 2:
         raise InputError("screen needs two models or more, as in pooled,hierarchical")
+    check_unordered(chosen)
     held = checked_shares(list(chosen), shares)
     learn = _should_learn(chosen, priors, learn_prior)
     names = [f"{kind}_{label}" for kind in ("log_evidence", "probability") for label in chosen]

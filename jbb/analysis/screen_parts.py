@@ -83,11 +83,12 @@ def _results(
     ]
     numbers = np.full((len(names), len(sets)), np.nan)
     status, done = np.zeros(len(sets), np.int8), 0
+    described = spread_model_of(plan.models)
     for members, table in sets.counts.tables(sets.good) if tables is None else tables:
         span, done = slice(done, done + len(members)), done + len(members)
         found, second = known.part(span) if known else _know(plan, table)
         logs = np.array([one.log_evidence for one in found])
-        moments = found[spread_model_of(plan.models)].moments[:2]
+        moments = np.where(np.isfinite(logs[described]), found[described].moments[:2], np.nan)
         error = np.max([one.error for one in found], axis=0)
         numbers[:, members] = np.vstack([logs, moments, error, second])
         status[members] = np.select(

@@ -18,7 +18,11 @@ def _keys(result: pd.DataFrame) -> list[str]:
 
 def strongest(result: pd.DataFrame) -> list[Block]:
     """The data sets most likely to vary."""
-    top = result.nsmallest(2 * _MOST_LISTED, "local_fdr").set_index(_keys(result))
+    top = (
+        result.nsmallest(2 * _MOST_LISTED, "local_fdr")
+        .dropna(subset="local_fdr")
+        .set_index(_keys(result))
+    )
     columns = {
         "mean": ("mean", number),
         "spread": ("spread", lambda spread: number(spread, 3)),

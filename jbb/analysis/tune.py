@@ -11,7 +11,13 @@ import pandas as pd
 
 from jbb.analysis.compare import describe_priors
 from jbb.analysis.display import Block, Result, Verbatim, number
-from jbb.analysis.frozen import as_options, checked_shares, priors_by_name, rounded_shares
+from jbb.analysis.frozen import (
+    as_options,
+    check_unordered,
+    checked_shares,
+    priors_by_name,
+    rounded_shares,
+)
 from jbb.counts import Counts, plural
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.groups import Table
@@ -127,11 +133,12 @@ def _tables(
         tables = [on_host(model, data, "tune")[1] for model in models.values()][:1]
         notes, reading = [], data.reading
     else:
+        check_unordered(models)
         with open_parts(data, by, columns, progress=progress) as parts:
             sets, reading = DataSets.joined(parts.map(lambda part: part)).shuffled(), parts.reading
         tables = [table for _, table in sets.counts.tables(sets.good)]
         problems = sets.problems.drop_null().sort()
-        notes = [f"Left out {plural(len(problems), 'data set')}, as for {p}." for p in problems[:1]]
+        notes = [f"Left out {plural(len(problems), 'data set')} ({p})." for p in problems[:1]]
     if not any(table.weight.any() for table in tables):
         raise InputError(" ".join(["there is no data set with trials to tune on.", *notes]))
     return tables, notes, reading

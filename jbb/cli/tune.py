@@ -56,17 +56,17 @@ def tune(
     }
     if file is not None:
         check_apart(file, plot)
+    results: dict[str | None, Any] = {}
     if by:
         if file is None or example is not None:
             raise InputError("--by needs a FILE of many data sets; an example is just one")
         chosen = options.models_for(names, priors, options.named_priors(prior))
-        results = {
-            None: jbb.tune(chosen, file, by=options.split_names(by), columns=columns, **settings)
-        }
+        keys = options.split_names(by)
+        results[None] = jbb.tune(chosen, file, by=keys, columns=columns, **settings)
         reading = results[None].reading
     else:
         data = options.load(file, example, columns)
-        reading, results = data.reading, {}
+        reading = data.reading
         for arm, counts in options.arms_of(data).items():
             chosen = options.models_for(names, priors, options.named_priors(prior, data, arm))
             results[arm] = jbb.tune(chosen, counts, **settings)

@@ -31,11 +31,8 @@ _FAINTEST_BAND = 1e-4  # a band with less of the prior lies beyond where the nod
 def wider(prior: Beta) -> list[Beta]:
     """Ever wider priors with the same mean, down to about the width of the default."""
     size = float(prior.alpha * prior.beta / (prior.alpha + prior.beta))
-    factors = (
-        np.geomspace(1, 0.25 / size, min(int(np.log2(4 * size) / 1.5), 4) + 1)
-        if size > 0.25
-        else []
-    )
+    count = min(max(int(np.log2(4 * size) / 1.5), 0), 4)
+    factors = np.geomspace(1, 0.25 / size, count + 1)
     return [
         Beta(*(float(format_number(shape * factor, 6)) for shape in (prior.alpha, prior.beta)))
         for factor in factors[1:]

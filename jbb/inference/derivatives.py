@@ -51,7 +51,7 @@ def _likelihood_jvp(shape: tuple[int, ...], primals: Any, tangents: Any) -> tupl
     parts = tuple(part._replace(used=len(part.weight)) for part in integrand.parts)
 
     def log_likelihood(index: int, number: Array) -> Array:
-        model = tree.unflatten([*leaves[:index], number, *leaves[index + 1 :]])
+        model = jax.tree.unflatten(tree, [*leaves[:index], number, *leaves[index + 1 :]])
         values = model.values_at(dict(zip(model.nesting, nodes, strict=False)))
         terms = [t for t in model.terms(parts, integrand.summary) if len(t.needs) == len(nodes)]
         return sum((term.evaluate(values, shape) for term in terms), jnp.zeros(shape))

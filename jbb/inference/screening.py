@@ -29,7 +29,8 @@ def _core(model: Model) -> Model:
 
 def _has_spread(model: Model) -> bool:
     core = _core(model)
-    return "spread" in core.derived(core.values_at(dict.fromkeys(core.free, 0.0)))
+    with np.errstate(divide="ignore", invalid="ignore"):  # a parameter may be fixed at 0
+        return "spread" in core.derived(core.values_at(dict.fromkeys(core.free, 0.0)))
 
 
 def null_of(models: Mapping[str, Model]) -> int:
