@@ -18,6 +18,7 @@ from jbb.priors import Prior
 
 # Within this much log evidence of the maximum, a prior is within its own standard error.
 _CLOSE_ENOUGH = 0.5
+_THINNING = 5
 # Smooth, overlapping bands of the log spread, for the audit.
 _BANDS, _BAND_WIDTH = np.log([0.25, 0.5, 1, 2, 4]), 0.3
 
@@ -117,5 +118,14 @@ def learn_rate(
     start = roughly(first, first.parameters.start, _CLOSE_ENOUGH)
     slopes = np.array([first(start.place + 0.01 * axis).gradient for axis in np.eye(2)])
     curvature = (start.gradient - slopes) / 0.01
+    curvature = (curvature + curvature.T) / 2
     objective = SummedEvidence(parameters, tables, share_weights(models), shares, screened, 6)
-    return roughly(objective, start.place, _CLOSE_ENOUGH, (curvature + curvature.T) / 2).details
+    place = start.place
+    if (size := len(objective) // _THINNING) >= 500 and np.linalg.eigvalsh(curvature)[0] > 1:
+        # The two objectives' gradients go together, so a few data sets tell their difference, and
+        # the first full pass is often the last.
+        ours, theirs = (o.sample(size, np.random.default_rng(0))(place) for o in (objective, first))
+        slope = start.gradient + _THINNING * (ours.gradient - theirs.gradient)
+        place = place + np.nan_to_num(np.linalg.solve(curvature, slope)).clip(-1, 1)
+        place = place.clip(parameters.lower, parameters.upper)
+    return roughly(objective, place, _CLOSE_ENOUGH, curvature).details
