@@ -45,7 +45,7 @@ def by_sample(model: jbb.Model, data: jbb.Counts, truth: dict, seed: int) -> Pla
     places = {}
     for name, value in truth.items():
         # Thinned, since ranks are uniform only among independent draws.
-        draws = tree["posterior"]["rate" if model.name == "separate" else name].values[0, ::5]
+        draws = tree["posterior"][name].values[0, ::5]
         draws = draws.reshape(len(draws), -1)[:, 0]
         slots = len(draws) + 1
         places[name] = ((draws < value).sum() / slots, ((draws == value).sum() + 1) / slots)

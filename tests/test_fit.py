@@ -204,6 +204,7 @@ def test_a_batch_has_the_summaries_of_its_data_sets(model):
             jbb.Counts([0, 1, 0, 0, 1], 1),
             "spread and zero share are not identified",
         ),
+        (jbb.Hierarchical(), jbb.Counts([20, 20], 20_000_000), "Read the median"),
         (jbb.Pooled(jbb.Beta(80, 20)), CONTROL, "in conflict with the data"),
         (TEXTBOOK["hierarchical"], known.counts("rare events"), "in conflict with the data"),
     ],

@@ -204,7 +204,8 @@ def _table(posteriors: Mapping[str, OnGrid], prior: pd.Series) -> tuple[pd.DataF
         differences = pointwise - pointwise[np.nanargmax(table["loo"])]
         table["loo_difference"] = total = (differences * weight).sum(axis=1)
         squares = ((differences - total[:, None] / groups) ** 2 * weight).sum(axis=1)
-        table["loo_se"] = np.sqrt(squares * groups / (groups - 1))
+        # With two groups both differences are the log Bayes factor, so they cannot differ.
+        table["loo_se"] = np.sqrt(squares * groups / (groups - 1)) if groups > 2 else np.nan
     return table, pd.DataFrame(pointwise.T, columns=table.index)
 
 

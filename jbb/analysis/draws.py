@@ -48,12 +48,11 @@ class Draws(Result):
 
     def groups(self) -> pd.DataFrame:
         posterior, frequency = self.tree["posterior"], self.data.frequency
-        name = "rate" if self.model.rates_per_group else "group_rate"
-        if name not in posterior:
+        if "group_rate" not in posterior:
             return group_table(self.data, {})
         # Groups that share a row have the same posterior, so the first stands for them.
         first = (np.cumsum(frequency) - frequency)[frequency > 0]
-        estimates = self._describe(posterior[name].values[..., first])
+        estimates = self._describe(posterior["group_rate"].values[..., first])
         if "structural_zero" in posterior:
             estimates["structural_zero"] = (
                 posterior["structural_zero"].values[..., first].mean(axis=(0, 1))

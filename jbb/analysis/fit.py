@@ -198,6 +198,8 @@ class Posterior(Result):
         """Too little variation, parameters that are not identified, and priors in conflict."""
         table = self.engine.table
         found = notes.beyond_every_model(table) + notes.unidentified(self.model, table)
+        if "mean" in self.model.free:
+            found += notes.unsure_mean(self["mean"], table)
         return found + notes.prior_conflict(self.engine)
 
     def new_group(self, trials: int | None = None) -> list[Block]:

@@ -5,6 +5,7 @@ from scipy.special import chdtr
 
 from jbb.analysis.display import number
 from jbb.groups import Table
+from jbb.inference.distributions import Distribution
 from jbb.inference.grid import Grid
 from jbb.inference.maximum import Surface
 from jbb.inference.posterior import Conjugate, OnGrid
@@ -93,6 +94,20 @@ def unidentified(model: Model, table: Table) -> list[str]:
     return [
         f"The {listed} {'are' if many else 'is'} not identified, because {REASONS[reason]}: what "
         f"is shown for {'them' if many else 'it'} comes mostly from the prior."
+    ]
+
+
+def unsure_mean(mean: Distribution, table: Table) -> list[str]:
+    """A few groups at a rare rate cannot rule out a high mean with a wide spread."""
+    median, average = mean.median, mean.mean
+    if median > 0.5:
+        median, average = 1 - median, 1 - average
+    if uninformative(table)[0] or not average > 2 * median:
+        return []
+    return [
+        "So few groups, at so extreme a rate, leave the far end of the mean's interval and its "
+        "posterior mean to the prior, and with them the predictions for a new group. Read the "
+        "median, or give mean a prior on the scale of these rates. The groups' own rates hold."
     ]
 
 

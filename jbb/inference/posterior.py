@@ -35,6 +35,8 @@ class OnGrid:
     @cached_property
     def grid(self) -> Grid:
         """Enough for integrals."""
+        if not self._eager and self.table.weight.size <= _MOST_ON_THE_FINE_GRID:
+            return self.fine_grid  # which the quantiles need anyway; this saves a compilation
         return Grid(self.model, self.table, COARSE, eager=self._eager)
 
     @cached_property

@@ -161,6 +161,7 @@ def sample(
             posterior_of(model, table).criteria().loo, posterior["rate"][1].shape
         )
         tree["log_likelihood"] = {"successes": (by_group, scores.copy())}
+        posterior["group_rate"] = posterior["rate"]
     else:
         scores, rates, structural = _given_parameters(model, values, table, seed)
         tree["log_likelihood"] = {"successes": (by_group, scores)}

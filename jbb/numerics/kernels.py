@@ -59,7 +59,8 @@ class Kernel:
 
     def __call__(self, *arguments: Any, **static: Any) -> dict[str, Any]:
         with jax.enable_x64():
-            if _cache_folder is None:
+            # An exported kernel is tied to its devices; JAX's own cache still serves.
+            if _cache_folder is None or jax.local_device_count() > 1:
                 return self._jitted(**static)(*arguments)
             leaves, tree = jax.tree.flatten(arguments)
             shapes = [(np.shape(leaf), np.result_type(leaf).name) for leaf in leaves]
