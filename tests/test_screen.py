@@ -167,6 +167,12 @@ def test_the_false_discovery_rate_holds(rates, groups, trials, spread, varying):
         assert not found.attrs["notes"]
 
 
+def test_a_batch_that_all_varies_is_no_misfit():
+    successes, _ = simulate(lambda g: g.beta(2, 5, 30_000), 6, 25, 1)
+    attrs = jbb.screen(long_table(successes, 25), "key").attrs
+    assert (attrs["notes"], attrs["shares"]["hierarchical"] > 0.95) == ([], True)
+
+
 @settings(derandomize=True, deadline=None, max_examples=40, database=None)
 @given(st.integers(0, 10**6), st.integers(2, 6), st.floats(-3, 2), st.sampled_from([1e-9, 1, 10]))
 def test_the_shares_are_a_fixed_point_of_em(seed, models, log_scale, weight):

@@ -15,7 +15,7 @@ import numpy as np
 from jbb.groups import Table
 from jbb.inference import mixture
 from jbb.inference.gradients import Evaluation
-from jbb.inference.screening import null_of, screened, spread_model_of
+from jbb.inference.screening import null_of, screened, share_weights, spread_model_of
 from jbb.models.base import Model
 from jbb.models.pooled import JEFFREYS
 from jbb.numerics import special
@@ -23,7 +23,7 @@ from jbb.priors import Beta, format_number
 
 LEVEL = 0.05  # the false discovery rate that is checked
 _LEEWAY = 1.1
-# The gain in log evidence that counts as a misfit. Chance gives it in about one batch of 1,000.
+# The gain in log evidence that counts as a misfit: far more than chance gives a few components.
 _SIGNIFICANT = 6.0
 _FAINTEST_BAND = 1e-4  # a band with less of the prior lies beyond where the nodes are accurate
 
@@ -72,7 +72,8 @@ class Audit:
         # Small spreads look like none; a weight that grows with the noise settles that for none.
         prior = np.full(len(logs), 0.01)
         prior[:own], prior[null_of(models)] = 1.0, 10 + np.sqrt(size) / 2
-        plain, full = (mixture.best_shares(logs[:n], prior[:n], 1e-2) for n in (own, len(logs)))
+        plain = mixture.best_shares(logs[:own], share_weights(models), 1e-2)
+        full = mixture.best_shares(logs, prior, 1e-2)
         gain = np.sum(
             mixture.probabilities(logs, full)[1] - mixture.probabilities(logs[:own], plain)[1]
         )
