@@ -31,7 +31,7 @@ def design(count: int, most: int, generator: np.random.Generator) -> np.ndarray:
 def by_fit(model: jbb.Model, data: jbb.Counts, truth: dict, seed: int) -> Places:
     posterior, places = jbb.fit(model, data), {}
     for name, value in truth.items():
-        quantity = posterior.rate(0) if name == "group_rate" else posterior[name]
+        quantity = posterior.rate(1) if name == "group_rate" else posterior[name]
         atom = quantity.at_zero if value == 0 else 0.0
         places[name] = (quantity.cdf(value) - atom, atom)
     return places

@@ -1,6 +1,6 @@
 """Successes out of trials, counted in groups."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, ValuesView
 from typing import Any, NoReturn
 
 import jax.numpy as jnp
@@ -62,13 +62,14 @@ class Counts(Pytree):
             "failures": failures,
             "frequency": frequency,
         }
-        columns = {name: _as_array(name, c) for name, c in given.items() if c is not None}
+        given, index = _aligned({name: c for name, c in given.items() if c is not None})
+        columns = {name: _as_array(name, column) for name, column in given.items()}
         shape = _common_shape(columns)
         columns = {
             name: column if column.shape == shape else xp.broadcast_to(column, shape)
             for name, column in columns.items()
         }
-        self.groups = _labels("groups", groups, shape[-1])
+        self.groups = _labels("groups", index if groups is None else groups, shape[-1])
         self.arms = _labels("arms", arms, shape[-1])
         if not in_jax(*columns.values()):
             columns = _checked(columns, locate or self._locate)
@@ -183,7 +184,27 @@ def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:
     return data
 
 
+def _aligned(columns: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """With pandas Series in the order of the first; and its index, if that holds labels."""
+    series = {name: c for name, c in columns.items() if hasattr(c, "reindex") and c.ndim == 1}
+    if not series:
+        return columns, None
+    first, index = next((name, column.index) for name, column in series.items())
+    for name, column in series.items():
+        if not column.index.equals(index):
+            if not (index.is_unique and column.index.is_unique and set(column.index) == set(index)):
+                raise InputError(
+                    f"{name} and {first} have different indexes; align them, or pass .to_numpy() "
+                    "to pair them by position"
+                )
+            columns[name] = column.reindex(index)
+    # Numbers with no name are just the rows' own.
+    return columns, index if index.name is not None or index.dtype.kind not in "iu" else None
+
+
 def _as_array(name: str, column: Any) -> Array:
+    if isinstance(column, ValuesView | Iterator):
+        column = list(column)
     if not isinstance(column, np.ndarray) and _holds_tracer(column):
         return jnp.asarray(column)
     if isinstance(column, np.ma.MaskedArray):
@@ -251,7 +272,7 @@ def _common_shape(columns: dict[str, Array]) -> tuple[int, ...]:
 def _labels(name: str, labels: Any, length: int) -> np.ndarray | None:
     if labels is None:
         return None
-    texts = [labels] if isinstance(labels, str) else list(map(str, labels))
+    texts = [str(labels)] if np.isscalar(labels) else list(map(str, labels))
     if len(texts) != length:
         raise InputError(f"{name} has {plural(len(texts), 'label')} for {plural(length, 'group')}")
     return np.array(texts, dtype=object)

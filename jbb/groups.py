@@ -113,12 +113,14 @@ class Summary(NamedTuple):
     # Groups that may owe their counts to something other than the rate, and their failures.
     doubtful_groups: Array
     doubtful_failures: Array
+    evenness: Array  # the share of the groups that count, where some have far more trials
 
     @classmethod
     def of(cls, table: Table) -> "Summary":
         groups = table.total()
-        none = 0 * groups
-        return cls(table.total(table.successes), table.total(table.failures), groups, none, none)
+        y, f, none = table.total(table.successes), table.total(table.failures), 0 * groups
+        evenness = (table.total(table.trials**0.5) ** 2 + 1) / (groups * (y + f) + 1)
+        return cls(y, f, groups, none, none, evenness)
 
     @property
     def trials(self) -> Array:

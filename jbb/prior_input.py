@@ -188,6 +188,7 @@ def parse_prior(text: str) -> Prior:
 def as_prior(given: Any, name: str, support: Support, *, per_group: bool = False) -> Prior:
     """The prior for parameter `name`, which ranges over `support`."""
     numpyro = sys.modules.get("numpyro.distributions")
+    given = getattr(given, "prior", given)  # a posterior that is a Beta
     if isinstance(given, Prior):
         prior = given
     elif isinstance(given, str):

@@ -78,6 +78,8 @@ def test_fit_predicts_checks_and_maximises(jbb_command, control):
         (CONTROL, ["--prior", "spread=Beta(1, 1)"], "wrong support"),
         (CONTROL, ["--prior", "sprad=HalfNormal(1)"], "no parameter 'sprad'"),
         (CONTROL, ["--prior", "rate=print(1)"], "the families are"),
+        (CONTROL, ["--plot", "plot.txt"], "end the name in .png"),
+        (CONTROL, ["--models", "pooled,pooled"], "named twice"),
         (CONTROL, ["--models", "poled"], "no model 'poled'"),
     ],
 )
@@ -86,6 +88,42 @@ def test_bad_input_gets_one_message(jbb_command, tmp_path, content, options, mes
     run = jbb_command("compare", tmp_path / "bad.csv", *options)
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (2, "", 1)
     assert message in run.stderr
+
+
+def test_notes_go_to_standard_error_beside_json(jbb_command, control):
+    run = jbb_command(
+        "fit", control, "--model", "pooled", "--prior", "rate=Beta(80, 20)", "--format", "json"
+    )
+    assert len(records(run)) == 7
+    assert "in conflict with the data" in " ".join(run.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["contrast", "1.000/2.000", "15/20"], 2, "could mean two things"),
+        (["contrast", "3/10", "3/10"], 0, "nothing to choose between A and B"),
+        (["contrast", "usual=3/10", "non-control=5/10", "new=4/9"], 0, "reference arm is new"),
+        (["contrast", "drug=3/100", "placebo=19/100"], 0, "--lower-is-better"),
+        (["fit", "--example", "drinkers", "--trials", "9"], 2, "not for --example"),
+        (
+            [
+                "fit",
+                "--example",
+                "germination",
+                "--model=pooled",
+                "--prior=rate=0.5",
+                "--method=mle",
+            ],
+            0,
+            "Log likelihood -10.4",
+        ),
+    ],
+)
+def test_edge_cases_get_an_answer_or_a_reason(jbb_command, arguments, status, words):
+    run = jbb_command(*arguments)
+    assert run.returncode == status
+    assert words in " ".join((run.stdout + run.stderr).split())
 
 
 def in_new_process(*arguments, cache, flags=()):

@@ -26,6 +26,14 @@ def test_ragged_lists_are_padded_with_groups_of_no_trials():
     assert data.trials.tolist() == [[5, 5, 5], [9, 0, 0]]
 
 
+def test_series_are_aligned_by_their_index_and_keep_its_labels():
+    successes = pd.Series({"a": 1, "b": 2})
+    data = jbb.Counts(successes, pd.Series({"b": 20, "a": 10}))
+    assert (list(data.groups), list(data.trials)) == (["a", "b"], [10, 20])
+    with pytest.raises(jbb.InputError, match="different indexes"):
+        jbb.Counts(successes, pd.Series({"a": 10, "c": 20}))
+
+
 def test_narrow_integers_do_not_overflow():
     data = jbb.Counts(np.array([200], np.uint8), failures=np.array([200], np.uint8))
     assert data.trials.tolist() == [400]

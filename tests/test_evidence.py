@@ -5,6 +5,7 @@ import json
 
 import jax
 import known
+import mpmath as mp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -15,6 +16,7 @@ from scipy import integrate, stats
 
 import jbb
 
+mp.mp.dps = 120
 HIERARCHICAL, INFLATED = jbb.Hierarchical(), jbb.ZeroInflated(jbb.Hierarchical())
 
 
@@ -140,6 +142,27 @@ def test_order_padding_and_swapping_successes_with_failures_change_nothing(pairs
     one = jbb.evidence(HIERARCHICAL, jbb.Counts(y, failures=f))
     other = jbb.evidence(HIERARCHICAL, jbb.Counts([0, *f[::-1]], failures=[0, *y[::-1]]))
     assert abs(one.log_evidence - other.log_evidence) < one.error + other.error
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_closed_forms_at_the_limit_of_trials(seed):
+    y, n = known.wild(np.random.default_rng(seed), 3, 1e3)
+    data = jbb.Counts(y * 10**9 + seed * (y < n), n * 10**9)
+    ways = sum(map(mp.log, map(mp.binomial, data.trials.tolist(), data.successes.tolist())))
+    for model, (y, f) in (
+        (jbb.Pooled(), ([data.successes.sum()], [data.failures.sum()])),
+        (jbb.Separate(), (data.successes, data.failures)),
+    ):
+        betas = sum(mp.log(mp.beta(a + 0.5, b + 0.5) / mp.pi) for a, b in zip(y, f, strict=True))
+        known.assert_right(jbb.evidence(model, data), float(ways + betas), data)
+
+
+def test_a_very_narrow_peak_at_the_end_of_the_first_window_is_found():
+    data = jbb.Counts([3e11, 3.1e11, 0], 1e12)
+    with pytest.warns(jbb.ConvergenceWarning):  # of rounding, which is just above 0.01
+        found = jbb.evidence(jbb.ZeroInflated(zero_share=0.01), data)
+    truth = jbb.evidence(jbb.Pooled(), data.select([0, 1])).log_evidence + np.log(0.01 * 0.99**2)
+    assert abs(found.log_evidence - truth) < found.error < 0.02
 
 
 def test_what_rounding_ruins_is_not_called_converged():

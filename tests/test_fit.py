@@ -1,5 +1,6 @@
 """Posteriors and predictions, against the worked examples and the slow reference."""
 
+import jax
 import known
 import numpy as np
 import pytest
@@ -124,7 +125,7 @@ def test_group_rates_against_the_slow_reference():
             near = np.clip(found + np.array([-1e-4, 1e-4]) * row.sd, 0, 1)
             low, high = (np.sum(weights * special.betainc(a, b, end)) for end in near)
             assert low < level < high
-    assert posterior.rate().interval() == pytest.approx(posterior.rate(5).interval())
+    assert posterior.rate().interval() == pytest.approx(posterior.rate(6).interval())
 
 
 def test_many_groups_on_few_nodes_get_the_same_rates_as_one_on_many():
@@ -133,7 +134,7 @@ def test_many_groups_on_few_nodes_get_the_same_rates_as_one_on_many():
     data = jbb.Counts(generator.binomial(trials, generator.beta(3, 9, 100)), trials)
     posterior = jbb.fit(jbb.Hierarchical(), data)
     for index in (trials.argmin(), trials.argmax()):
-        row, alone = posterior.groups().iloc[index], posterior.rate(index).describe()
+        row, alone = posterior.groups().iloc[index], posterior.rate(index + 1).describe()
         assert dict(row[list(alone)]) == pytest.approx(alone, abs=2e-5 * row["sd"])
 
 
@@ -164,12 +165,37 @@ def test_the_prior_from_historical_controls_recovers_a_beta():
     assert (fixed.alpha, fixed.effective_sample_size) == pytest.approx((3, 12), rel=1e-4)
 
 
+def test_a_posterior_serves_as_the_next_prior():
+    first = jbb.fit(jbb.Pooled(), jbb.Counts(3, 10))
+    assert jbb.fit(jbb.Pooled(first.as_prior()), jbb.Counts(4, 5))["rate"].alpha == 7.5
+
+
+def test_a_number_names_the_group_that_is_shown_under_it():
+    for labels in (None, [1, 2, 3], [7, 1, 0]):
+        posterior = jbb.fit(jbb.Separate(), jbb.Counts([1, 5, 9], 10, groups=labels))
+        shown = posterior.groups().rename(index=str).loc["1", "mean"]
+        assert posterior.predict(10, group=1).mean == pytest.approx(10 * shown)
+
+
+def test_seeds_and_sizes_as_people_give_them():
+    posterior = jbb.fit(jbb.Pooled(), CONTROL)
+    one, two = (
+        posterior.draws(1e3, key(1))["rate"] for key in (jax.random.key, jax.random.PRNGKey)
+    )
+    assert (len(one), list(one)) == (1000, list(two))
+    for slip in (lambda: posterior.predict([5, 10]), lambda: posterior.draws(seed=-1)):
+        with pytest.raises(jbb.InputError, match="one whole number"):
+            slip()
+    with pytest.raises(jbb.InputError, match="one data set"):
+        posterior.simulate([[10, 10], [10, 10]])
+
+
 def test_independent_draws_follow_the_posterior():
     posterior = jbb.fit(jbb.ZeroInflated(jbb.Hierarchical()), CONTROL)
     draws = posterior.draws(20_000, seed=1)
     for name in ("mean", "spread", "zero_share", "overall_rate"):
         assert stats.kstest(draws[name], posterior[name].cdf).pvalue > 0.001, name
-    assert stats.kstest(draws["group_rate"][:, 0], posterior.rate(0).cdf).pvalue > 0.001
+    assert stats.kstest(draws["group_rate"][:, 0], posterior.rate(position=0).cdf).pvalue > 0.001
 
 
 def test_simulation_from_the_prior_and_the_posterior():
@@ -233,5 +259,5 @@ def test_the_checks_name_an_outlying_group():
 
 
 def test_surgical(real_data):
-    rate = jbb.fit(TEXTBOOK["separate"], jbb.read(real_data / "surgical.csv")).rate(3)
+    rate = jbb.fit(TEXTBOOK["separate"], jbb.read(real_data / "surgical.csv")).rate(position=3)
     assert (rate.mean, *rate.interval()) == pytest.approx((0.0578, 0.0430, 0.0746), abs=5e-4)

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"errors", "progress"},
     {"numerics"},
-    {"pytrees", "supports", "priors", "prior_input", "counts", "groups", "datasets"},
+    {"pytrees", "supports", "priors", "prior_input", "counts", "groups", "datasets", "arguments"},
     {"models"},
     {"inference"},
     {"io"},

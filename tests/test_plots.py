@@ -222,9 +222,8 @@ def test_drawing_on_given_axes(control):
         (lambda: pooled(1, 2).plot(ax=Figure()), "takes matplotlib axes, not Figure"),
         (lambda: pooled(1, 2).plot(ax=Figure().subplots(2)), "has 1 panel, and ax has 2"),
         (lambda: pooled([[1], [2]], 5).plot(), "a batch has no plot"),
-        (lambda: jbb.plot(ECZEMA), "no plot of a Counts"),
+        (lambda: jbb.plot(ECZEMA), "no plot of Counts"),
         (lambda: jbb.plot(pd.DataFrame({"a": [1]})), "no column 'mean'"),
-        (lambda: save("plot.txt", {None: pooled(1, 2)}), "end the name in .png"),
     ],
 )
 def test_messages(call, message):

@@ -100,16 +100,19 @@ def with_arms(data: Counts) -> Counts:
 
 def _reference(data: Counts, asked: str | None) -> tuple[str, str]:
     """The reference arm, and the sentence that says so."""
-    found = [] if asked is None else [data.find_arm(asked)]
     words = {name: re.findall(r"[^\W_]+", name.casefold()) for name in data.arm_names}
-    for usual in _USUAL_REFERENCES:
-        whole = [name for name, own in words.items() if own == [usual]]
-        within = [name for name, own in words.items() if usual in own or f"{usual}s" in own]
-        found += whole or within * (len(within) == 1)
+    found = [] if asked is None else [data.find_arm(asked)]
+    found += [name for usual in _USUAL_REFERENCES for name in words if words[name] == [usual]]
     if found:
         return found[0], f"The reference arm is {found[0]}."
-    last = data.arm_names[-1]
-    return last, f"The reference arm is {last}, as the last one listed; --reference picks another."
+    name, why = data.arm_names[-1], "as the last one listed"
+    for usual in _USUAL_REFERENCES[::-1]:
+        within = [
+            n for n, own in words.items() if {usual, f"{usual}s"} & {*own} and "non" not in own
+        ]
+        if len(within) == 1:
+            name, why = within[0], f"for the word {usual!r}"
+    return name, f"The reference arm is {name}, {why}; --reference picks another."
 
 
 def _arm_model(name: str, priors: Priors) -> Model:
@@ -122,8 +125,12 @@ def _arm_model(name: str, priors: Priors) -> Model:
 
 def _effect_priors(*each: Priors) -> dict[str, Any]:
     """Those set by name. The sets of priors concern rates, which `effect` conditions away."""
-    named = [given for given in each if isinstance(given, Mapping)]
-    return {name: prior for given in named for name, prior in given.items() if name != "priors"}
+    first, second = (dict(given) if isinstance(given, Mapping) else {} for given in each)
+    if clash := [name for name in first.keys() & second.keys() if first[name] != second[name]]:
+        raise InputError(
+            f"within groups there is one {clash[0]} for both arms, so its prior cannot name an arm"
+        )
+    return {name: prior for name, prior in (first | second).items() if name != "priors"}
 
 
 def _why_apart(arms: Mapping[str, Counts], reference: str) -> str:
@@ -204,5 +211,8 @@ def compare_arms(
         steps.append(f"As asked, the arms' overall rates are compared, under the {kind} model.")
     elif apart:
         steps.append(_why_apart(apart, reference))
+    steps.append(which)
+    if not lower_is_better:
+        steps.append("Higher is taken as better; if these are bad events, use --lower-is-better.")
     ranking = rank(fits, **options) if len(fits) > 2 and not within else None
-    return ArmComparison(" ".join([*steps, which]), reference, results, ranking)
+    return ArmComparison(" ".join(steps), reference, results, ranking)

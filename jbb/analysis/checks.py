@@ -8,6 +8,7 @@ import pandas as pd
 
 from jbb.analysis.display import Block, Result, decimals, formatted, number, probability
 from jbb.analysis.notes import pearson
+from jbb.arguments import generator_of
 from jbb.counts import Counts
 from jbb.inference.posterior import OnGrid
 from jbb.inference.prediction import count_cdf, simulate_at
@@ -101,7 +102,7 @@ def _cumulative(
 
 
 def check(posterior: OnGrid, data: Counts, seed: int) -> Checks:
-    generator, model = np.random.default_rng(seed), posterior.model
+    generator, model = generator_of(seed), posterior.model
     y, n, weight = data.successes, data.trials, posterior.table.weight[0]
     rows = np.repeat(np.arange(len(y)), weight.astype(int))
     rows = generator.choice(rows, min(len(rows), _MOST_GROUPS), replace=False)

@@ -140,12 +140,14 @@ class Contrast(Arms):
         """The findings on how the two rates differ, without the advice on which to choose."""
         first, second = self.names
         gap, greater = self["difference"], self.probability_greater
+        # What is left of a median of 0 is the root finder's own error.
+        median = number(100 * gap.median * (abs(gap.median) > 1e-7 * gap.sd), 3)
         lower, upper = (number(100 * end, 3) for end in gap.interval(self.level))
         side, chance = ("higher", greater) if greater >= 0.5 else ("lower", 1 - greater)
         said = [
             f"The rate is {side} in {first} than in {second} with probability "
             f"{probability(chance)}. The difference, {first} minus {second}, is "
-            f"{number(100 * gap.median, 3)} percentage points ({100 * self.level:g}% interval "
+            f"{median} percentage points ({100 * self.level:g}% interval "
             f"{lower} to {upper})."
         ]
         if self.margin is not None:

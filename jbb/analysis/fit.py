@@ -1,6 +1,5 @@
 """A model's posterior: its parameters, each group's rate, and predictions."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,6 +11,7 @@ from jbb.analysis import notes
 from jbb.analysis.checks import Checks, check
 from jbb.analysis.compare import describe_priors
 from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
+from jbb.arguments import generator_of, whole
 from jbb.counts import Counts
 from jbb.errors import InputError
 from jbb.groups import Groups
@@ -102,7 +102,11 @@ class Posterior(Result):
     def overall_rate(self) -> Distribution:
         """`rate` or `mean`, times (1 - zero_share) where inflated."""
         check_overall(self.model, self.data)
-        return self.rate(0) if self.model.rates_per_group else self._quantity(self.model.overall)
+        return (
+            self.rate(position=0)
+            if self.model.rates_per_group
+            else self._quantity(self.model.overall)
+        )
 
     def overall_moment(self, power: float, complement_power: float = 0) -> float:
         """E[r^power (1 - r)^complement_power] of the overall rate; NaN if unknown."""
@@ -131,30 +135,30 @@ class Posterior(Result):
             estimates["structural_zero"] = self.rates.at_zero
         return group_table(self.data, estimates)
 
-    def rate(self, group: str | int | None = None) -> Distribution:
-        """The rate of a group, by its label or its position from 0; by default, of a new group."""
-        if group is None:
-            return self.engine.rates(None)
-        size = self.data.trials.size
-        if isinstance(group, str):
-            places = np.flatnonzero(self.data.labels.astype(str) == group)
+    def rate(self, group: Any = None, *, position: int | None = None) -> Distribution:
+        """The rate of the group with this label in `groups()`, or at this position from 0; by
+        default, of a new group."""
+        if group is not None:
+            places = np.flatnonzero(self.data.labels.astype(str) == str(group))
             if len(places) != 1:
-                raise InputError(f"{len(places) or 'no'} groups have the label {group!r}")
-            group = int(places[0])
-        if not -size <= operator.index(group) < size:
-            raise InputError(
-                f"there is no group at position {group}; they run from 0 to {size - 1}"
-            )
-        return self.engine.rates(group)
+                raise InputError(
+                    f"{len(places) or 'no'} groups have the label {group!r}; the labels are those "
+                    "of groups(), and rate(position=0) is the first group's"
+                )
+            position = int(places[0])
+        if position is not None and whole(position, "position", 0) >= self.data.trials.size:
+            raise InputError(f"there is no group at position {position}, counting from 0")
+        return self.engine.rates(None if position is None else int(position))
 
-    def predict(self, trials: int, group: str | int | None = None) -> CountDistribution:
+    def predict(self, trials: int, group: Any = None) -> CountDistribution:
         """The successes in `trials` trials of a new group, or in further trials of a known one."""
         return CountDistribution(self.rate(group), trials)
 
-    def pass_at(self, k: Any, group: str | int | None = None) -> Array:
+    def pass_at(self, k: Any, group: Any = None) -> Array:
         """P(at least one success in k trials), known as pass@k; `k` may be a list."""
         rate = self.rate(group)
-        return np.vectorize(lambda trials: CountDistribution(rate, trials).at_least_one)(k)[()]
+        each = [CountDistribution(rate, trials).at_least_one for trials in np.ravel(k)]
+        return np.reshape(each, np.shape(k))[()]
 
     def as_prior(self) -> BetaDistribution:
         """The Beta closest to a new group's rate, with `alpha`, `beta`, `effective_sample_size`."""
@@ -162,8 +166,8 @@ class Posterior(Result):
 
     def draws(self, count: int = 4000, seed: int = 0) -> dict[str, np.ndarray]:
         """Independent draws of each parameter and derived quantity, and of each "group_rate"."""
-        generator, table = np.random.default_rng(seed), self.engine.table
-        values = self.engine.draw(count, generator)
+        generator, table = generator_of(seed), self.engine.table
+        values = self.engine.draw(whole(count, "count"), generator)
         if self.model.rates_per_group:
             return {"rate": values["rate"].value, "group_rate": values["rate"].value}
         given = self.model.group_rates(values, Groups.of(table.successes, table.failures))
@@ -176,18 +180,22 @@ class Posterior(Result):
     ) -> Counts:
         """New groups drawn from the posterior, by default with the data's own trials; a batch if
         `replicates` is given. Under `Separate` they are the same groups again."""
-        generator = np.random.default_rng(seed)
-        values = self.engine.draw(replicates or 1, generator)
+        generator = generator_of(seed)
+        count = 1 if replicates is None else whole(replicates, "replicates")
+        values, labels = self.engine.draw(count, generator), None
         if trials is None:
             trials = np.repeat(self.data.trials, self.data.frequency)
+            labels = self.data.groups if (self.data.frequency == 1).all() else None
             if self.model.rates_per_group:
                 repeated = (np.repeat(x, self.data.frequency, 1) for x in values["rate"])
                 values = {"rate": Value(*repeated)}
         elif self.model.rates_per_group and np.shape(trials) != self.data.trials.shape:
             raise InputError("under separate rates, give the trials for each of the data's groups")
-        trials = np.tile(Counts(0, trials).trials, (replicates or 1, 1))
-        batch = simulate_at(self.model, values, trials, generator)
-        return batch if replicates else batch[0]
+        if (design := Counts(0, trials)).batch_shape:
+            raise InputError("give the trials of one data set; replicates= makes a batch of it")
+        batch = simulate_at(self.model, values, np.tile(design.trials, (count, 1)), generator)
+        batch.groups = labels
+        return batch[0] if replicates is None else batch
 
     def check(self, seed: int = 0) -> Checks:
         """Posterior predictive checks: could this model have produced these counts?"""
@@ -214,6 +222,8 @@ class Posterior(Result):
                 f"{number(beta.effective_sample_size, 3)} trials."
             )
         if trials is not None:
+            if self.model.rates_per_group:
+                said.append("Separate rates say nothing of a new group: this is the prior alone.")
             count = self.predict(trials)
             lower, upper = count.interval(self.level)
             said.append(
@@ -261,7 +271,12 @@ class Posteriors(Result):
         data = self.data[index]
         if data.batch_shape:
             return Posteriors(self.model, data, self.level)
-        return self._each.setdefault(np.index_exp[index], Posterior(self.model, data, self.level))
+        key = tuple(map(int, np.index_exp[index]))
+        return self._each.setdefault(key, Posterior(self.model, data, self.level))
+
+    def __getattr__(self, name: str) -> Any:
+        hint = f"; pick a data set first, as in posteriors[0].{name}" * hasattr(Posterior, name)
+        raise AttributeError(f"a batch of posteriors has no {name!r}{hint}")
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -276,6 +291,8 @@ class Posteriors(Result):
 
     def _stacked(self, method: str, level: float | None) -> pd.DataFrame:
         frames = [getattr(self[index], method)(level) for index in np.ndindex(self.shape)]
+        if not frames:
+            raise InputError("the batch is empty")
         return pd.concat(frames, keys=range(len(frames)), names=["data_set"])
 
     def summary(self, level: float | None = None) -> pd.DataFrame:

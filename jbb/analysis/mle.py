@@ -8,6 +8,7 @@ import pandas as pd
 from jbb.analysis import notes
 from jbb.analysis.display import Block, Result, abridged, formatted, number
 from jbb.counts import Counts
+from jbb.errors import InputError
 from jbb.inference.evidence import on_host
 from jbb.inference.maximum import binomial_estimates, estimates
 from jbb.models.base import Model
@@ -57,6 +58,8 @@ def mle(model: Model, data: Counts, *, level: float = 0.95) -> MaximumLikelihood
     True
     """
     model, counts = on_host(model, data, "mle", batch=False)
+    if not counts.weight.any():
+        raise InputError("no group has any trials, so there is no estimate")
     if model.rates_per_group and model.free:
         columns, height = binomial_estimates(counts, level)
         names, rows = [f"rate[{label}]" for label in data.labels], columns.T

@@ -11,6 +11,8 @@ import pandas as pd
 from jbb.analysis.compare import describe_priors
 from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
 from jbb.analysis.fit import Posterior, Posteriors, check_overall, show_summary
+from jbb.analysis.matching import listed
+from jbb.analysis.notes import unsure_mean
 from jbb.errors import InputError
 from jbb.inference.best import best
 from jbb.inference.distributions import Distribution, tail_of
@@ -127,7 +129,10 @@ class Arms(Result):
         ]
 
     def _choice(self) -> str:
-        arm = int(np.argmin(self._best[1]))
+        arm, losses = int(np.argmin(self._best[1])), self._best[1]
+        tied = [n for n, x in zip(self.names, losses, strict=True) if x < losses[arm] * (1 + 1e-6)]
+        if len(tied) > 1:
+            return f"If {self.direction}, there is nothing to choose between {listed(tied)}."
         return (
             f"If {self.direction}, the best choice is {self.names[arm]}: it is best with "
             f"probability {probability(self._best[0, arm])}, and its expected loss (how far, on "
@@ -139,7 +144,16 @@ class Arms(Result):
         arms = dict(zip(self.names, self.posteriors, strict=True))
         counts = [f"{name}: {p.data.describe()}" for name, p in list(arms.items())[:12]]
         priors = describe_priors({name: p.model for name, p in arms.items()})
-        return [f"Data: {'; '.join(counts + ['...'] * (len(arms) > 12))}.", f"Priors: {priors}."]
+        return [
+            *(
+                f"Note on {name}: {note}"
+                for name, p in arms.items()
+                if isinstance(p, Posterior) and "mean" in p.model.free
+                for note in unsure_mean(p["mean"], p.engine.table)
+            ),
+            f"Data: {'; '.join(counts + ['...'] * (len(arms) > 12))}.",
+            f"Priors: {priors}.",
+        ]
 
     def records(self) -> pd.DataFrame:
         """The results as one flat table."""

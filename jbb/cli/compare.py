@@ -1,16 +1,9 @@
 """jbb compare"""
 
-from typing import Annotated
-
 import jbb
 from jbb.cli import options
-from jbb.cli.options import Format, PriorSet, option
+from jbb.cli.options import Format, PriorSet
 from jbb.io.columns import Columns
-
-PriorOdds = Annotated[
-    list[str] | None,
-    option("--prior-odds", "MODEL=ODDS", "As in pooled=3; the other models have 1. Repeatable."),
-]
 
 
 @options.reads_counts
@@ -21,7 +14,7 @@ def compare(
     models: options.ModelNames = None,
     priors: options.Priors = PriorSet.default,
     prior: options.Prior = None,
-    prior_odds: PriorOdds = None,
+    prior_odds: options.PriorOdds = None,
     output: options.OutputFormat = Format.table,
     plot: options.Plot = None,
     columns: Columns,
@@ -41,5 +34,10 @@ def compare(
     }
     save_plot(plot, results)
     emit_by_arm(
-        output, results, lambda r: r.blocks(), lambda r: r.table.reset_index(), data.reading
+        output,
+        results,
+        lambda result: result.blocks(),
+        lambda result: result.table.reset_index(),
+        data.reading,
+        lambda result: result.notes,
     )

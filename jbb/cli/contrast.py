@@ -44,6 +44,8 @@ def _typed_counts(words: list[str]) -> "Counts":
     names = distinct_names([(row[0] or "").strip() or letter for row, letter in given], len(rows))
 
     def count(text: str, word: str) -> float:
+        if re.fullmatch(r"\d{1,3}(\.\d{3})+", text):
+            raise InputError(f"{word}: {text!r} could mean two things; write it with no separator")
         try:
             return float(re.sub(r",(?=\d{3}(,|$))", "", text))
         except ValueError:
@@ -60,21 +62,13 @@ def contrast(
     sources: Sources = None,
     *,
     example: options.Example = None,
-    reference: Annotated[
-        str | None,
-        option("--reference", "ARM", "Default: control, placebo or baseline, or else the last."),
-    ] = None,
-    lower_is_better: Annotated[
-        bool, option("--lower-is-better", None, 'A "success" is a bad event, such as a death.')
-    ] = False,
+    reference: options.Reference = None,
+    lower_is_better: options.LowerIsBetter = False,
     margin: Annotated[
         float | None,
         option("--margin", "D", "The least difference of rates that matters, as in 0.05."),
     ] = None,
-    paired: Annotated[
-        bool | None,
-        option("--paired/--unpaired", None, "Compare within groups, or not. Default: if shared."),
-    ] = None,
+    paired: options.Paired = None,
     model: Annotated[
         str | None, option("--model", "NAME", "Fit this model to each arm, and compare the fits.")
     ] = None,

@@ -53,8 +53,6 @@ def fit(
 
     if method is not Method.quadrature and (predict is not None or check or plot):
         raise jbb.InputError("--predict, --check and --plot need --method quadrature")
-    if seed < 0:
-        raise jbb.InputError(f"--seed must be 0 or more, not {seed}")
     data = options.load(file, example, columns)
 
     def result(arm: str | None, counts: Any) -> Any:
@@ -94,8 +92,12 @@ def fit(
                 "median": count.median,
             }
             frame = pd.concat([frame, pd.DataFrame([row])])
+        frame["mean_is_infinite"] = frame["mean"] == float("inf")  # JSON has no infinity
         return frame.reindex(columns=list(dict.fromkeys(["parameter", "group", *frame.columns])))
+
+    def remarks(found: Any) -> list[str]:
+        return getattr(found, "notes", []) + (found.check(seed).findings if check else [])
 
     results = {arm: result(arm, counts) for arm, counts in options.arms_of(data).items()}
     save_plot(plot, results)
-    emit_by_arm(output, results, blocks, records, data.reading)
+    emit_by_arm(output, results, blocks, records, data.reading, remarks)

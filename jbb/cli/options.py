@@ -6,6 +6,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -61,6 +62,29 @@ ModelNames = Annotated[
         "--model",
     ),
 ]
+PriorOdds = Annotated[
+    list[str] | None,
+    option("--prior-odds", "MODEL=ODDS", "As in pooled=3; the other models have 1. Repeatable."),
+]
+Reference = Annotated[
+    str | None,
+    option("--reference", "ARM", "Default: control, placebo or baseline, or else the last."),
+]
+LowerIsBetter = Annotated[
+    bool, option("--lower-is-better", None, 'A "success" is a bad event, such as a death.')
+]
+Paired = Annotated[
+    bool | None,
+    option("--paired/--unpaired", None, "Compare within groups, or not. Default: if shared."),
+]
+By = Annotated[
+    list[str] | None,
+    option("--by", "COLUMN,...", "The columns that tell the data sets apart. Repeatable."),
+]
+Shares = Annotated[
+    list[str] | None,
+    option("--shares", "MODEL=SHARE,...", "Hold the shares, as in pooled=0.9,hierarchical=0.1."),
+]
 OutputFormat = Annotated[Format, option("--format", None, "How to print the result.")]
 Level = Annotated[float, option("--level", "P", "The intervals' probability. Default: 0.95.")]
 Plot = Annotated[
@@ -94,6 +118,7 @@ def reads_counts(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
+        _check_outputs(*map(given.get, ("file", "out", "plot")))
         from jbb.numerics.kernels import cache_on_disk
 
         cache_on_disk(cache_folder())
@@ -104,6 +129,21 @@ def reads_counts(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _check_outputs(file: str | None, out: Path | None, plot: Path | None) -> None:
+    """Before any work: refuse to write over the input, into it, or where no plot can go."""
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"cannot write {plot}: end the name in .png, .svg or .pdf")
+    if plot and not plot.expanduser().parent.is_dir():
+        raise InputError(f"cannot write {plot}: there is no such folder")
+    for path in (path.expanduser() for path in (out, plot) if path and file):
+        source = Path(str(file)).expanduser()
+        with suppress(OSError):
+            if path.suffix == ".parquet" and source.resolve() in path.resolve().parents:
+                raise InputError(f"cannot write {path}: it would become part of the input, {file}")
+            if path.samefile(source):
+                raise InputError(f"cannot write {path}: it is the input")
+
+
 def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(os.environ.get("JBB_CACHE") or Path(home, "jbb"))
@@ -112,6 +152,8 @@ def cache_folder() -> Path:
 def load(file: str | None, example: str | None, columns: Columns) -> "Counts":
     if (file is None) == (example is None):
         raise InputError("give either a FILE or --example NAME (germination, drinkers or eczema)")
+    if example is not None and columns != Columns():
+        raise InputError("the options that name columns are for a FILE, not for --example")
     return jbb.datasets.load(example) if file is None else jbb.read(file, columns)
 
 

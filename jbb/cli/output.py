@@ -44,8 +44,12 @@ def emit_by_arm(
     blocks: Callable[[Any], list[Block]],
     records: Callable[[Any], pd.DataFrame],
     reading: str | None,
+    remarks: Callable[[Any], list[str]] = lambda result: [],
 ) -> None:
-    """Each arm's result under its heading, or with its name in an `arm` column."""
+    """Each arm's result under its heading, or with its name in an `arm` column.
+
+    `remarks` are what its blocks warn of and its records have no room for.
+    """
 
     def all_blocks() -> list[Block]:
         return [
@@ -59,6 +63,9 @@ def emit_by_arm(
         return frame[["arm", *frame.columns.drop("arm")]]
 
     emit(output, all_blocks, all_records, reading)
+    for arm, result in results.items() if output is not Format.table else ():
+        for remark in remarks(result):
+            print(as_text([f"Note{f' on {arm}' * (arm is not None)}: {remark}"]), file=sys.stderr)
 
 
 def save_plot(path: Path | None, results: Mapping[str | None, Any]) -> None:

@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from jbb.cli import options
-from jbb.cli.compare import PriorOdds
 from jbb.cli.options import PriorSet, option
-from jbb.cli.screen import check_apart
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 
@@ -23,22 +21,16 @@ def report(
     title: Annotated[
         str | None, option("--title", "TEXT", "The page's title. Default: the file's name.")
     ] = None,
-    reference: Annotated[
-        str | None, option("--reference", "ARM", "The arm that the others are compared with.")
-    ] = None,
-    lower_is_better: Annotated[
-        bool, option("--lower-is-better", None, 'A "success" is a bad event, such as a death.')
-    ] = False,
-    paired: Annotated[
-        bool | None, option("--paired/--unpaired", None, "Compare arms within groups, or not.")
-    ] = None,
+    reference: options.Reference = None,
+    lower_is_better: options.LowerIsBetter = False,
+    paired: options.Paired = None,
     model: Annotated[
         str | None,
         option("--model", "NAME", "Estimate the rates under this model. Default: by the verdict."),
     ] = None,
     priors: options.Priors = PriorSet.default,
     prior: options.Prior = None,
-    prior_odds: PriorOdds = None,
+    prior_odds: options.PriorOdds = None,
     level: options.Level = 0.95,
     columns: Columns,
 ) -> None:
@@ -46,8 +38,6 @@ def report(
     from jbb.analysis.display import as_text
     from jbb.io.write import whole_file
 
-    if file is not None:
-        check_apart(file, out)
     if out.suffix.lower() not in (".html", ".htm", ""):
         raise InputError(f"cannot write {out}: end the name in .html")
     with whole_file(out) as temporary:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -12,14 +12,6 @@ from jbb.cli.options import Format, PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 
-By = Annotated[
-    list[str] | None,
-    option("--by", "COLUMN,...", "The columns that tell the data sets apart. Repeatable."),
-]
-Shares = Annotated[
-    list[str] | None,
-    option("--shares", "MODEL=SHARE,...", "Hold the shares, as in pooled=0.9,hierarchical=0.1."),
-]
 Out = Annotated[
     Path | None, option("--out", "FILE", "Write every row, as .csv, .csv.gz or .parquet.", "-o")
 ]
@@ -29,27 +21,16 @@ Scheduler = Annotated[
 _ROWS_AT_ONCE = 1 << 20
 
 
-def check_apart(file: str, *outputs: Path | None) -> None:
-    """Refuse to write over the input, or into a folder that is read as the input."""
-    source = Path(file).expanduser()
-    for path in (path.expanduser() for path in outputs if path is not None):
-        with suppress(OSError):
-            if path.suffix == ".parquet" and source.resolve() in path.resolve().parents:
-                raise InputError(f"cannot write {path}: it would become part of the input, {file}")
-            if path.samefile(source):
-                raise InputError(f"cannot write {path}: it is the input")
-
-
 @options.reads_counts
 def screen(
     file: options.File = None,
     *,
-    by: By = None,
+    by: options.By = None,
     out: Out = None,
     models: options.ModelNames = None,
     priors: options.Priors = PriorSet.default,
     prior: options.Prior = None,
-    shares: Shares = None,
+    shares: options.Shares = None,
     scheduler: Scheduler = None,
     output: options.OutputFormat = Format.table,
     plot: options.Plot = None,
@@ -70,7 +51,6 @@ def screen(
 
     if file is None:
         raise InputError("give a FILE with a row for each group, and --by with its key column")
-    check_apart(file, out, plot)
     names, by_name = options.split_names(models) or DEFAULT_MODELS, options.named_priors(prior)
     options.models_for(names, priors, by_name)
     with TableWriter(out) if out else nullcontext() as writer:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import jbb
 from jbb.cli import options
 from jbb.cli.options import Format, PriorSet, option
-from jbb.cli.screen import By, Shares, check_apart
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 
@@ -26,12 +25,12 @@ def tune(
     file: options.File = None,
     *,
     example: options.Example = None,
-    by: By = None,
+    by: options.By = None,
     models: options.ModelNames = None,
     priors: options.Priors = PriorSet.default,
     prior: options.Prior = None,
     fix: Fix = None,
-    shares: Shares = None,
+    shares: options.Shares = None,
     steps: Steps = None,
     batch_size: BatchSize = None,
     seed: Seed = 0,
@@ -54,8 +53,6 @@ def tune(
         "batch_size": batch_size,
         "seed": seed,
     }
-    if file is not None:
-        check_apart(file, plot)
     results: dict[str | None, Any] = {}
     if by:
         if file is None or example is not None:

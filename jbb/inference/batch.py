@@ -26,6 +26,7 @@ class Route(NamedTuple):
     lanes: int  # data sets in a block
     width: int  # the most groups
     shared: int = 0  # if nodes are shared, the most trials in a group
+    events: tuple[float, float] = (0, 1e3)  # of the rarer outcome a group, where nodes are fixed
     retry: bool = False  # whether it takes data sets for which shared nodes have fallen short
     adapt: bool = False
 
@@ -38,13 +39,14 @@ ROUTES = (
     Route(((32, 28),), lanes=64, width=8, shared=63),
     Route(((36, 28),), lanes=32, width=32, shared=255),
     Route(((44, 44),), lanes=32, width=32, shared=255, retry=True),
+    Route(((80, 36),), lanes=32, width=128, shared=255),
     # Each larger one gets the nodes that its model guesses.
     Route(((32, 24),), lanes=8, width=8),
     Route(((44, 28),), lanes=8, width=32),
+    Route(((64, 28),), lanes=8, width=32, events=(1e3, 1e6)),
     # For the rest, the nodes adapt.
     Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, retry=True, adapt=True),
 )
-_MOST_SHARED_TRIALS = 2048
 
 
 def _cells(summary: Summary) -> tuple[np.ndarray, Summary]:
@@ -60,8 +62,9 @@ def _cells(summary: Summary) -> tuple[np.ndarray, Summary]:
     successes = np.where(high, trials - rarer, rarer)
     failures = (trials - successes) * (summary.failures > 0)
     doubtful = trials * (2 ** (doubt / 2) - 1)
-    key = (((size * 32 + groups) * 32 + doubt) * 4 + 2 * high + (failures > 0)) * 64 + place
-    return key.astype(np.int32), Summary(successes, failures, 2**groups, 0 * key, doubtful)
+    key = (((size * 32 + groups) * 32 + doubt) * 4 + 2 * high + (failures > 0)) * 128 + place
+    summary = Summary(successes, failures, 2**groups, 0 * key, doubtful, np.ones_like(key))
+    return key.astype(np.int32), summary
 
 
 def _blocks(key: np.ndarray, lanes: int, shared: bool) -> np.ndarray:
@@ -118,17 +121,21 @@ class _Batch:
         accepted = self.pending & (self.used <= route.width) & (route.retry | ~self.has_shared)
         if route.shared and accepted.any():
             accepted &= model.separable and self.looped == 1
-            accepted &= self.summary.trials <= _MOST_SHARED_TRIALS
+            accepted &= self.summary.trials <= 64 * max(route.width, 32)
             accepted &= self.table.total(self.table.trials > route.shared) == 0
         if not route.adapt:
             # Very many groups hide a peak between fixed nodes, and very many events outrun them.
             events, groups = np.minimum(*self.summary[:2]), self.summary.groups
-            accepted &= (groups <= 128) & (events <= 1000 * groups)
+            least, most = (limit * groups for limit in route.events)
+            accepted &= (groups <= 128) & (least <= events) & (events <= most)
         return accepted
 
     def calls(self, route: Route, fewest: float) -> Iterator[partial[None]]:
         members = np.flatnonzero(self.accepted_by(route))
-        if not len(members) or (len(members) < fewest and not route.adapt):
+        # Shared nodes need more takers, since each kind of data set fills a block of its own.
+        if not len(members) or (
+            len(members) < fewest * (4 if route.shared else 1) and not route.adapt
+        ):
             return
         key, cells, lanes = self.used[members].astype(np.int16), None, route.lanes
         if route.shared:

@@ -14,7 +14,7 @@ from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.numerics.piecewise import LogSpline, gauss_points
 from jbb.numerics.roots import invert_cdf
-from jbb.priors import reach
+from jbb.priors import Beta, reach
 from jbb.supports import UNIT, Support
 
 
@@ -131,6 +131,11 @@ class BetaDistribution(Distribution):
         total = self.alpha + self.beta
         self.mean = self.alpha / total
         self.sd = np.sqrt(self.mean * self.beta / total / (total + 1))
+
+    @property
+    def prior(self) -> Beta:
+        """The same as a prior; a model looks for this."""
+        return Beta(self.alpha, self.beta)
 
     @property
     def effective_sample_size(self) -> Array:

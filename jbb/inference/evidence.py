@@ -14,7 +14,7 @@ from jbb.inference.batch import integrate_many
 from jbb.inference.integrand import tolerance
 from jbb.inference.single import Extras, arrange, integrate_one
 from jbb.models.base import Model, check_model
-from jbb.numerics.arrays import EPSILON, Array, is_traced, stop_gradient
+from jbb.numerics.arrays import EPSILON, Array, is_traced, stop_gradient, xp
 from jbb.numerics.kernels import map_threads
 
 LARGEST_ERROR = 0.01
@@ -54,6 +54,9 @@ def judge(model: Model, table: Table, log_evidence: Array, quadrature_error: Arr
     total = table.total(trials)
     # Part of the rounding is common to all trials, and part independent between groups.
     rounding = (100 * total**2 + 576 * table.total(table.weight * trials * trials)) ** 0.5 + 500
+    # A formula's terms lack the factor of log trials that a spread brings.
+    exact = rounding / 4 + 4 * abs(xp.nan_to_num(stop_gradient(log_evidence), neginf=0))
+    rounding = xp.where(quadrature_error == 0, exact + 375, rounding)
     from_priors = sum(stop_gradient(prior.rounding) for prior in model.priors.values())
     error = quadrature_error + EPSILON * rounding + from_priors
     converged = (error <= tolerance(total)) & (error <= LARGEST_ERROR) & (log_evidence <= error)
@@ -163,7 +166,7 @@ def warn_if_short(model: Model, result: Evidence) -> None:
         which = f" for {np.sum(~result.converged):,} of {count:,} data sets" if count > 1 else ""
         warnings.warn(
             f"the evidence of {model.name} has not converged{which}: its error may be "
-            f"{np.max(result.error):.2g}. Rounding does this beyond about 1e13 trials in all, and "
+            f"{np.max(result.error):.2g}. Rounding does this beyond about 1e12 trials in all, and "
             "so does a prior with a jump or a spike.",
             ConvergenceWarning,
             stacklevel=3,

@@ -15,7 +15,7 @@ from jbb.inference.integrand import Integrand
 from jbb.models.base import Model
 from jbb.numerics import special
 from jbb.numerics.arrays import EPSILON, Array, padded_size
-from jbb.numerics.kernels import Kernel
+from jbb.numerics.kernels import Kernel, map_threads
 from jbb.numerics.newton import maximise
 from jbb.numerics.quadrature import Integral
 
@@ -85,17 +85,20 @@ def approximate(model: Model, table: Table, start: np.ndarray) -> tuple[np.ndarr
     count, dimension = start.shape
     if count == 1 and not model.rates_per_group:
         table = table.distinct()[0]
-    width = 1 if model.rates_per_group else padded_size(table.weight.shape[1], 128, 8)
-    lanes = 128 if model.rates_per_group else 1 if count < 16 else max(1, 2**14 // width)
-    pieces = []
-    for first in range(0, count, lanes):
+    width = padded_size(table.weight.shape[1], *((128, 8) if count < 16 else (8, 4)))
+    lanes = 1 if count < 16 else max(1, 2**12 // width)
+    if model.rates_per_group:
+        width, lanes = 1, 128
+
+    def climb(first: int) -> tuple[np.ndarray, ...]:
         members = np.minimum(np.arange(first, first + lanes), count - 1)
         block = table.take(members)
         # A prior that holds a value for each group has it along a first axis by now.
-        own = jax.tree.map(lambda leaf, m=members: leaf[m] if np.ndim(leaf) == 2 else leaf, model)
-
+        own = jax.tree.map(lambda leaf: leaf[members] if np.ndim(leaf) == 2 else leaf, model)
         noise = 30 * EPSILON * block.total(block.trials)
-        pieces.append(maximise(partial(_on_host, own, block.resized(width)), start[members], noise))
+        return maximise(partial(_on_host, own, block.resized(width)), start[members], noise)
+
+    pieces = map_threads(climb, range(0, count, lanes))
     mode, height, hessian = (np.concatenate(piece)[:count] for piece in zip(*pieces, strict=True))
     curvature, axes = np.linalg.eigh(-np.nan_to_num(hessian))
     curvature = np.where(curvature > 0, curvature, np.nan)
@@ -107,6 +110,9 @@ def table_laplace(model: Model, table: Table, grid: Grid | None = None) -> Lapla
     """The approximation for each data set. The search starts at the quadrature's highest node,
     so that it finds the higher of two modes."""
     count, groups = table.weight.shape
+    if not count:
+        size = groups if model.rates_per_group else len(model.free)
+        return Laplace(np.zeros(0), np.zeros((0, size)), model.free, np.zeros((0, 1, size, size)))
     if not model.free:
         exact = model.closed_form(table)
         exact = integrate(model, table)["log_evidence"] if exact is None else exact

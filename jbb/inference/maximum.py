@@ -165,7 +165,7 @@ def estimates(
         ]
         point = top.point if form is first else np.array(logs)
         # Scaled back onto the edge together, so that ratios such as alpha / beta are kept.
-        beyond = ~np.array(unit) & (np.abs(point) > EDGE / 2) & (form is not first)
+        beyond = ~np.array(unit, bool) & (np.abs(point) > EDGE / 2) & (form is not first)
         start = top._replace(
             point=np.where(
                 beyond, point - np.sign(point) * (np.abs(point[beyond]).max(initial=0) - 40), point

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import digamma, polygamma
 
+from jbb.arguments import generator_of, whole
 from jbb.counts import Counts
 from jbb.errors import InputError
 from jbb.groups import Groups
@@ -74,7 +75,7 @@ class CountDistribution:
     """
 
     def __init__(self, rate: Distribution, trials: int) -> None:
-        self.rate, self.trials = rate, int(Counts(0, trials).trials.item())
+        self.rate, self.trials = rate, int(Counts(0, whole(trials, "trials", 0)).trials[0])
         self.mean = self.trials * rate.mean
         within = rate.mean * (1 - rate.mean) - rate.sd**2
         self.sd = np.sqrt(max(self.trials * within, 0) + (self.trials * rate.sd) ** 2)
@@ -185,7 +186,7 @@ def simulate(model: Model, trials: Any, seed: int = 0) -> Counts:
     """
     trials = Counts(0, trials).trials
     check_model(model, "simulate").check_groups(trials.shape[-1])
-    generator = np.random.default_rng(seed)
+    generator = generator_of(seed)
     shape = trials.shape if model.rates_per_group else (*trials.shape[:-1], 1)
     # Vague priors underflow to exactly 0, where the likelihood's ratios are undefined.
     values = {

@@ -11,6 +11,7 @@ import xarray as xr
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import ndtri
 
+from jbb.arguments import generator_of, whole
 from jbb.counts import Counts, one_arm
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.groups import Groups, Table
@@ -115,10 +116,10 @@ def sample(
     if not model.free:
         raise InputError("every parameter is fixed, so there is nothing to sample; use fit")
     targets = (0.9, 0.99) if target_accept is None else (float(target_accept),)
-    if min(draws - 3, warmup, chains) < 1 or not 0 < targets[0] < 1:
-        raise InputError(
-            "sample needs draws >= 4, warmup >= 1, chains >= 1 and 0 < target_accept < 1"
-        )
+    if not 0 < targets[0] < 1:
+        raise InputError(f"target_accept must be between 0 and 1, not {target_accept}")
+    draws, warmup = whole(draws, "draws", 4), whole(warmup, "warmup")
+    chains, seed = whole(chains, "chains"), int(generator_of(seed).integers(2**63))
     pointwise = data.frequency.sum() * draws * chains <= _MOST_STORED
     if pointwise:
         model, data = _expanded(model, data)

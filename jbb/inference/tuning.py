@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jbb.arguments import generator_of
 from jbb.groups import Table
 from jbb.inference import mixture
 from jbb.inference.ascent import Ascent, Point
@@ -111,7 +112,7 @@ class Search:
         self.batch_size = batch_size if batch_size and batch_size < len(objective) else None
         plain = optimizer is None and self.batch_size is None
         self.steps = steps or (200 if plain else 500)
-        self.generator = np.random.default_rng(seed)
+        self.generator = generator_of(seed)
         tolerance = _MINIBATCH_TOLERANCE if self.batch_size else _FIRST_ORDER_TOLERANCE
         self.ascent = _ascent_of(objective, len(objective) * (_TOLERANCE if plain else tolerance))
         self._points = self._lbfgs if plain or not objective.parameters.names else self._followed

@@ -22,7 +22,8 @@ def rate_window(prior: Prior, summary: Summary, variance: Array = 0.0) -> Window
         if prior.support.kind != "unit":
             return prior.window()
         return rate_window(Beta(0.5, 0.5), summary, variance).including(prior.window())
-    doubtful, groups = summary.doubtful_failures / 2, xp.maximum(summary.groups, 1)
+    doubtful = summary.doubtful_failures / 2
+    groups = xp.maximum(summary.groups * summary.evenness, 1)
     successes, failures = summary.successes, summary.failures + doubtful
     a, b = prior.alpha + successes, prior.beta + failures
     pooled = log(a / b)

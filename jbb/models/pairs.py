@@ -1,5 +1,6 @@
 """Groups with two arms each, and their likelihood given each group's total of successes."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ class Sums(NamedTuple):
     value: np.ndarray
     slope: np.ndarray
     bend: np.ndarray
+
+
+def _log_probability_of(cells: np.ndarray, members: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    return log_probability(cells[:, members], theta)
 
 
 class Pairs:
@@ -54,7 +59,7 @@ class Pairs:
         self.centres = log_cross_ratio(cells + 0.5)
         self.precisions = 1 / (1 / (cells + 0.5)).sum(axis=0)
         self.log_likelihood = Tabulation(
-            lambda members, theta: log_probability(cells[:, members], theta),
+            partial(_log_probability_of, cells),
             self.centres,
             int(np.abs(self.centres).max() + 2 * np.log1p(cells.sum(axis=0).max())) + 36,
             room(cells) * [[1], [-1]],

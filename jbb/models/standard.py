@@ -67,6 +67,8 @@ def choose_models(
         if isinstance(model, str):
             if (name := model.strip().replace("-", "_")) not in standard:
                 raise InputError(f"there is no model {model!r}; the models are {', '.join(NAMES)}")
+            if name in chosen and not labels:
+                raise InputError(f"the model {name} is named twice")
             model = standard[name]
         elif priors is not None:
             raise InputError("priors= sets those of models given by name; a model has its own")

@@ -142,7 +142,8 @@ class ZeroInflated(Model):
                 (groups + prior.beta) / (prior.alpha + zeros.groups / 3)
             )
             pull = (f + 1) * xp.expm1(xp.minimum(reach(0.5 + y * f / (y + f + 1), gain), 100))
-        return Summary(y, f, groups, zeros.groups, xp.minimum(zeros.failures, pull))
+        doubtful = xp.minimum(zeros.failures, pull)
+        return Summary(y, f, groups, zeros.groups, doubtful, others.evenness)
 
     def split(self, table: Table) -> tuple[Table, ...]:
         return table.where(table.successes > 0), table.where(table.successes == 0)

@@ -133,6 +133,9 @@ def _end(nodes: Array, log_masses: Array, matters: Array, top: Array) -> Array:
     inside = xp.take_along_axis(nodes, xp.maximum(first - 1, 0)[None], axis=0)[0]
     fall = log_masses[1] - log_masses[0]
     steps = (log_masses[0] - top + DEPTH + 2) / xp.maximum(fall, 1e-9)
+    # A peak near the end is placed by its bend; a long leap would hide it between nodes again.
+    bend = xp.maximum(log_masses[1] - log_masses[2] + fall, 1e-9)
+    steps = xp.where(fall < 0, 2 + 3 * (xp.sqrt(DEPTH * bend) - fall) / bend, steps)
     longest = 4 * (nodes[0] - nodes[-1]) / (nodes[0] - nodes[1])
     return xp.where(
         first > 0, inside, nodes[0] + (nodes[0] - nodes[1]) * xp.clip(steps, 1, longest)

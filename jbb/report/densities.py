@@ -138,7 +138,9 @@ def density(posterior: Posterior, name: str) -> Panel:
         labels = [str(label) for label in data.labels[places]]
         if data.groups is None or len({short(label, 22) for label in labels}) < len(labels):
             labels = [f"group {place + 1}" for place in places]
-        shown = {k: posterior.rate(int(place)) for k, place in zip(labels, places, strict=True)}
+        shown = {
+            k: posterior.rate(position=int(place)) for k, place in zip(labels, places, strict=True)
+        }
     else:
         shown = {"posterior": posterior[name]}
     logarithmic = name in ("concentration", "alpha", "beta")

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -27,7 +26,6 @@ from jbb.report.joint import joint
 
 # A result's kinds of plot, the default first.
 Kinds = dict[str, Callable[[], Panel | list[Panel]]]
-_FORMATS = (".png", ".svg", ".pdf")
 _MOST_PANELS = 24
 
 
@@ -80,7 +78,7 @@ def _kinds(result: Any) -> Kinds:
         case pd.DataFrame():
             return {"overview": lambda: curves.screen(result)}
     raise InputError(
-        f"there is no plot of a {type(result).__name__}; plot takes the result of fit, compare, "
+        f"there is no plot of {type(result).__name__}; plot takes the result of fit, compare, "
         "contrast, rank, effect, sensitivity, tune or screen"
     )
 
@@ -130,7 +128,5 @@ def plot(result: Any, kind: str | None = None, *, ax: Any = None) -> Figure:
 
 def save(path: str | os.PathLike[str], results: Mapping[str | None, Any]) -> None:
     """Write each result's default plot as a panel of one figure."""
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot write {path}: end the name in .png, .svg or .pdf")
     with whole_file(path) as temporary, one_font_warning():
         plot(dict(results)).savefig(temporary, dpi=150)

@@ -1,0 +1,28 @@
+"""Checks on the small arguments that many calls share."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbb.errors import InputError
+
+
+def whole(number: Any, name: str, least: int = 1) -> int:
+    """A count given as any kind of number, such as 1e3."""
+    value = np.asarray(number)[()]
+    if not (isinstance(value, numbers.Real) and float(value).is_integer() and value >= least):
+        raise InputError(f"{name} must be one whole number, {least} or more, not {number!r}")
+    return int(value)  # type: ignore[call-overload]
+
+
+def generator_of(seed: Any) -> np.random.Generator:
+    """From a whole number, a key of JAX's, or a generator; from None, an unseeded one."""
+    if isinstance(seed, jax.Array) and (
+        seed.ndim or not jax.numpy.issubdtype(seed.dtype, np.number)
+    ):
+        return np.random.default_rng(np.asarray(jax.random.key_data(seed)).ravel())
+    if seed is None or isinstance(seed, np.random.Generator):
+        return np.random.default_rng(seed)
+    return np.random.default_rng(whole(seed, "seed", 0))
