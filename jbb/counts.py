@@ -37,6 +37,7 @@ class Counts(Pytree):
     successes: Array
     trials: Array
     frequency: Array
+    _static = ("mixes_arms",)  # so that a traced call can refuse them too
     # Labels stay outside the pytree, so that new labels never cause a new compilation.
     groups: np.ndarray | None = None
     arms: np.ndarray | None = None
@@ -71,6 +72,7 @@ class Counts(Pytree):
         }
         self.groups = _labels("groups", index if groups is None else groups, shape[-1])
         self.arms = _labels("arms", arms, shape[-1])
+        self.mixes_arms = len(self.arm_names) > 1
         if not in_jax(*columns.values()):
             columns = _checked(columns, locate or self._locate)
         self.successes = columns["successes"]
@@ -123,6 +125,7 @@ class Counts(Pytree):
         chosen = self._replace(**{n: getattr(self, n)[..., index] for n in self._fields})
         chosen.groups = None if self.groups is None else self.groups[index]
         chosen.arms = None if self.arms is None else self.arms[index]
+        chosen.mixes_arms = len(chosen.arm_names) > 1
         return chosen
 
     def expanded(self) -> "Counts":
@@ -174,10 +177,11 @@ def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:
             f"{caller} takes jbb.Counts, not {type(data).__name__}; make one with "
             "jbb.Counts(successes, trials) or jbb.read(file or data frame)"
         )
-    if data.arms is not None and len(data.arm_names) > 1:
+    if data.mixes_arms:
+        names = data.arm_names or ["..."]
         raise InputError(
-            f"the data hold the arms {', '.join(map(repr, data.arm_names))}; give {caller} one "
-            f"of them, as data.arm({data.arm_names[0]!r})"
+            f"the data hold the arms {', '.join(map(repr, names))}; give {caller} one of them, as "
+            f"data.arm({names[0]!r})"
         )
     if data.batch_shape and not batch:
         raise InputError(f"{caller} takes one data set, not a batch; pick one, as data[0]")

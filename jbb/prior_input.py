@@ -188,9 +188,10 @@ def parse_prior(text: str) -> Prior:
 def as_prior(given: Any, name: str, support: Support, *, per_group: bool = False) -> Prior:
     """The prior for parameter `name`, which ranges over `support`."""
     numpyro = sys.modules.get("numpyro.distributions")
-    given = getattr(given, "prior", given)  # a posterior that is a Beta
     if isinstance(given, Prior):
         prior = given
+    elif hasattr(given, "prior"):  # a posterior that is a Beta
+        prior = given.prior
     elif isinstance(given, str):
         prior = parse_prior(given)
     elif numpyro and isinstance(given, numpyro.Distribution):

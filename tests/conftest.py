@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -9,6 +10,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory, worker_id):
+    """Compiling is most of the tests' time, so the workers of one run share theirs."""
+    if worker_id != "master":
+        folder = tmp_path_factory.getbasetemp().parent / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,10 @@
 import known
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import jbb
+from jbb.numerics.quadrature import Checks, Integral
 
 ECZEMA = jbb.datasets.eczema()
 
@@ -72,6 +73,15 @@ def test_an_influential_group_is_left_out_exactly():
         assert list(scores[name]) == pytest.approx(truth, abs=3e-6)
     error = stats.sem(scores["pooled"] - scores["hierarchical"]) * 6
     assert result.table.loc["pooled", "loo_se"] == pytest.approx(error)
+
+
+def test_a_node_that_peaks_at_its_edge_does_not_spoil_the_leave_one_out_error():
+    masses = np.stack([-0.5 * np.linspace(-8, 8, 32) ** 2, np.linspace(0, -900, 32)], axis=1)
+    inner = (masses - special.logsumexp(masses, axis=0)).repeat([31, 1], axis=1)[..., None]
+    outer = -0.5 * np.linspace(-8, 8, 32)[:, None] ** 2
+    integral = Integral(0.0, log_shares=(outer - special.logsumexp(outer), inner))
+    log_mean, error = integral.reweighted(np.zeros(inner.shape), Checks.LOCAL)
+    assert (log_mean[0], error[0]) == six((0, 0))
 
 
 def test_labels_stay_text():

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,12 +65,14 @@ def test_bad_counts_are_named(arguments, message):
 def test_several_arms_are_never_mixed_silently():
     with pytest.raises(jbb.InputError, match=r"data.arm\('treatment'\)"):
         jbb.evidence(jbb.Pooled(), jbb.datasets.eczema())
+    with jax.enable_x64(), pytest.raises(jbb.InputError, match="hold the arms"):
+        jax.jit(jbb.log_evidence)(jbb.Pooled(), jbb.datasets.eczema())
 
 
 def test_using_jbb_changes_no_setting_of_jax():
     program = (
         "import jax; before = dict(jax.config.values); import jbb;"
-        "jbb.evidence(jbb.ZeroInflated(), jbb.Counts([1, 2], 5));"
+        "jbb.laplace(jbb.Pooled(), jbb.Counts([1, 2], 5));"
         "assert dict(jax.config.values) == before"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -24,6 +24,13 @@ def test_a_maximum_on_the_boundary_is_reported_as_one(data):
     assert "on the boundary: spread 0" in " ".join(repr(found).split())
 
 
+def test_fixed_parameters_stay_fixed_and_impossible_ones_are_refused():
+    found = jbb.mle(jbb.Pooled(0.4), CONTROL).log_likelihood
+    assert found == pytest.approx(stats.binom.logpmf(CONTROL.successes, CONTROL.trials, 0.4).sum())
+    with pytest.raises(jbb.InputError, match="impossible"):
+        jbb.mle(jbb.Hierarchical(mean=0), CONTROL)
+
+
 def test_the_profile_likelihood_drops_by_half_a_chi_square_at_the_interval_ends():
     found = jbb.mle(jbb.Hierarchical(), CONTROL)
 

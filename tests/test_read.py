@@ -328,3 +328,22 @@ def test_tidy_files(real_data):
 def test_the_arms_of_an_unlabelled_row_are_one_group():
     data = jbb.read(io.StringIO("treatment,control\n20/23,9/15\n10/16,11/18\n"))
     assert list(data.arm("treatment").groups) == list(data.arm("control").groups) == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("site,success,enrolled\na,1,10\nb,0,30\nc,1,12\n", "give --trials"),
+        ("site,date\na,1/12\nb,3/12\n", "no counts were found"),
+        ("study,arm,events,n\nA,drug,8,9\n,control,2,9\nB,drug,1,9\n,control,5,9\n", "line 3"),
+        ("site,outcome,n\na,yes,3\na,no,4\n", "--outcome 'outcome' with --frequency"),
+    ],
+)
+def test_tables_that_could_be_misread_are_refused(text, message):
+    with pytest.raises(jbb.InputError, match=message):
+        jbb.read(io.StringIO(text))
+
+
+def test_numbered_days_pair_the_arms_and_n_of_n_needs_no_option():
+    days = jbb.read(io.StringIO("day,arm,n,N\n1,A,3,9\n1,B,4,9\n2,A,5,8\n2,B,6,8\n"))
+    assert rows(days.arm("B")) == [("1", "B", 4, 9), ("2", "B", 6, 8)]

@@ -140,6 +140,7 @@ def _why_apart(arms: Mapping[str, Counts], reference: str) -> str:
         return f"No group of {reference} is in {others}, {how}"
     hint = " If their rows are the same groups in the same order, use --paired."
     alike = len({len(arm.trials) for arm in arms.values()}) == 1
+    alike &= all((arm.frequency == 1).all() for arm in arms.values())
     return f"The groups have no labels to match them by, {how}{hint * alike}"
 
 

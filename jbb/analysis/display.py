@@ -53,7 +53,7 @@ def factor(logarithm: float) -> str:
     if not math.isfinite(logarithm):
         return "-" if math.isnan(logarithm) else "0" if logarithm < 0 else "inf"
     if -7 < logarithm < 11:
-        return number(math.exp(logarithm), 3)
+        return f"{math.exp(logarithm):#.3g}" if logarithm < 0 else number(math.exp(logarithm), 3)
     exponent = math.floor(logarithm / math.log(10) + 0.002)
     return f"{math.exp(logarithm - exponent * math.log(10)):.1f}e{exponent:+d}"
 

@@ -49,11 +49,15 @@ def findings(result: "Effect") -> list[str]:
     greater = result.probability_greater
     side, chance = ("higher", greater) if greater >= 0.5 else ("lower", 1 - greater)
     better = "lower" if result.lower_is_better else "higher"
+    direction = (
+        f" If there is an effect, the odds are {side} in {first} than in {second} with probability "
+        f"{probability(chance)}; if {better} is better, that favours "
+        f"{first if side == better else second}."
+    )
+    is_tie = abs(greater - 0.5) < 1e-6 or not result["averaged"].sd
     said = [
         f"Within groups, the odds ratio of success for {first} against {second} is "
-        f"{_estimate(result['averaged'], result.level)}. If there is an effect, the odds are "
-        f"{side} in {first} than in {second} with probability {probability(chance)}; if {better} "
-        f"is better, that favours {first if side == better else second}.",
+        f"{_estimate(result['averaged'], result.level)}.{'' if is_tie else direction}",
         _answer(
             result,
             "Is there an effect on average?",

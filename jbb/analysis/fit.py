@@ -13,7 +13,7 @@ from jbb.analysis.compare import describe_priors
 from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
 from jbb.arguments import generator_of, whole
 from jbb.counts import Counts
-from jbb.errors import InputError
+from jbb.errors import IMPOSSIBLE, InputError
 from jbb.groups import Groups
 from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
 from jbb.inference.evidence import on_host, warn_if_short
@@ -87,6 +87,8 @@ class Posterior(Result):
     def __getitem__(self, name: str) -> Distribution:
         if name == "overall_rate":
             return self.overall_rate
+        if self.model.rates_per_group and str(name).startswith("rate["):
+            return self.rate(name[5:-1])
         if name not in self.names:
             raise InputError(f"{self.model.name} has no {name!r}; it has {', '.join(self.names)}")
         return self._quantity(name)
@@ -272,7 +274,9 @@ class Posteriors(Result):
         if data.batch_shape:
             return Posteriors(self.model, data, self.level)
         key = tuple(map(int, np.index_exp[index]))
-        return self._each.setdefault(key, Posterior(self.model, data, self.level))
+        if key not in self._each:
+            self._each[key] = fit(self.model, data, level=self.level)
+        return self._each[key]
 
     def __getattr__(self, name: str) -> Any:
         hint = f"; pick a data set first, as in posteriors[0].{name}" * hasattr(Posterior, name)
@@ -330,6 +334,6 @@ def fit(model: Model, data: Counts, *, level: float = 0.95) -> Any:
     if not isinstance(posterior.engine, Conjugate):
         evidence = posterior.engine.evidence
         if not evidence.log_evidence > -np.inf:
-            raise InputError("the counts are impossible under this model's fixed parameters")
+            raise InputError(IMPOSSIBLE)
         warn_if_short(posterior.model, evidence)
     return posterior

@@ -132,7 +132,7 @@ class Arms(Result):
         arm, losses = int(np.argmin(self._best[1])), self._best[1]
         tied = [n for n, x in zip(self.names, losses, strict=True) if x < losses[arm] * (1 + 1e-6)]
         if len(tied) > 1:
-            return f"If {self.direction}, there is nothing to choose between {listed(tied)}."
+            return f"There is nothing to choose between {listed(tied[:-1])} and {tied[-1]}."
         return (
             f"If {self.direction}, the best choice is {self.names[arm]}: it is best with "
             f"probability {probability(self._best[0, arm])}, and its expected loss (how far, on "

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 import warnings
 from contextlib import suppress
@@ -71,7 +72,14 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
     except InputError as error:
         _say("Error", error)
         sys.exit(2)
+    except OSError as error:
+        _say("Error", error)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would flush again at exit
+        sys.exit(1)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from jbb.errors import IMPOSSIBLE, InputError
 from jbb.groups import Groups, Table
 from jbb.inference.distributions import tail_of
 from jbb.inference.grid import Grid
@@ -154,6 +155,8 @@ def estimates(
     """Each parameter's estimate and interval, in all of the model's forms; and the maximum."""
     surfaces = [Surface(form, table) for form in model.reparametrisations()]
     top, first = surfaces[0].maximum(), surfaces[0].model
+    if top.log_likelihood < -1e99:
+        raise InputError(IMPOSSIBLE)
     values = quantities(first, first.values_at(dict(zip(first.free, top.point, strict=True))))
     found = {}
     for surface in surfaces:

@@ -90,6 +90,8 @@ USUAL_NAMES = {
 # Arms where they divide groups, but the groups themselves where nothing else labels the rows.
 ARM_OR_GROUP_NAMES = _names("treatment trt variant condition")
 DATA_SET_NAMES = _names("dataset datasets")
+DATE_NAMES = _names("date day week month year")
+STRATUM_NAMES = DATE_NAMES | _names("trial stratum segment block batch period wave round")
 _FILLERS = _names("n no nr num number of total count id name")
 
 

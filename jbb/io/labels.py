@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from jbb.errors import InputError
 from jbb.io import cells
-from jbb.io.columns import DATA_SET_NAMES, Columns, listed, plain
+from jbb.io.columns import DATA_SET_NAMES, STRATUM_NAMES, Columns, listed, plain
 from jbb.io.layout import Layout
 
 
@@ -117,4 +117,6 @@ def group_columns(
         return chosen
     first = layout.spare[:1]
     options = [[name] for name in layout.spare[:10]] + [layout.spare[:2]]
+    # Numbers label nothing by themselves, but these are what arms have in common.
+    options += [[name] for name in unused if arm and plain(name) in STRATUM_NAMES]
     return next((names for names in options if names and tell_rows_apart(names)), first)

@@ -11,6 +11,7 @@ from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import (
     ARM_OR_GROUP_NAMES,
+    DATE_NAMES,
     USUAL_NAMES,
     Columns,
     find_column,
@@ -101,7 +102,8 @@ class _Search:
         return _mostly(cells.matches(self.values(name), r"^[+-]?[\d.,][\d.,eE+\-%'\pZ]*$"))
 
     def is_fraction(self, name: str) -> bool:
-        return _mostly(cells.matches(self.values(name), cells.FRACTION))
+        is_date = plain(name) in DATE_NAMES and name not in self.given.values()
+        return not is_date and _mostly(cells.matches(self.values(name), cells.FRACTION))
 
     def is_outcome(self, name: str) -> bool:
         return _mostly(~np.isnan(cells.read_outcomes(self.values(name))))
@@ -131,6 +133,8 @@ class _Search:
             return {None: {"fraction": self.given["successes"]} | self.pick("frequency")}
         unguided = self.trials is None and self.given.keys() <= {"group", "arm", "frequency"}
         tidy = {"successes", "trials"} <= {name.casefold() for name in self.free}
+        if unguided and {"n", "N"} <= set(self.free) and not self.usual("successes"):
+            return {None: {"successes": "n", "trials": "N"} | self.pick("frequency")}
         if unguided and not tidy and len(pairs := self.column_pairs()) > 1:
             return {arm: roles | self.pick("frequency") for arm, roles in pairs.items()}
         fractions = [name for name in self.free if self.is_fraction(name)] if unguided else []
@@ -234,6 +238,8 @@ class _Search:
             advice += " or --failures" if "successes" in known else ""
         elif known & {"trials", "failures"}:
             advice = "no column of successes was found: give --successes, --proportion or --percent"
+            if outcomes := [name for name in self.usual("outcome") if self.is_outcome(name)]:
+                advice += f", or --outcome {outcomes[0]!r} with --frequency for the rows' counts"
         else:
             advice = "no counts were found: give --successes with --trials or --failures"
             outcomes = [name for name in self.free if self.is_outcome(name)]

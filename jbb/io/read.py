@@ -102,6 +102,11 @@ def _read(table: Table, columns: Columns) -> Counts:
 
     if groups and groups.blank.all():
         names, groups = [], None
+    if groups and layout.arm and columns.group is None and groups.blank.any():
+        raise InputError(
+            f"{place(int(np.flatnonzero(kept)[groups.blank.argmax()]))}, column {names[0]!r}: the "
+            "group is missing, so its arms cannot be matched; fill in every row's label"
+        )
     echo = layout.describe()
     echo += f", groups from {' and '.join(map(repr, names))}" if names else ""
     echo += f", arms from {layout.arm!r}" if layout.arm else ""
@@ -110,6 +115,13 @@ def _read(table: Table, columns: Columns) -> Counts:
     if layout.has("outcome"):
         codes = combinations(present, int(kept.sum()))
         counts = {role: np.bincount(codes, column) for role, column in counts.items()}
+        unused = len(batch.columns) > len(layout.count_columns) + len(present)
+        if unused and columns.outcome is None and len(counts["trials"]) == len(codes) > 1:
+            outcome = layout.parts[None]["outcome"]
+            raise InputError(
+                f"no group has a second row. If {outcome!r} counts successes, give --trials with "
+                f"the column of trials; if a row is one trial, give --outcome {outcome!r}"
+            )
         # Codes are numbered as they appear, so their running maximum rises at each new one.
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         groups, arms = (labels.take(first) if labels else None for labels in (groups, arms))

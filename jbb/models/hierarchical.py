@@ -90,9 +90,10 @@ class Hierarchical(Model):
         )
 
     def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
-        """Any of the three pairs may name the point."""
-        pair = next((pair for pair in PAIRS if parameters.keys() == set(pair)), None)
-        if pair is None or pair == tuple(self.priors):
+        """Any of the three pairs may name the point, or all of them, as `mle` gives them."""
+        every = parameters.keys() == {name for pair in PAIRS for name in pair}
+        pair = next((pair for pair in PAIRS if every or parameters.keys() == set(pair)), None)
+        if pair is None:
             return super().values_of(parameters)
         return {name: Value.of(jnp.asarray(parameters[name], float)) for name in pair}
 

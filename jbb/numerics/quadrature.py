@@ -50,7 +50,7 @@ class Integral(NamedTuple):
         error: Array = 0.0
         for log_shares in self.log_shares[::-1]:
             log_masses = stored(xp.maximum(log_shares + log_factor, FLOOR))
-            log_factor, log_error = _sum(log_masses, checks)
+            log_factor, log_error = _sum(log_masses, checks, centred=False)
             inner = rule.total(special.exp(log_masses - log_factor) * error)
             error, checks = special.exp(xp.minimum(log_error, 300)) + inner, Checks.ALL
         return log_factor, error
@@ -92,7 +92,7 @@ def _integrate(
         own_checks = Checks.ALL if axes[1:] else checks
         if own_checks > Checks.SPECTRUM:
             log_masses = stored(xp.maximum(log_masses, FLOOR))
-        log_value, log_error = _sum(log_masses, own_checks)
+        log_value, log_error = _sum(log_masses, own_checks, centred=own_checks < Checks.ALL)
         log_shares = log_masses - log_value
         inner_errors = [
             special.log(rule.total(special.exp(log_shares + e))) for e in inner.log_errors
@@ -142,10 +142,13 @@ def _integrate(
     return state[3]
 
 
-def _sum(log_masses: Array, checks: Checks) -> tuple[Array, Array]:
-    """The log of the sum along axis 0, and the log of its relative error as an integral."""
+def _sum(log_masses: Array, checks: Checks, *, centred: bool) -> tuple[Array, Array]:
+    """The log of the sum along axis 0, and the log of its relative error as an integral.
+
+    If `centred`, the middle node stands in for the highest, and the error is NaN where it cannot.
+    """
     careful = checks == Checks.ALL
-    top = log_masses.max(axis=0) if careful else stored(log_masses[len(log_masses) // 2])
+    top = stored(log_masses[len(log_masses) // 2] if centred else log_masses.max(axis=0))
     masses = special.exp(log_masses - top)
     total, aliasing = rule.total_and_aliasing(masses)
     if checks > Checks.SPECTRUM:
