@@ -79,6 +79,7 @@ def test_a_node_that_peaks_at_its_edge_does_not_spoil_the_leave_one_out_error():
     masses = np.stack([-0.5 * np.linspace(-8, 8, 32) ** 2, np.linspace(0, -900, 32)], axis=1)
     inner = (masses - special.logsumexp(masses, axis=0)).repeat([31, 1], axis=1)[..., None]
     outer = -0.5 * np.linspace(-8, 8, 32)[:, None] ** 2
+    outer[-1] = -400
     integral = Integral(0.0, log_shares=(outer - special.logsumexp(outer), inner))
     log_mean, error = integral.reweighted(np.zeros(inner.shape), Checks.LOCAL)
     assert (log_mean[0], error[0]) == six((0, 0))

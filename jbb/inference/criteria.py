@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jbb.groups import Groups, Table
-from jbb.inference.grid import Grid
+from jbb.inference.grid import MOST_EAGER_GROUPS, Grid
 from jbb.models.base import Model, Rates
 from jbb.models.pooled import binomial
 from jbb.numerics import special
@@ -71,7 +71,7 @@ def _compiled(model: Model, log_shares: tuple, values: dict, weights: Array, cou
 def _each_group(grid: Grid, table: Table) -> np.ndarray:
     shared = (grid.values, grid.weights)
     counts = np.concatenate(table[:2])
-    if grid.eager:
+    if grid.eager and counts.shape[1] <= MOST_EAGER_GROUPS:
         with np.errstate(all="ignore"):
             groups = zip(*Groups.of(*counts), strict=True)
             return np.array(

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbb.groups import Table
+from jbb.groups import Table, Tallies
 from jbb.inference.evidence import Evidence, judge
 from jbb.inference.integrand import Integrand
 from jbb.inference.single import arrange, integrate_one
@@ -43,9 +43,11 @@ class Grid:
         tilt: Any = None,
     ) -> None:
         self.model, self.table = model, table.distinct()[0].packed()
-        small = int(np.count_nonzero(self.table.weight)) <= MOST_EAGER_GROUPS
-        self.eager = small and (eager or is_short_lived())
         integrand = arrange(model, self.table)._replace(tilt=tilt)
+        # Tallies cost the same for any number of groups.
+        rows = [Table(*part) for part in integrand.parts if not isinstance(part, Tallies)]
+        small = sum(np.count_nonzero(part.weight) for part in rows) <= 2 * MOST_EAGER_GROUPS
+        self.eager = bool(small and (eager or is_short_lived()))
         self._integrate(integrand, sizes.get(len(model.nesting)), table)
 
     def _integrate(self, integrand: Integrand, sizes: tuple[int, ...] | None, table: Table) -> None:
