@@ -1,6 +1,7 @@
 """Prior distributions: small pytrees whose parameters can be traced and differentiated."""
 
 import math
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -165,7 +166,7 @@ class Beta(Prior):
     def tails(self) -> Tails:
         return Tails(float(np.min(self.alpha)), float(np.min(self.beta)))
 
-    @property
+    @cached_property
     def rounding(self) -> Array:
         size = xp.minimum(self.alpha, self.beta) * (2 + abs(xp.log(self.alpha / self.beta)))
         return 8 * EPSILON * size.sum()

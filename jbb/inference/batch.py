@@ -36,12 +36,12 @@ class Route(NamedTuple):
 
 ROUTES = (
     # Similar small data sets share their nodes, and the likelihood is a matrix product.
-    Route(((32, 28),), lanes=64, width=8, shared=63),
+    Route(((32, 28),), lanes=128, width=8, shared=63),
+    Route(((40, 40),), lanes=64, width=8, shared=63, retry=True),
     Route(((36, 28),), lanes=32, width=32, shared=255),
-    Route(((44, 44),), lanes=32, width=32, shared=255, retry=True),
     Route(((80, 36),), lanes=32, width=128, shared=255),
     # Each larger one gets the nodes that its model guesses.
-    Route(((32, 24),), lanes=8, width=8),
+    Route(((34, 22),), lanes=8, width=8),
     Route(((44, 28),), lanes=8, width=32),
     Route(((64, 28),), lanes=8, width=32, events=(1e3, 1e6)),
     # For the rest, the nodes adapt.
@@ -143,7 +143,7 @@ class _Batch:
             key, cells = _cells(Summary(*(field[members] for field in self.summary)))
             # Groups taken one by one make a lane dear, and so too the padding of a rare cell.
             one_by_one = sum(part.weight.shape[1] for part in self.parts[1:])
-            lanes = min(lanes, 16 if one_by_one > 8 else 32 if one_by_one else lanes)
+            lanes = min(lanes, 16 if one_by_one > 8 else 64 if one_by_one else lanes)
         blocks = _blocks(key, lanes, bool(route.shared))
         capacity = blocks_per_call(lanes * math.prod(route.sizes_for(self.model)))
         # At least a call for each core, even where one would hold all the blocks.

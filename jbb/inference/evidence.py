@@ -48,16 +48,19 @@ class Evidence(NamedTuple):
         )
 
 
-def judge(model: Model, table: Table, log_evidence: Array, quadrature_error: Array) -> Evidence:
+def judge(
+    model: Model, table: Table, log_evidence: Array, quadrature_error: Array = None
+) -> Evidence:
     """Add the rounding error to the quadrature's, and hold the sum against the tolerance."""
     trials = table.trials
     total = table.total(trials)
     # Part of the rounding is common to all trials, and part independent between groups.
     rounding = (100 * total**2 + 576 * table.total(table.weight * trials * trials)) ** 0.5 + 500
-    # A formula's terms lack the factor of log trials that a spread brings.
-    exact = rounding / 4 + 4 * abs(xp.nan_to_num(stop_gradient(log_evidence), neginf=0))
-    rounding = xp.where(quadrature_error == 0, exact + 375, rounding)
-    from_priors = sum(stop_gradient(prior.rounding) for prior in model.priors.values())
+    if quadrature_error is None:
+        # A formula's terms lack the factor of log trials that a spread brings.
+        size = abs(xp.nan_to_num(stop_gradient(log_evidence), neginf=0))
+        rounding, quadrature_error = rounding / 4 + 4 * size + 375, 0.0
+    from_priors = stop_gradient(sum(prior.rounding for prior in model.priors.values()))
     error = quadrature_error + EPSILON * rounding + from_priors
     converged = (error <= tolerance(total)) & (error <= LARGEST_ERROR) & (log_evidence <= error)
     return Evidence(log_evidence, error, converged)
@@ -127,7 +130,7 @@ def integrate(
 
 def table_evidence(model: Model, table: Table, *, as_batch: bool = False) -> Evidence:
     if (exact := model.closed_form(table)) is not None:
-        return judge(model, table, exact, 0.0)
+        return judge(model, table, exact)
     if not model.rates_per_group:
         found = integrate(model, table, as_batch=as_batch)
         return judge(model, table, found["log_evidence"], found["error"])

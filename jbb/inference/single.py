@@ -10,8 +10,8 @@ from jbb.groups import Table, Tallies
 from jbb.inference.integrand import Integrand, report, target
 from jbb.models.base import Model
 from jbb.numerics.arrays import Array, padded_size
-from jbb.numerics.kernels import Kernel
-from jbb.numerics.quadrature import Integral
+from jbb.numerics.kernels import Kernel, fetch
+from jbb.numerics.quadrature import Checks, Integral
 from jbb.prior_input import NumPyroPrior
 
 # Further outputs of a kernel, each with the data sets along its last axis.
@@ -44,9 +44,15 @@ def arrange(model: Model, table: Table) -> Integrand:
     return Integrand(model, tuple(parts), summary)
 
 
-def _outputs(integrand: Integrand, *, sizes: tuple[int, ...], extras: Extras | None) -> dict:
+def _outputs(
+    integrand: Integrand,
+    *,
+    sizes: tuple[int, ...],
+    extras: Extras | None,
+    checks: Checks = Checks.ALL,
+) -> dict:
     integrand = integrand.prepared()
-    integral = integrand.integrate(sizes)
+    integral = integrand.integrate(sizes, checks)
     return report(integral) | (extras(integrand, integral) if extras else {})
 
 
@@ -65,6 +71,10 @@ def integrate_one(
     With `eager`, the same code runs on NumPy: some fifty times slower, but with no compiling.
     """
     dimension = len(integrand.model.nesting)
+    summary = integrand.summary
+    # For a few ordinary groups the guessed windows are nearly always right, at half the cost.
+    guessable = not (sizes or extras or eager) and dimension == 2 and len(integrand.parts) == 1
+    guessable = guessable and summary.groups[0] <= 8 and summary.trials[0] <= 1000
     sizes = sizes or FIRST_SIZES.get(dimension, (24,) * dimension)
     run = _compiled
     if eager and not any(isinstance(p, NumPyroPrior) for p in integrand.model.priors.values()):
@@ -72,9 +82,13 @@ def integrate_one(
     aim = target(integrand.summary.trials[0])
     stacked: Array = np.array(integrand.summary)  # one transfer, not five
     integrand = integrand._replace(summary=stacked)
+    if guessable:
+        found = fetch(run(integrand, sizes=(32, 24), extras=None, checks=Checks.LOCAL)["evidence"])
+        if found[1, 0] + found[2, 0] <= aim:
+            return {"evidence": found}
     while True:
         outputs = run(integrand, sizes=sizes, extras=extras)
-        outputs["evidence"] = np.asarray(outputs["evidence"])
+        outputs["evidence"] = fetch(outputs["evidence"])
         errors = outputs["evidence"][1:, 0]
         if errors.sum() <= aim:
             return outputs

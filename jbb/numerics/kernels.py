@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -93,6 +94,17 @@ def _write(path: Path, exported: jax.export.Exported) -> jax.export.Exported:
         path.write_bytes(hashlib.sha256(serialized).digest() + serialized)
     # The copy is what later runs will compile, so this run's compilation is stored under its key.
     return jax.export.deserialize(serialized)
+
+
+def fetch(output: Any) -> np.ndarray:
+    """A kernel's output on the host. Waking from a wait takes as long as a small kernel runs, so
+    this polls at first."""
+    patience = time.perf_counter() + 3e-4
+    while (
+        isinstance(output, jax.Array) and not output.is_ready() and time.perf_counter() < patience
+    ):
+        pass
+    return np.asarray(output)
 
 
 def map_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
