@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +58,7 @@ class Kernel:
             lambda **static: jax.jit(partial(function, **static), compiler_options=_OPTIONS)
         )
         self._loaded: dict[str, Callable[..., dict[str, Any]]] = {}
+        self._locks: dict[str, threading.Lock] = {}
 
     def __call__(self, *arguments: Any, **static: Any) -> dict[str, Any]:
         with jax.enable_x64():
@@ -68,14 +70,19 @@ class Kernel:
             key = repr((self._function.__qualname__, static, tree, shapes, jax.devices()))
             # A module's function has another address in each process; a closure has only that.
             key = key if "<locals>" in key else re.sub(r" at 0x\w+", "", key)
-            if key not in self._loaded:
+            # Threads that reach a new kernel together would each trace and compile it.
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._loaded:
 
-                def flat(*leaves: Any) -> dict[str, Any]:
-                    return self._function(*jax.tree.unflatten(tree, leaves), **static)
+                    def flat(*leaves: Any) -> dict[str, Any]:
+                        return self._function(*jax.tree.unflatten(tree, leaves), **static)
 
-                path = _cache_folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.traced"
-                exported = _read(path) or _write(path, jax.export.export(jax.jit(flat))(*leaves))
-                self._loaded[key] = jax.jit(exported.call, compiler_options=_OPTIONS)
+                    path = _cache_folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.traced"
+                    exported = _read(path) or _write(
+                        path, jax.export.export(jax.jit(flat))(*leaves)
+                    )
+                    self._loaded[key] = jax.jit(exported.call, compiler_options=_OPTIONS)
+                    return self._loaded[key](*leaves)
             return self._loaded[key](*leaves)
 
 

@@ -6,7 +6,7 @@ large arguments. Everything here is branch-free arithmetic, so that it fuses int
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from functools import cache, partial, wraps
 
 import jax
 import numpy as np
@@ -194,8 +194,16 @@ def digamma_excess(inverse: Array) -> Array:
     return log1p(8 * inverse) - w / 2 - series - sum(inverse / (1 + j * inverse) for j in range(8))
 
 
+@cache
+def _small_choices() -> np.ndarray:
+    return log_choose(*np.ogrid[:256.0, :256.0])
+
+
 def log_choose(successes: Array, failures: Array) -> Array:
-    """The log binomial coefficient; exactly 0 where either count is 0."""
+    """The log binomial coefficient of whole numbers; exactly 0 where either is 0."""
+    many = not in_jax(successes, failures) and np.size(successes) > 10**4
+    if many and max(successes.max(), np.max(failures)) < 256:
+        return _small_choices().take((256 * successes + failures).astype(np.intp))
     ways = -log1p(successes + failures) - _log_beta_above_one(successes + 1, failures + 1)
     return xp.where((successes == 0) | (failures == 0), 0.0, ways)
 
