@@ -19,8 +19,9 @@ def fits(name: str, data: jbb.Counts, calls: int, budget: float) -> Iterator[Rat
     fit = warm(lambda: jbb.fit(MODEL, data).groups(), budget)
     grid = warm(lambda: numpy_grid(data.successes, data.trials), budget)
     yield Ratio(f"fit with every group's interval, {name}", fit, "numpy_grid", grid, 1 / calls)
-    compare = warm(lambda: jbb.compare(data, MODEL), budget)
-    yield Ratio(f"compare with leave-one-out, {name}", compare, "that fit", fit, 1 / 5)
+    if len(data.trials) > 1000:
+        compare = warm(lambda: jbb.compare(data, MODEL), budget)
+        yield Ratio(f"compare with leave-one-out, {name}", compare, "that fit", fit, 1 / 5)
 
 
 def sampling(draws: int) -> Ratio:

@@ -53,4 +53,4 @@ def ratios(quick: bool) -> Iterator[Ratio]:
 
 if __name__ == "__main__":
     options = arguments(__doc__)
-    report(ratios(options.quick), options.out / "two_arms.csv")
+    report(ratios(options.quick), options.out / "benchmark_two_arms.csv")

@@ -30,6 +30,16 @@ def study(monkeypatch, tmp_path):
     return run
 
 
+@pytest.mark.parametrize("name", ["evidence", "posterior", "two_arms", "screen", "calls"])
+def test_each_benchmark_runs(monkeypatch, tmp_path, name):
+    monkeypatch.syspath_prepend(EXPERIMENTS)
+    monkeypatch.setattr(sys, "argv", [name, "--quick", "--out", str(tmp_path)])
+    runpy.run_path(str(EXPERIMENTS / f"benchmark_{name}.py"), run_name="__main__")
+    assert (pd.read_csv(tmp_path / f"benchmark_{name}.csv").select_dtypes("number") > 0).all(
+        axis=None
+    )
+
+
 def test_the_posterior_closes_in_on_maximum_likelihood(study, capsys):
     table = study("tutorials")
     exact = stats.beta(1 + 15 * table["times"], 1 + 5 * table["times"])
