@@ -107,9 +107,7 @@ def fetch(output: Any) -> np.ndarray:
     """A kernel's output on the host. Waking from a wait takes as long as a small kernel runs, so
     this polls at first."""
     patience = time.perf_counter() + 3e-4
-    while (
-        isinstance(output, jax.Array) and not output.is_ready() and time.perf_counter() < patience
-    ):
+    while hasattr(output, "is_ready") and not output.is_ready() and time.perf_counter() < patience:
         pass
     return np.asarray(output)
 
