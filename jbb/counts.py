@@ -7,11 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.errors import InputError
+from jbb.limits import MOST_ARMS, MOST_GROUPS, MOST_TRIALS
 from jbb.numerics.arrays import Array, in_jax, is_traced, xp
 from jbb.pytrees import Pytree
-
-MOST_TRIALS = 10**12
-MOST_GROUPS = 10**7
 
 # Names the place of a count in a message, given its index and its column.
 Locate = Callable[[tuple[int, ...], str], str]
@@ -119,6 +117,18 @@ class Counts(Pytree):
     def arm(self, name: Any) -> "Counts":
         """The groups of one arm."""
         return self.select(self.arms == self.find_arm(name))
+
+    def by_arm(self) -> dict[str, "Counts"]:
+        """The groups of each arm; empty where there is no arm column."""
+        if len(names := self.arm_names) > MOST_ARMS:
+            raise InputError(
+                f"the data have {len(names):,} arms, and the limit is {MOST_ARMS:,}; if these are "
+                "data sets, `jbb screen --by` takes any number"
+            )
+        rows: dict[str, list[int]] = {name: [] for name in names}
+        for row, name in enumerate(() if self.arms is None else self.arms):
+            rows[name].append(row)
+        return {name: self.select(own) for name, own in rows.items()}
 
     def select(self, index: Array) -> "Counts":
         """Some of the groups, by a mask or by their positions."""

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -48,6 +48,8 @@ class Prior(Pytree):
 
     _signed: ClassVar[tuple[str, ...]] = ()  # fields that need not be positive
     support: Support = POSITIVE
+    # Whether jbb chose it. This stays outside the pytree, so that it costs no compilation.
+    is_default = False
 
     def __init__(self, *numbers: Array) -> None:
         for name, number in zip(self._fields, numbers, strict=True):
@@ -67,6 +69,10 @@ class Prior(Pytree):
                 "evidence"
             )
         return array
+
+    def as_default(self) -> Self:
+        """A copy that is marked as jbb's choice, not the user's."""
+        return self._replace(is_default=True)
 
     def log_density(self, x: Array) -> Array:
         """The log density of the support's coordinate (the logit or the log), at x."""

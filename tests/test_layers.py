@@ -9,7 +9,7 @@ import jbb
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    {"errors", "progress"},
+    {"errors", "limits", "progress"},
     {"numerics"},
     {"pytrees", "supports", "priors", "prior_input", "counts", "groups", "datasets", "arguments"},
     {"models"},

@@ -74,8 +74,8 @@ class Posterior(Result):
     """
 
     def __init__(self, model: Model, data: Counts, level: float = 0.95) -> None:
-        self.model, table = on_host(model, data, "fit", batch=False)
-        self.data, self.level = data, level
+        model, table = on_host(model, data, "fit", batch=False)
+        self.model, self.data, self.level = model.for_estimates(table), data, level
         self.engine = posterior_of(self.model, table)
         self._quantities: dict[str, Distribution] = {}
 

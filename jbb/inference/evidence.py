@@ -14,7 +14,7 @@ from jbb.inference.batch import integrate_many
 from jbb.inference.integrand import tolerance
 from jbb.inference.single import Extras, arrange, integrate_one
 from jbb.models.base import Model, check_model
-from jbb.numerics.arrays import EPSILON, Array, is_traced, stop_gradient, xp
+from jbb.numerics.arrays import EPSILON, Array, in_jax, is_traced, stop_gradient, xp
 from jbb.numerics.kernels import map_threads
 
 LARGEST_ERROR = 0.01
@@ -158,7 +158,12 @@ def on_host(model: Model, data: Counts, caller: str, *, batch: bool = True) -> t
             raise TypeError(
                 f"jbb.{caller} cannot run under jit, vmap or grad; jbb.log_evidence can"
             )
-        model, data = jax.tree.map(lambda leaf: np.asarray(leaf, float), (model, data))
+        model, data = (
+            jax.tree.map(lambda leaf: np.asarray(leaf, float), tree)
+            if in_jax(jax.tree.leaves(tree))
+            else tree
+            for tree in (model, data)
+        )
     model.check_groups(data.trials.shape[-1])
     return model, Table.of(data)
 

@@ -45,7 +45,7 @@ def numpyro_model(model: Model, data: Counts) -> Callable[[], dict[str, Array]]:
     the groups' rates integrated out. Call it inside a larger program to build on it. Needs float64.
     """
     check_model(model, "numpyro_model")
-    one_arm(data, "numpyro_model", batch=False)
+    model = model.for_estimates(Table.of(one_arm(data, "numpyro_model", batch=False)))
     if model.rates_per_group:
         model, data = _expanded(model, data)
     shape = data.trials.shape if model.rates_per_group else ()
@@ -113,6 +113,7 @@ def sample(
     first repeated at 0.99.
     """
     model, table = on_host(model, data, "sample", batch=False)
+    model = model.for_estimates(table)
     if not model.free:
         raise InputError("every parameter is fixed, so there is nothing to sample; use fit")
     targets = (0.9, 0.99) if target_accept is None else (float(target_accept),)

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbb.counts import MOST_GROUPS, MOST_TRIALS
 from jbb.inference.ragged import Ragged
 from jbb.io import cells, keys
 from jbb.io.long import Piece
+from jbb.limits import MOST_GROUPS, MOST_TRIALS
 
 BUCKETS = 256
 MISSING_KEY = "missing key"

@@ -124,6 +124,11 @@ class Model(Pytree):
         as its prior."""
         return {name: prior.tails._replace(exact=False) for name, prior in self.priors.items()}
 
+    def for_estimates(self, table: Table) -> "Model":
+        """The model that `fit` and `sample` use on one data set. Its default priors may take their
+        scale from the counts, which those of an evidence may not."""
+        return self
+
     def with_wider_spread(self, factor: float) -> "Model":
         """With the prior that makes the spread, if there is one, `factor` times as large."""
         return self

@@ -13,7 +13,7 @@ from jbb.models.pooled import JEFFREYS
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, xp
 from jbb.numerics.rule import Window
-from jbb.priors import HalfCauchy, HalfNormal, Tails
+from jbb.priors import Beta, HalfCauchy, HalfNormal, Tails
 from jbb.supports import POSITIVE, UNIT, Value
 
 PAIRS = (("mean", "spread"), ("mean", "concentration"), ("alpha", "beta"))
@@ -44,7 +44,8 @@ class Hierarchical(Model):
     Priors go on `mean` and `spread`, on `mean` and `concentration`, or on `alpha` and `beta`, where
     mean = alpha / (alpha + beta), concentration = alpha + beta and
     spread = sqrt(1 / alpha + 1 / beta), roughly the standard deviation of the groups' log odds.
-    The defaults are mean ~ Beta(0.5, 0.5) and spread ~ HalfNormal(1).
+    The defaults are mean ~ Beta(0.5, 0.5) and spread ~ HalfNormal(1). In estimates, the default
+    on the mean is scaled to a rare rate; see `for_estimates`.
     """
 
     separable = True
@@ -64,7 +65,7 @@ class Hierarchical(Model):
         given = {
             n: p for n, p in (offered | {"alpha": alpha, "beta": beta}).items() if p is not None
         }
-        priors = {"mean": JEFFREYS, "spread": HalfNormal(1.0)} | given
+        priors = {"mean": JEFFREYS, "spread": HalfNormal(1.0).as_default()} | given
         pair = next((pair for pair in PAIRS if given.keys() <= set(pair) <= priors.keys()), None)
         if pair is None:
             raise InputError(
@@ -141,6 +142,20 @@ class Hierarchical(Model):
         uppers = {"spread": spread, "concentration": min(alpha, beta), "alpha": alpha, "beta": beta}
         tails = {name: Tails(0, upper, exact) for name, upper in uppers.items()}
         return tails | {"mean": Tails(low, high, exact)}
+
+    def for_estimates(self, table: Table) -> Model:
+        """A default prior on the mean becomes Beta(0.5, max(0.5, 0.1 / r)), where r is the largest
+        of the groups' rates; and its mirror image where the failures are rare.
+
+        Beta(0.5, 0.5) puts nearly all its mass far above a rare rate, which a few groups cannot
+        outweigh. This prior ends at about ten times the largest rate, however rare that is.
+        """
+        if "mean" not in self.priors or not self.mean.is_default:
+            return self
+        counted = table.weight > 0
+        rates = (xp.stack([table.failures, table.successes]) + 0.5) / (table.trials + 1)
+        largest = xp.where(counted.any(), (rates * counted).max(axis=(1, 2)), 1.0)
+        return self.with_priors(mean=Beta(*xp.maximum(0.1 / largest, 0.5)))
 
     def with_wider_spread(self, factor: float) -> Model:
         powers = {"spread": 1, "concentration": -2, "alpha": -2, "beta": -2}

@@ -11,7 +11,7 @@ from jbb.numerics.rule import Window
 from jbb.priors import Beta, Tails
 from jbb.supports import UNIT, Value
 
-JEFFREYS = Beta(0.5, 0.5)
+JEFFREYS = Beta(0.5, 0.5).as_default()
 
 
 def binomial(rate: Value) -> Separable:

@@ -9,7 +9,7 @@ from jbb.models.hierarchical import Hierarchical
 from jbb.models.pooled import JEFFREYS, Pooled
 from jbb.models.separate import Separate
 from jbb.models.zero_inflated import UNIFORM, ZeroInflated
-from jbb.priors import Gamma
+from jbb.priors import Beta, Gamma
 
 NAMES = ("pooled", "separate", "hierarchical", "zero_inflated", "zero_inflated_hierarchical")
 PARAMETERS = ("rate", "mean", "spread", "concentration", "alpha", "beta", "zero_share")
@@ -31,11 +31,11 @@ def standard_models(priors: str = "default", **by_name: Any) -> dict[str, Model]
     if unknown := [name for name in by_name if name not in PARAMETERS]:
         raise InputError(f"there is no parameter {unknown[0]!r}; they are {', '.join(PARAMETERS)}")
     textbook = priors == "textbook"
-    rate = by_name.get("rate", by_name.get("mean", UNIFORM if textbook else JEFFREYS))
+    rate = by_name.get("rate", by_name.get("mean", Beta(1, 1) if textbook else JEFFREYS))
     pooled = Pooled(rate)
     own = {name: prior for name, prior in by_name.items() if name not in ("rate", "zero_share")}
     if textbook and own.keys() <= {"alpha", "beta"}:
-        own = {"alpha": Gamma(2, 0.5), "beta": Gamma(2, 0.5)} | own
+        own = dict.fromkeys(("alpha", "beta"), Gamma(2, 0.5).as_default()) | own
     elif not own.keys() & {"alpha", "beta"}:
         own = {"mean": rate} | own
     hierarchical, share = Hierarchical(**own), by_name.get("zero_share", UNIFORM)

@@ -16,7 +16,7 @@ from jbb.numerics.rule import Window
 from jbb.priors import Beta, Prior, Tails, beta_window, reach
 from jbb.supports import UNIT, Support, Value
 
-UNIFORM = Beta(1.0, 1.0)
+UNIFORM = Beta(1.0, 1.0).as_default()
 # The numbers of zero groups for which `_FewZeros` is compiled.
 _FEW = (0, 3, 6, 16)
 
@@ -103,6 +103,9 @@ class ZeroInflated(Model):
         towards_one = rate.upper + share.lower + zeros.total()[0]
         overall = Tails(min(rate.lower, share.upper), towards_one, rate.exact and share.exact)
         return tails | {"zero_share": share, "overall_rate": overall}
+
+    def for_estimates(self, table: Table) -> Model:
+        return ZeroInflated(self.inner.for_estimates(table), self.zero_share)
 
     def with_wider_spread(self, factor: float) -> Model:
         return ZeroInflated(self.inner.with_wider_spread(factor), self.zero_share)
