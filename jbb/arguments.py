@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jbb.errors import InputError
+from jbb.limits import MOST_DRAWN, MOST_DRAWS
 
 
 def whole(number: Any, name: str, least: int = 1) -> int:
@@ -15,6 +16,21 @@ def whole(number: Any, name: str, least: int = 1) -> int:
     if not (isinstance(value, numbers.Real) and float(value).is_integer() and value >= least):
         raise InputError(f"{name} must be one whole number, {least} or more, not {number!r}")
     return int(value)  # type: ignore[call-overload]
+
+
+def flag(value: Any, name: str) -> bool:
+    """Text such as "no" would count as true, so it is refused."""
+    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def check_drawn(draws: int, groups: int) -> None:
+    if draws > MOST_DRAWS or draws * int(groups) > MOST_DRAWN:
+        raise InputError(
+            f"that is {draws:,} draws of {groups:,} groups; the limits are {MOST_DRAWS:,} draws, "
+            f"and {MOST_DRAWN:,} draws times groups"
+        )
 
 
 def generator_of(seed: Any) -> np.random.Generator:

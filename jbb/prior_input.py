@@ -1,5 +1,6 @@
 """From what a user gives as a prior (jbb's, NumPyro's, a number or text) to a checked `Prior`."""
 
+import inspect
 import math
 import numbers
 import re
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbb.beta_mixture import BetaMixture
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array, is_traced
 from jbb.numerics.rule import DEPTH, Window, place
@@ -23,6 +25,7 @@ NUMPYRO_FIELDS = {
     "Gamma": ("concentration", "rate"),
     "HalfNormal": ("scale",),
     "Normal": ("loc", "scale"),
+    "StudentT": ("df", "loc", "scale"),
     "LogNormal": ("loc", "scale"),
     "Exponential": ("rate",),
     "HalfCauchy": ("scale",),
@@ -156,12 +159,16 @@ def to_numpyro(prior: Prior) -> Any:
     """The NumPyro distribution with the same density."""
     if isinstance(prior, NumPyroPrior):
         return prior.distribution
-    family = getattr(import_module("numpyro.distributions"), type(prior).__name__)
-    return family(*map(jnp.asarray, jax.tree.leaves(prior)))
+    numpyro = import_module("numpyro.distributions")
+    if isinstance(prior, BetaMixture):
+        weights, *shapes = map(jnp.asarray, (prior.weights, prior.alpha, prior.beta))
+        return numpyro.MixtureSameFamily(numpyro.Categorical(weights), numpyro.Beta(*shapes))
+    return getattr(numpyro, type(prior).__name__)(*map(jnp.asarray, jax.tree.leaves(prior)))
 
 
 def parse_prior(text: str) -> Prior:
-    """Read "Beta(1, 1)", "Gamma(shape=2, rate=0.5)" or "0.3". Nothing is evaluated."""
+    """Read "Beta(1, 1)", "Gamma(shape=2, rate=0.5)", "BetaMixture([3, 1], [9, 1], [20, 1])" or
+    "0.3". Nothing is evaluated."""
 
     def number(word: str) -> float:
         try:
@@ -169,20 +176,28 @@ def parse_prior(text: str) -> Prior:
         except ValueError:
             raise InputError(f"prior {text!r}: {word.strip()!r} is not a number") from None
 
+    def numbers(word: str) -> list[float]:
+        return [number(item) for item in word.strip().removeprefix("[").removesuffix("]").split(",")]
+
     call = re.fullmatch(r"\s*([A-Za-z_ -]+?)\s*\((.*)\)\s*", text)
     if call is None:
         if re.match(r"\s*[A-Za-z]", text):
             raise InputError(f"prior {text!r}: write a family and its numbers, as in Beta(1, 1)")
         return Fixed(number(text))
-    by_lower_name = {name.lower(): family for name, family in FAMILIES.items()}
+    families = FAMILIES | {"BetaMixture": BetaMixture}
+    by_lower_name = {name.lower(): family for name, family in families.items()}
     family = by_lower_name.get(re.sub(r"[_ -]", "", call[1]).lower())
     if family is None:
-        raise InputError(f"prior {text!r}: the families are {', '.join(FAMILIES)}")
-    words = [word.rpartition("=") for word in call[2].split(",") if word.strip()]
-    names = [name.strip() or field for (name, _, _), field in zip(words, family._fields)]  # noqa: B905
-    if len(words) != len(family._fields) or set(names) != set(family._fields):
-        raise InputError(f"prior {text!r}: write {family.__name__}({', '.join(family._fields)})")
-    return family(**{name: number(word[2]) for name, word in zip(names, words, strict=True)})
+        raise InputError(f"prior {text!r}: the families are {', '.join(families)}")
+    fields = list(inspect.signature(family).parameters)
+    # Commas inside square brackets belong to a list.
+    arguments = re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", call[2])
+    words = [word.rpartition("=") for word in arguments if word.strip()]
+    names = [name.strip() or field for (name, _, _), field in zip(words, fields, strict=False)]
+    if len(words) != len(fields) or set(names) != set(fields):
+        raise InputError(f"prior {text!r}: write {family.__name__}({', '.join(fields)})")
+    read = numbers if family is BetaMixture else number
+    return family(**{name: read(word[2]) for name, word in zip(names, words, strict=True)})
 
 
 def as_prior(given: Any, name: str, support: Support, *, per_group: bool = False) -> Prior:
@@ -190,7 +205,7 @@ def as_prior(given: Any, name: str, support: Support, *, per_group: bool = False
     numpyro = sys.modules.get("numpyro.distributions")
     if isinstance(given, Prior):
         prior = given
-    elif hasattr(given, "prior"):  # a posterior that is a Beta
+    elif hasattr(given, "prior"):  # a posterior that is a Beta, or a mixture of them
         prior = given.prior
     elif isinstance(given, str):
         prior = parse_prior(given)
@@ -203,6 +218,8 @@ def as_prior(given: Any, name: str, support: Support, *, per_group: bool = False
             f"prior on {name}: give one of jbb's priors, a NumPyro distribution or a number, "
             f"not {given!r}"
         )
+    if isinstance(prior, BetaMixture) and len(prior.components) == 1:
+        prior = Beta(prior.alpha[0], prior.beta[0])
     most_axes = 1 if per_group and isinstance(prior, Beta | Fixed) else 0
     if any(np.ndim(leaf) > most_axes for leaf in jax.tree.leaves(prior)) and not isinstance(
         prior, NumPyroPrior
@@ -223,7 +240,7 @@ def _check_support(prior: Prior, name: str, support: Support) -> None:
             support.contains(own.lower) and support.contains(own.upper)
         )
     else:
-        fits = own.kind == support.kind or (own is UNIT and isinstance(prior, NumPyroPrior))
+        fits = own[:2] == support[:2] or (own is UNIT and isinstance(prior, NumPyroPrior))
     if not fits:
         example = {"unit": "Beta(1, 1)", "positive": "HalfNormal(1)", "real": "Normal(0, 1)"}
         raise InputError(

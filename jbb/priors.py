@@ -13,7 +13,7 @@ from jbb.numerics.arrays import EPSILON, Array, is_traced, xp
 from jbb.numerics.rule import DEPTH, Window
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 from jbb.pytrees import Pytree
-from jbb.supports import POSITIVE, REAL, UNIT, Support, Value
+from jbb.supports import HEAVY_TAILED, POSITIVE, REAL, UNIT, Support, Value
 
 
 def format_number(number: Array, digits: int = 10) -> str:
@@ -148,6 +148,29 @@ class Beta(Prior):
 
     def __init__(self, alpha: Array, beta: Array) -> None:
         super().__init__(alpha, beta)
+
+    @property
+    def mean(self) -> Array:
+        return self.alpha / (self.alpha + self.beta)
+
+    @property
+    def sd(self) -> Array:
+        total = self.alpha + self.beta
+        return xp.sqrt(self.mean * self.beta / total / (total + 1))
+
+    @property
+    def effective_sample_size(self) -> Array:
+        """The number of trials that this prior is worth."""
+        return self.alpha + self.beta
+
+    def log_marginal(self, successes: Array, failures: Array) -> Array:
+        """log E[rate^successes (1 - rate)^failures]."""
+        return special.log_beta_ratio(self.alpha, self.beta, successes, failures)
+
+    def updated(self, successes: Array, failures: Array) -> tuple[Array, Array, Array]:
+        """The posterior, as `BetaMixture` gives it: one component's weight, alpha and beta."""
+        columns = np.broadcast_arrays(1.0, self.alpha + successes, self.beta + failures)
+        return columns[0][None], columns[1][None], columns[2][None]
 
     def log_density(self, x: Array) -> Array:
         rate = Value.of_log_odds(x)
@@ -354,6 +377,42 @@ class LogNormal(_NormalCoordinate):
         return xp.where(value > 0, self.log_density(x) - x, -np.inf)
 
 
+class StudentT(Prior):
+    """Density proportional to (1 + ((x - loc) / scale)^2 / df)^(-(df + 1) / 2)."""
+
+    _fields = ("df", "loc", "scale")
+    _signed = ("loc",)
+    support = HEAVY_TAILED
+    df: Array
+    loc: Array
+    scale: Array
+
+    def __init__(self, df: Array, loc: Array = 0.0, scale: Array = 1.0) -> None:
+        super().__init__(df, loc, scale)
+
+    def log_density(self, x: Array) -> Array:
+        held = xp.clip(x, -100.0, 100.0)  # beyond, the log density is a straight line
+        density = self.log_prob(xp.sinh(held)) + self.support.log_jacobian(held)
+        return density - self.df * xp.abs(x - held)
+
+    def log_prob(self, value: Array) -> Array:
+        square = ((value - self.loc) / self.scale) ** 2
+        log_norm = special.log_beta(self.df / 2, 0.5) + xp.log(self.scale * xp.sqrt(self.df))
+        return -(self.df + 1) / 2 * xp.log1p(square / self.df) - log_norm
+
+    def window(self, depth: Array = DEPTH) -> Window:
+        half = xp.sqrt(self.df * xp.expm1(xp.minimum((2 * depth + 2) / self.df, 200.0)))
+        ends = (-half, -4.0, 4.0, half)
+        return Window(*(xp.arcsinh(self.loc + self.scale * end) for end in ends))
+
+    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return self.loc + self.scale * generator.standard_t(self.df, shape)
+
+    @property
+    def tails(self) -> Tails:
+        return Tails(upper=float(self.df))
+
+
 class Pareto(Prior):
     """Density proportional to x^(-shape - 1), from `scale` up."""
 
@@ -388,5 +447,8 @@ class Pareto(Prior):
 
 FAMILIES: dict[str, type[Prior]] = {
     family.__name__: family
-    for family in (Beta, Gamma, HalfNormal, Normal, LogNormal, Exponential, HalfCauchy, Pareto)
+    for family in (
+        *(Beta, Gamma, HalfNormal, Normal, StudentT),
+        *(LogNormal, Exponential, HalfCauchy, Pareto),
+    )
 }

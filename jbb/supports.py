@@ -48,15 +48,19 @@ class Value(NamedTuple):
 
 
 class Support(NamedTuple):
-    """An interval. Its coordinate is the logit if both ends are finite, the log if one is."""
+    """An interval. Its coordinate is the logit if both ends are finite, and the log if one is. On
+    the real line it is the value itself, or its inverse hyperbolic sine for heavy tails."""
 
     lower: Array
     upper: Array
-    kind: str  # "unit", "positive" and "real" have the usual ends; "interval" and "above" any
+    # "unit", "positive", "real" and "asinh" have the usual ends; "interval" and "above" any.
+    kind: str
 
     def value(self, x: Array) -> Value:
         if self.kind == "real":
             return Value.of(x)
+        if self.kind == "asinh":
+            return Value.of(xp.sinh(xp.clip(x, -_LARGEST_LOG, _LARGEST_LOG)))
         if self.kind == "unit":
             return Value.of_log_odds(x)
         if self.kind == "interval":
@@ -75,6 +79,8 @@ class Support(NamedTuple):
     def coordinate(self, value: Array) -> Array:
         if self.kind == "real":
             return value
+        if self.kind == "asinh":
+            return xp.arcsinh(value)
         if self.kind in ("unit", "interval"):
             return xp.log(value - self.lower) - xp.log(self.upper - value)
         return xp.log(value - self.lower)
@@ -82,6 +88,8 @@ class Support(NamedTuple):
     def log_jacobian(self, x: Array) -> Array:
         if self.kind == "real":
             return 0 * x
+        if self.kind == "asinh":
+            return xp.logaddexp(x, -x) - np.log(2)
         if self.kind in ("unit", "interval"):
             share = Value.of_log_odds(x)
             width = self.upper - self.lower
@@ -92,7 +100,7 @@ class Support(NamedTuple):
         return (value >= self.lower) & (value <= self.upper)
 
     def __str__(self) -> str:
-        if self.kind == "real":
+        if self.kind in ("real", "asinh"):
             return "any real number"
         if self.kind in ("unit", "interval"):
             return f"between {self.lower:g} and {self.upper:g}"
@@ -102,3 +110,5 @@ class Support(NamedTuple):
 UNIT = Support(0.0, 1.0, "unit")
 POSITIVE = Support(0.0, np.inf, "positive")
 REAL = Support(-np.inf, np.inf, "real")
+# In this coordinate a tail that falls as a power falls exponentially, as quadrature needs.
+HEAVY_TAILED = Support(-np.inf, np.inf, "asinh")

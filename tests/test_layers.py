@@ -11,7 +11,8 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"errors", "limits", "progress"},
     {"numerics"},
-    {"pytrees", "supports", "priors", "prior_input", "counts", "groups", "datasets", "arguments"},
+    {"pytrees", "supports", "priors", "beta_mixture", "prior_input"}
+    | {"counts", "groups", "datasets", "arguments"},
     {"models"},
     {"inference"},
     {"io"},

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jbb.analysis.choice import RATE_COLUMNS, default_names
 from jbb.analysis.display import Block, abridged, number, probability
 from jbb.analysis.fit import show_summary
-from jbb.analysis.rank import Arms, default_names
+from jbb.analysis.rank import Arms
 from jbb.errors import InputError
 from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
 from jbb.inference.gaps import SCALES, Gap, Pair, natural
 from jbb.numerics.arrays import Array
 
 _ROWS = pd.Index(SCALES, name="quantity")
-_COLUMNS = pd.Index(["mean", "sd", "median", "lower", "upper"])
 
 
 def _factors(posterior: Any, rate: Distribution, sign: int) -> list[tuple[Array, Array]]:
@@ -80,6 +80,11 @@ class Contrast(Arms):
     margin: float | None = None
 
     @cached_property
+    def _best(self) -> np.ndarray:  # type: ignore[override]
+        # An arm with no trials has its prior, which a contrast may be meant to use.
+        return self._contest(np.ones_like(self._takes_part))
+
+    @cached_property
     def _pairs(self) -> list[Pair]:
         return [Pair(*rates) for rates in self._rates]
 
@@ -108,7 +113,7 @@ class Contrast(Arms):
             return natural(scale, pair.ask(pair.quantile, scale, wanted))
 
         values = [self._gathered(self._moments), self._gathered(map(quantiles, self._pairs))]
-        return self._frame(np.concatenate(values), _ROWS.copy(), _COLUMNS.copy())
+        return self._frame(np.concatenate(values), _ROWS.copy(), RATE_COLUMNS[:5])
 
     @property
     def probability_greater(self) -> Array:
@@ -139,6 +144,9 @@ class Contrast(Arms):
     def comparison(self) -> list[str]:
         """The findings on how the two rates differ, without the advice on which to choose."""
         first, second = self.names
+        for name, posterior, has in zip(self.names, self.posteriors, self._takes_part, strict=True):
+            if not has and all(prior.is_default for prior in posterior.model.priors.values()):
+                return [f"These data cannot compare {first} with {second}: the figures for {name} are its prior's."]
         gap, greater = self["difference"], self.probability_greater
         # What is left of a median of 0 is the root finder's own error.
         median = number(100 * gap.median * (abs(gap.median) > 1e-7 * gap.sd), 3)
@@ -168,7 +176,7 @@ class Contrast(Arms):
         ]
 
     def blocks(self) -> list[Block]:
-        return [*self.findings, *self.gap_blocks(), *self._arm_blocks(), *self.inputs()]
+        return [*self.findings, *self.gap_blocks(), *self._rate_blocks(self.table), *self.inputs()]
 
     def gap_records(self) -> pd.DataFrame:
         """The summary as a flat table, with the arms' names and the probabilities."""

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jbb.analysis import effect_text
+from jbb.analysis.choice import default_names, distinct_names
 from jbb.analysis.compare import prior_probabilities
 from jbb.analysis.display import Block, Result
 from jbb.analysis.matching import Matched, match
-from jbb.analysis.rank import default_names, distinct_names
 from jbb.counts import Counts, one_arm
 from jbb.errors import InputError
 from jbb.inference.distributions import Distribution, Mixture, Point, tail_of

@@ -10,17 +10,19 @@ import pandas as pd
 from jbb.analysis import notes
 from jbb.analysis.checks import Checks, check
 from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
-from jbb.arguments import generator_of, whole
+from jbb.analysis.display import Block, Result, Verbatim, abridged, formatted, number, probability
+from jbb.arguments import check_drawn, generator_of, whole
+from jbb.beta_mixture import MOST_COMPONENTS
 from jbb.counts import Counts
 from jbb.errors import IMPOSSIBLE, InputError
 from jbb.groups import Groups
+from jbb.inference.approximation import MOST_FITTED, nearest_beta, nearest_mixture
 from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
 from jbb.inference.evidence import on_host, warn_if_short
 from jbb.inference.group_rates import draw_rates
 from jbb.inference.marginals import quantities
 from jbb.inference.posterior import Conjugate, posterior_of
-from jbb.inference.prediction import CountDistribution, closest_beta, simulate_at
+from jbb.inference.prediction import CountDistribution, simulate_at
 from jbb.models.base import Model
 from jbb.numerics.arrays import Array
 from jbb.supports import Value
@@ -154,22 +156,50 @@ class Posterior(Result):
 
     def predict(self, trials: int, group: Any = None) -> CountDistribution:
         """The successes in `trials` trials of a new group, or in further trials of a known one."""
-        return CountDistribution(self.rate(group), trials)
+        return CountDistribution(self._rate_for(whole(trials, "trials", 0), group), trials)
 
     def pass_at(self, k: Any, group: Any = None) -> Array:
         """P(at least one success in k trials), known as pass@k; `k` may be a list."""
-        rate = self.rate(group)
-        each = [CountDistribution(rate, trials).at_least_one for trials in np.ravel(k)]
+        sizes = [whole(trials, "k", 0) for trials in np.ravel(k)]
+        rate = self._rate_for(max(sizes, default=0), group)
+        each = [CountDistribution(rate, trials).at_least_one for trials in sizes]
         return np.reshape(each, np.shape(k))[()]
 
-    def as_prior(self) -> BetaDistribution:
-        """The Beta closest to a new group's rate, with `alpha`, `beta`, `effective_sample_size`."""
-        return closest_beta(self.rate())
+    def _rate_for(self, trials: int, group: Any) -> Distribution:
+        if trials > 1 and self._has_single_trials:
+            raise InputError(
+                "every group has just one trial, so the data say nothing beyond k = 1 trial: they "
+                "cannot tell groups that all have one rate from groups that always or never "
+                "succeed. Repeat the trials in some groups, or give the spread a prior of your own"
+            )
+        return self.rate(group)
+
+    @property
+    def _has_single_trials(self) -> bool:
+        """Whether how the groups differ is left to a default prior, as no trial was repeated."""
+        model = self.model
+        unlearnt = [p for name, p in model.priors.items() if name not in ("rate", "mean")]
+        unlearnt += [model.rate] if model.rates_per_group else []
+        return self.data.trials[self.data.frequency > 0].max(initial=0) == 1 and any(
+            prior.is_default for prior in unlearnt
+        )
+
+    def as_prior(self, components: int = MOST_FITTED) -> Any:
+        """A new group's rate as a prior for its own counts, with its `effective_sample_size`.
+
+        It is the nearest `BetaMixture` of at most so many components, whose tails give way where
+        the new counts conflict with the old. With `components=1` it is a `Beta`, whose tails do not.
+        """
+        if whole(components, "components") > MOST_COMPONENTS // 2:
+            raise InputError(f"components can be at most {MOST_COMPONENTS // 2}, not {components}")
+        rate = self.rate()
+        return nearest_beta(rate) if components == 1 else nearest_mixture(rate, int(components))
 
     def draws(self, count: int = 4000, seed: int = 0) -> dict[str, np.ndarray]:
         """Independent draws of each parameter and derived quantity, and of each "group_rate"."""
         generator, table = generator_of(seed), self.engine.table
-        values = self.engine.draw(whole(count, "count"), generator)
+        check_drawn(whole(count, "count"), table.weight.size)
+        values = self.engine.draw(int(count), generator)
         if self.model.rates_per_group:
             return {"rate": values["rate"].value, "group_rate": values["rate"].value}
         given = self.model.group_rates(values, Groups.of(table.successes, table.failures))
@@ -184,6 +214,7 @@ class Posterior(Result):
         `replicates` is given. Under `Separate` they are the same groups again."""
         generator = generator_of(seed)
         count = 1 if replicates is None else whole(replicates, "replicates")
+        check_drawn(count, self.data.frequency.sum() if trials is None else np.size(trials))
         values, labels = self.engine.draw(count, generator), None
         if trials is None:
             trials = np.repeat(self.data.trials, self.data.frequency)
@@ -208,21 +239,24 @@ class Posterior(Result):
         """Too little variation, parameters that are not identified, and priors in conflict."""
         table = self.engine.table
         found = notes.beyond_every_model(table) + notes.unidentified(self.model, table)
-        if "mean" in self.model.free:
-            found += notes.unsure_mean(self["mean"], table)
         return found + notes.prior_conflict(self.engine)
 
     def new_group(self, trials: int | None = None) -> list[Block]:
         """Sentences on a new group's rate, and on its successes in so many trials."""
         said: list[Block] = []
         if self.model.dic_focus != "parameters" and (rate := self.rate()).sd > 0:
-            beta, (lower, upper) = closest_beta(rate), rate.interval(self.level)
+            lower, upper = rate.interval(self.level)
             said.append(
                 f"A new group's rate: median {number(rate.median)}, {100 * self.level:g}% interval "
-                f"{number(lower)} to {number(upper)}. As a prior that is nearest to "
-                f"Beta({beta.alpha:.4g}, {beta.beta:.4g}), worth "
-                f"{number(beta.effective_sample_size, 3)} trials."
+                f"{number(lower)} to {number(upper)}."
             )
+            if self._has_single_trials:
+                said[0] += " That width comes from the prior."
+            else:
+                prior = nearest_mixture(rate)
+                size = prior.effective_sample_size
+                said[0] += f" As a prior{f', worth {number(size, 3)} trials' * (size > 0)}:"
+                said.append(Verbatim(prior))
         if trials is not None:
             if self.model.rates_per_group:
                 said.append("Separate rates say nothing of a new group: this is the prior alone.")
@@ -240,7 +274,7 @@ class Posterior(Result):
         if not self.model.rates_per_group:
             blocks.append(show_summary(self.summary(), self.level))
         if isinstance(self.engine, Conjugate) and not self.model.rates_per_group:
-            blocks.append(f"The rate is Beta({self.engine.alpha:.12g}, {self.engine.beta:.12g}).")
+            blocks.append(f"The rate is {self['rate'].prior}.")  # type: ignore[attr-defined]
         else:
             blocks.append("Each group's rate, beside its raw rate:")
             advice = "groups() and --format csv give them all"

@@ -5,7 +5,6 @@ from scipy.special import chdtr
 
 from jbb.analysis.display import number
 from jbb.groups import Table
-from jbb.inference.distributions import Distribution
 from jbb.inference.grid import Grid
 from jbb.inference.maximum import Surface
 from jbb.inference.posterior import Conjugate, OnGrid
@@ -97,20 +96,6 @@ def unidentified(model: Model, table: Table) -> list[str]:
     ]
 
 
-def unsure_mean(mean: Distribution, table: Table) -> list[str]:
-    """A few groups at a rare rate cannot rule out a high mean with a wide spread."""
-    median, average = mean.median, mean.mean
-    if median > 0.5:
-        median, average = 1 - median, 1 - average
-    if uninformative(table)[0] or not average > 2 * median:
-        return []
-    return [
-        "So few groups, at so extreme a rate, leave the far end of the mean's interval and its "
-        "posterior mean to the prior, and with them the predictions for a new group. Read the "
-        "median, or give mean a prior on the scale of these rates. The groups' own rates hold."
-    ]
-
-
 def prior_conflict(posterior: OnGrid) -> list[str]:
     """Where the prior holds the posterior away from the data, or the data overrule the prior."""
     model = posterior.model
@@ -118,7 +103,7 @@ def prior_conflict(posterior: OnGrid) -> list[str]:
         return []
     surface = Surface(model, posterior.table)
     if isinstance(posterior, Conjugate):
-        peak = np.log(np.ravel(posterior.alpha / posterior.beta))
+        peak = np.log(np.ravel(posterior.alpha / posterior.beta))[[posterior.weights.argmax()]]
     else:
         peak = Grid.peak(model, posterior.grid.integral)[:, 0]
     values = model.values_at(dict(zip(model.free, peak, strict=True)))

@@ -1,6 +1,6 @@
-"""Which of several arms is best."""
+"""Which of several arms, or of one fit's groups, is best."""
 
-import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,31 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jbb.analysis.choice import RATE_COLUMNS, Choice, default_names, distinct_names
 from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
-from jbb.analysis.fit import Posterior, Posteriors, check_overall, show_summary
+from jbb.analysis.display import Block
+from jbb.analysis.fit import Posterior, Posteriors, check_overall
 from jbb.analysis.matching import listed
-from jbb.analysis.notes import unsure_mean
 from jbb.errors import InputError
 from jbb.inference.best import best
-from jbb.inference.distributions import Distribution, tail_of
+from jbb.inference.distributions import Distribution
+from jbb.inference.ranks import group_ranks
+from jbb.limits import MOST_INDEPENDENT, MOST_RANKED
+from jbb.models.pooled import Pooled
 from jbb.numerics.arrays import Array
 
 
-class Arms(Result):
-    """Independent posteriors side by side, or batches of them; what `Ranking` and `Contrast` share.
-
-    Attributes:
-        names: The arms' names.
-        shape: The batch's shape; () for single posteriors.
-    """
+class Arms(Choice):
+    """Independent posteriors side by side, or batches of them; what `Ranking` and `Contrast` share."""
 
     def __init__(
         self, posteriors: Sequence[Any], names: Sequence[Any], lower_is_better: bool, level: float
     ) -> None:
-        tail_of(level)
+        super().__init__(lower_is_better, level)
         self.posteriors, self.names = list(posteriors), distinct_names(names, len(posteriors))
-        self.lower_is_better, self.level = bool(lower_is_better), level
         for name, posterior in zip(self.names, self.posteriors, strict=True):
             if not isinstance(posterior, Posterior | Posteriors):
                 raise InputError(
@@ -74,32 +71,27 @@ class Arms(Result):
             return np.asarray(arrays[0])
         return np.stack(arrays, axis=-1).reshape(np.shape(arrays[0]) + self.shape)
 
-    def _frame(self, values: np.ndarray, rows: pd.Index, columns: pd.Index) -> pd.DataFrame:
-        """From (columns, rows, *batch), with a batch's flat position as a first index level."""
-        if self.shape:
-            data_sets = range(math.prod(self.shape))
-            rows = pd.MultiIndex.from_product([data_sets, rows], names=["data_set", rows.name])
-        flat = values.reshape(*values.shape[:2], -1).T.reshape(-1, len(columns))
-        return pd.DataFrame(flat, index=rows, columns=columns)
+    def rate_of(self, position: int) -> Distribution:
+        return self._rates[0][position]
 
     @cached_property
-    def _best(self) -> np.ndarray:
-        return self._gathered(best(rates, self.lower_is_better) for rates in self._rates)
+    def _takes_part(self) -> np.ndarray:  # type: ignore[override]
+        """A fixed rate is a threshold, and needs no trials."""
+        each = [
+            (p.data.trials * p.data.frequency > 0).any(axis=-1) | (not p.model.free)
+            for p in self.posteriors
+        ]
+        return np.array([np.broadcast_to(own, self.shape) for own in each])
 
-    @property
-    def probability_best(self) -> dict[str, Array]:
-        """By arm: the probability that its rate is the highest, or the lowest if that is better."""
-        return dict(zip(self.names, self._best[0], strict=True))
-
-    @property
-    def expected_loss(self) -> dict[str, Array]:
-        """By arm: how far its rate is expected to fall short of the best arm's."""
-        return dict(zip(self.names, self._best[1], strict=True))
+    def _contest(self, takes_part: np.ndarray) -> np.ndarray:
+        copies: Any = [takes_part]
+        if self._units[0] is not self.posteriors:
+            copies = takes_part.reshape(len(self.names), -1).T
+        each = zip(self._rates, copies, strict=True)
+        return self._gathered(best(rates, self.lower_is_better, own) for rates, own in each)
 
     @cached_property
-    def table(self) -> pd.DataFrame:
-        """A row for each arm: its overall rate, `probability_best` and `expected_loss`."""
-
+    def table(self) -> pd.DataFrame:  # type: ignore[override]
         def described(rates: list[Distribution]) -> np.ndarray:
             cells = np.broadcast_arrays(
                 *(x for r in rates for x in r.describe(self.level).values())
@@ -107,69 +99,37 @@ class Arms(Result):
             return np.reshape(cells, (len(rates), -1, *cells[0].shape)).swapaxes(0, 1)
 
         values = np.concatenate([self._gathered(map(described, self._rates)), self._best])
-        columns = ["mean", "sd", "median", "lower", "upper", "probability_best", "expected_loss"]
-        return self._frame(values, pd.Index(self.names, name="arm"), pd.Index(columns))
+        return self._frame(values, pd.Index(self.names, name="arm"), RATE_COLUMNS)
 
-    @property
-    def direction(self) -> str:
-        return f"{'lower' if self.lower_is_better else 'higher'} is better"
-
-    def _arm_blocks(self) -> list[Block]:
-        def show(rows: pd.DataFrame) -> pd.DataFrame:
-            choice = {
-                "probability_best": ("P(best)", probability),
-                "expected_loss": ("expected loss", _loss),
-            }
-            rates = show_summary(rows.drop(columns=["mean", "sd"]), self.level)
-            return pd.concat([rates, formatted(rows, choice)], axis=1)
-
-        return [
-            f"Each arm's rate of successes ({self.direction}):",
-            *abridged(self.table, show, "the table attribute and --format csv give them all"),
-        ]
-
-    def _choice(self) -> str:
-        arm, losses = int(np.argmin(self._best[1])), self._best[1]
-        tied = [n for n, x in zip(self.names, losses, strict=True) if x < losses[arm] * (1 + 1e-6)]
-        if len(tied) > 1:
-            return f"There is nothing to choose between {listed(tied[:-1])} and {tied[-1]}."
-        return (
-            f"If {self.direction}, the best choice is {self.names[arm]}: it is best with "
-            f"probability {probability(self._best[0, arm])}, and its expected loss (how far, on "
-            f"average, its rate is {'above' if self.lower_is_better else 'below'} the best arm's) "
-            f"is {_loss(self._best[1, arm])}."
-        )
+    @cached_property
+    def shared_groups(self) -> list[str]:
+        """The labels that several arms of several groups have. Such arms are not independent."""
+        grouped = [p.data.groups for p in self.posteriors if np.size(p.data.groups) > 1]
+        arms_with = Counter(label for labels in grouped for label in set(labels))
+        return sorted(label for label, arms in arms_with.items() if arms > 1)
 
     def inputs(self) -> list[Block]:
         arms = dict(zip(self.names, self.posteriors, strict=True))
         counts = [f"{name}: {p.data.describe()}" for name, p in list(arms.items())[:12]]
         priors = describe_priors({name: p.model for name, p in arms.items()})
+        note = (
+            f"Note: The arms share groups ({listed(self.shared_groups)}), but are taken as "
+            "independent here. A comparison within the groups is sharper, and is not confounded by "
+            "the differences between them."
+        )
         return [
-            *(
-                f"Note on {name}: {note}"
-                for name, p in arms.items()
-                if isinstance(p, Posterior) and "mean" in p.model.free
-                for note in unsure_mean(p["mean"], p.engine.table)
-            ),
+            *[note] * bool(self.shared_groups),
             f"Data: {'; '.join(counts + ['...'] * (len(arms) > 12))}.",
             f"Priors: {priors}.",
         ]
 
-    def records(self) -> pd.DataFrame:
-        """The results as one flat table."""
-        better = "lower" if self.lower_is_better else "higher"
-        frame = self.table.reset_index().assign(better=better)
-        frame.insert(0, "quantity", "rate")
-        return frame
-
-
-def _loss(value: float) -> str:
-    # Far smaller losses lie beyond the nodes.
-    return "<1e-15" if value < 1e-15 else number(value, 3)
-
 
 class Ranking(Arms):
-    """What `rank` found; see `table`."""
+    """What `rank` found for independent arms; see `table`."""
+
+    @cached_property
+    def _best(self) -> np.ndarray:  # type: ignore[override]
+        return self._contest(self._takes_part)
 
     @property
     def findings(self) -> list[str]:
@@ -177,41 +137,103 @@ class Ranking(Arms):
         return [] if self.shape else [self._choice()]
 
     def blocks(self) -> list[Block]:
-        return [*self.findings, *self._arm_blocks(), *self.inputs()]
+        return [*self.findings, *self._rate_blocks(self.table), *self.inputs()]
 
 
-def default_names(arms: Sequence[Any], otherwise: Sequence[str] = ()) -> Sequence[str]:
-    """For counts or posteriors: the arms' names in their data if those differ, or A, B, C..."""
-    own = [getattr(getattr(arm, "data", arm), "arm_names", []) for arm in arms]
-    if len({names[0] for names in own if names}) == len(own):
-        return [names[0] for names in own]
-    return otherwise or [chr(65 + i) if len(own) <= 26 else str(i + 1) for i in range(len(own))]
+class GroupRanking(Choice):
+    """What `rank` found for the groups of one fit, or of each fit of a batch.
+
+    Beside the columns of any ranking, `table` has each group's `rank` (its median, from 1 for the
+    best) and the ends of its interval, `rank_lower` and `rank_upper`. A row with a frequency
+    describes any one of the groups that it stands for.
+    """
+
+    def __init__(
+        self, posterior: Any, lower_is_better: bool, level: float, unit: str = "group"
+    ) -> None:
+        super().__init__(lower_is_better, level)
+        data, self.posterior, self.unit = posterior.data, posterior, unit
+        self.names, self.shape = data.labels.tolist(), data.batch_shape
+        copies = data.frequency * (data.trials > 0)
+        if (count := copies.sum(axis=-1).max(initial=0)) > MOST_RANKED:
+            raise InputError(f"there are {count:,} groups to rank; the limit is {MOST_RANKED:,}")
+        self._takes_part = np.moveaxis(copies > 0, -1, 0)
+        fits = [posterior[i] for i in np.ndindex(self.shape)] if self.shape else [posterior]
+        if not fits:
+            raise InputError("the batch is empty")
+        each = [
+            [*p.rates.describe(level).values(), *group_ranks(p.engine, self.lower_is_better, level)]
+            for p in fits
+        ]
+        values = np.stack(each, axis=-1).reshape(-1, len(self.names), *self.shape)
+        self._best = values[5:7]
+        columns = [*RATE_COLUMNS, "rank", "rank_lower", "rank_upper"]
+        self.table = self._frame(values, pd.Index(self.names, name=unit), columns)
+
+    def rate_of(self, position: int) -> Distribution:
+        return self.posterior.rate(position=position)
+
+    @property
+    def findings(self) -> list[str]:
+        """The answer in words; none for a batch."""
+        return [] if self.shape else [self._choice()]
+
+    def blocks(self) -> list[Block]:
+        model, table = self.posterior.model, self.table
+        if not self.shape:
+            data = self.posterior.data
+            table = table.assign(successes=data.successes, trials=data.trials)
+            table = table.sort_values(["rank", "expected_loss"], kind="stable")
+        return [
+            *self.findings,
+            *self._rate_blocks(table),
+            f"Data: {self.posterior.data.describe()}.",
+            f"Priors: {describe_priors({'': model})}, in the {model.name} model.",
+        ]
 
 
-def distinct_names(names: Any, count: int) -> tuple[str, ...]:
-    texts = tuple(map(str, names)) if isinstance(names, Iterable) else ()
-    if isinstance(names, str) or not len(set(texts)) == len(texts) == count:
-        raise InputError(f"give each of the {count} arms a name of its own, not {names!r}")
-    return texts
+def _has_groups_to_rank(posterior: Posterior | Posteriors) -> bool:
+    return posterior.data.trials.shape[-1] > 1 and not isinstance(posterior.model, Pooled)
 
 
-def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95) -> Ranking:
-    """Each arm's probability of having the best overall rate, and the expected loss of choosing it.
+def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95) -> Any:
+    """Each one's probability of having the best rate, and the expected loss of choosing it.
+
+    One that has no trials takes no part. The findings name a winner only if it is best with a
+    probability of at least `level`.
 
     Args:
-        posteriors: The arms' results from `fit`, in a list or by name in a dict; each may be a
-            batch. A single batch is taken to hold one arm in each data set.
+        posteriors: One result of `fit`, whose groups are then ranked under their joint posterior;
+            or a batch of such. Or independent arms' results, in a list or by name in a dict, each
+            of which may be a batch. A batch with one rate a data set holds one arm in each.
         lower_is_better: Whether the best rate is the lowest, as when a "success" is a death.
 
     >>> import jbb
     >>> arms = [jbb.fit(jbb.Pooled(), jbb.Counts(y, 100)) for y in (10, 14, 20)]
     >>> print(jbb.rank(arms).table["probability_best"].round(3).to_dict())
     {'A': 0.016, 'B': 0.126, 'C': 0.859}
+    >>> together = jbb.fit(jbb.Hierarchical(), jbb.Counts([10, 14, 20], 100, groups=list("ABC")))
+    >>> print(jbb.rank(together).table["probability_best"].round(2).to_dict())
+    {'A': 0.09, 'B': 0.22, 'C': 0.69}
     """
+    if isinstance(posteriors, Posterior | Posteriors) and _has_groups_to_rank(posteriors):
+        return GroupRanking(posteriors, lower_is_better, level)
     if isinstance(posteriors, str) or not isinstance(posteriors, Iterable):
-        raise InputError("rank takes a list or a dict of posteriors, one for each arm")
+        raise InputError(
+            "rank takes a list or a dict of posteriors, one for each arm; or one posterior whose "
+            "groups have rates of their own, as under jbb.Hierarchical()"
+        )
+    if (count := len(posteriors) if hasattr(posteriors, "__len__") else 0) > MOST_INDEPENDENT:
+        raise InputError(f"there are {count:,} arms to rank; the limit is {MOST_INDEPENDENT:,}")
     arms = list(posteriors.values() if isinstance(posteriors, Mapping) else posteriors)
     if len(arms) < 2:
         raise InputError(f"rank needs at least two arms, not {len(arms)}")
     names = list(posteriors) if isinstance(posteriors, Mapping) else default_names(arms)
-    return Ranking(arms, names, lower_is_better, level)
+    result = Ranking(arms, names, lower_is_better, level)
+    if result.shared_groups:
+        raise InputError(
+            f"the arms share groups ({listed(result.shared_groups)}), so their fits are not "
+            "independent and cannot be ranked as if they were. Compare them within groups, by "
+            "jbb.effect; or, if these are different groups, label them differently"
+        )
+    return result

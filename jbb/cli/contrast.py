@@ -38,7 +38,7 @@ def _typed_counts(words: list[str]) -> "Counts":
         )
     if len(rows) < 2:
         raise InputError(f"give the counts of two arms or more, as in {words[0]} 15/20")
-    from jbb.analysis.rank import default_names, distinct_names
+    from jbb.analysis.choice import default_names, distinct_names
 
     given = zip(rows, default_names(rows), strict=True)
     names = distinct_names([(row[0] or "").strip() or letter for row, letter in given], len(rows))

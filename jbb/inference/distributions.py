@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special as scipy_special
 
+from jbb.beta_mixture import BetaMixture
 from jbb.errors import InputError
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
@@ -137,11 +138,6 @@ class BetaDistribution(Distribution):
         """The same as a prior; a model looks for this."""
         return Beta(self.alpha, self.beta)
 
-    @property
-    def effective_sample_size(self) -> Array:
-        """The number of trials that this is worth as a prior."""
-        return self.alpha + self.beta
-
     @cached_property
     def knots(self) -> np.ndarray:  # type: ignore[override]
         a, b = np.expand_dims(self.alpha, -1), np.expand_dims(self.beta, -1)
@@ -246,14 +242,16 @@ class Tabulated(Distribution):
 
 
 class Mixture(Distribution):
-    """Single distributions on one support, averaged with weights that sum to 1."""
+    """Distributions on one support and of one shape, averaged with weights that sum to 1."""
 
-    def __init__(self, parts: Sequence[Distribution], weights: Sequence[float]) -> None:
-        self._parts = [(p, weight) for p, weight in zip(parts, weights, strict=True) if weight > 0]
+    def __init__(self, parts: Sequence[Distribution], weights: Sequence[Array]) -> None:
+        self._parts = [(p, w) for p, w in zip(parts, weights, strict=True) if np.any(w > 0)]
         self.support = parts[0].support
-        self.knots = np.sort(np.concatenate([part.knots for part, _ in self._parts]))
+        self.knots = np.sort(np.concatenate([part.knots for part, _ in self._parts], axis=-1))
         self.mean = sum(weight * part.mean for part, weight in self._parts)
-        self.sd = np.sqrt(sum(w * (p.sd**2 + (p.mean - self.mean) ** 2) for p, w in self._parts))
+        # Unlike a sum of squares, hypot keeps an infinite sd beside a mean that does not exist.
+        terms = [np.sqrt(w) * np.hypot(p.sd, p.mean - self.mean) for p, w in self._parts]
+        self.sd = np.hypot.reduce(terms)
 
     def coordinate_cdf(self, x: Array) -> Array:
         return sum(weight * part.coordinate_cdf(x) for part, weight in self._parts)
@@ -262,12 +260,27 @@ class Mixture(Distribution):
         return sum(weight * part.coordinate_density(x) for part, weight in self._parts)
 
     def coordinate_quantile(self, probability: Array) -> Array:
-        wanted = np.ravel(probability)
-        each = np.array([part.coordinate_quantile(wanted) for part, _ in self._parts])
-        return invert_cdf(
-            lambda x, _: (self.coordinate_cdf(x), self.coordinate_density(x)),
-            wanted,
-            np.array([weight for _, weight in self._parts]) @ each,
-            each.min(axis=0),
-            each.max(axis=0),
-        ).reshape(np.shape(probability))
+        each = np.array([part.coordinate_quantile(probability) for part, _ in self._parts])
+        points = np.array(sum(w * own for (_, w), own in zip(self._parts, each, strict=True)))
+
+        def cdf(x: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            points.flat[places] = x
+            both = self.coordinate_cdf(points), self.coordinate_density(points)
+            return np.ravel(both[0])[places], np.ravel(both[1])[places]
+
+        wanted = np.broadcast_to(probability, points.shape)
+        columns = (wanted, points, each.min(axis=0), each.max(axis=0))
+        return invert_cdf(cdf, *map(np.ravel, columns)).reshape(points.shape)
+
+
+class BetaMixtureDistribution(Mixture):
+    """A mixture of Betas, exactly; the components run along the first axis of the arguments."""
+
+    def __init__(self, weights: np.ndarray, alpha: np.ndarray, beta: np.ndarray) -> None:
+        super().__init__(list(map(BetaDistribution, alpha, beta)), list(weights))
+        self.weights, self.alpha, self.beta = weights, alpha, beta
+
+    @property
+    def prior(self) -> BetaMixture:
+        """The same as a prior; a model looks for this."""
+        return BetaMixture(np.maximum(self.weights, 1e-300), self.alpha, self.beta)

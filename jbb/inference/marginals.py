@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from jax.tree_util import Partial
@@ -10,6 +11,7 @@ from scipy.special import ndtr
 from jbb.inference.distributions import Distribution, Point, Tabulated
 from jbb.inference.grid import Grid
 from jbb.models.base import Model
+from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.numerics.piecewise import LogSpline
 from jbb.priors import Tails
@@ -128,6 +130,24 @@ def moment(grid: Grid, name: str, power: float, complement_power: float = 0) -> 
     return math.exp(grid.tilted(tilt).evidence.log_evidence - grid.evidence.log_evidence)
 
 
+def _log_square(name: str, centre: Array, floor: Array, values: Mapping[str, Value]) -> Array:
+    return special.log((values[name].value - centre) ** 2 + floor)
+
+
+def _heavy_tailed_moments(grid: Grid, name: str, tails: Tails) -> tuple[float, float]:
+    """The mean and the sd of a parameter on the real line whose tails fall as a power."""
+    if tails.upper <= 1:
+        return math.nan, math.inf if tails.exact else math.nan
+    value = grid.values[name].value
+    mean = grid.mean(value)
+    if tails.upper <= 2:
+        return mean, math.inf if tails.exact else math.nan
+    # The variance reaches beyond the nodes, so it gets its own; the floor keeps its log smooth.
+    floor = grid.mean(np.abs(value - mean)) ** 2
+    tilted = grid.tilted(Partial(partial(_log_square, name), mean, floor))
+    return mean, math.sqrt(math.exp(tilted.evidence.log_evidence - grid.evidence.log_evidence) - floor)
+
+
 def support_of(model: Model, name: str) -> Support:
     if name in model.free:
         return model.priors[name].support
@@ -149,6 +169,8 @@ def marginal(grid: Grid, name: str) -> Distribution:
     if support.upper < np.inf or tails.upper >= 8:
         mean = grid.mean(quantity.value)
         sd = math.sqrt(grid.mean((quantity.value - mean) ** 2))
+    elif support.lower < 0:
+        mean, sd = _heavy_tailed_moments(grid, name, tails)
     else:
         mean, square = moment(grid, name, 1), moment(grid, name, 2)
         sd = square if not square < math.inf else math.sqrt(max(square - mean**2, 0))

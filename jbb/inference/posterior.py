@@ -7,20 +7,27 @@ import jax
 import numpy as np
 from scipy.special import poch
 
+from jbb.beta_mixture import BetaMixture
 from jbb.errors import InputError
 from jbb.groups import Groups, Table
 from jbb.inference import marginals
 from jbb.inference.criteria import Criteria, criteria, deviance_criterion, mean_binomial
-from jbb.inference.distributions import BetaDistribution, Distribution, Point, Tabulated
+from jbb.inference.distributions import (
+    BetaDistribution,
+    BetaMixtureDistribution,
+    Distribution,
+    Point,
+    Tabulated,
+)
 from jbb.inference.evidence import Evidence, table_evidence
 from jbb.inference.grid import COARSE, FINE, Grid
 from jbb.inference.group_rates import group_rates, is_comb
 from jbb.models.base import Model, Rates
-from jbb.models.pooled import binomial
+from jbb.models.pooled import BinomialRate, binomial
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.numerics.piecewise import LogSpline, side_by_side
-from jbb.priors import Fixed
+from jbb.priors import Beta, Fixed
 from jbb.supports import UNIT, Value
 
 _MOST_ON_THE_FINE_GRID = 32
@@ -88,53 +95,71 @@ class OnGrid:
 
 
 class Conjugate(OnGrid):
-    """A Beta prior on the one rate, or on each group's: closed forms throughout."""
+    """A Beta prior, or a mixture of Betas, on the one rate or on each group's: closed forms.
 
-    def __init__(self, model: Model, table: Table, shapes: tuple[Array, Array]) -> None:
+    Attributes:
+        weights, alpha, beta: Of the posterior's components, which run along the first axis.
+    """
+
+    def __init__(self, model: Model, table: Table) -> None:
         super().__init__(model, table, eager=True)
-        self.alpha, self.beta = shapes
+        self._counts = [c[0] if model.rates_per_group else table.total(c)[0] for c in table[:2]]
+        self.weights, self.alpha, self.beta = model.rate.updated(*self._counts)
 
     @cached_property
     def evidence(self) -> Evidence:  # type: ignore[override]
         return Evidence(*(x[0] for x in table_evidence(self.model, self.table)))
 
     def quantity(self, name: str) -> Distribution:
-        return BetaDistribution(self.alpha, self.beta)
+        return _beta_mixture(self.weights, self.alpha, self.beta)
 
     def moment(self, name: str, power: float, complement_power: float = 0) -> Array:
         a, b = self.alpha + power, self.beta + complement_power
         ratio = _rising(self.alpha, power) * _rising(self.beta, complement_power)
-        ratio = ratio / _rising(self.alpha + self.beta, power + complement_power)
-        return np.where((a > 0) & (b > 0), ratio, math.inf)[()]
+        ratio = self.weights * ratio / _rising(self.alpha + self.beta, power + complement_power)
+        return np.where((a > 0) & (b > 0), ratio, math.inf).sum(axis=0)
 
     def rates(self, index: Array) -> Distribution:
+        own = (self.weights, self.alpha, self.beta)
         if not self.model.rates_per_group:
-            return BetaDistribution(np.full(np.shape(index), self.alpha), self.beta)
+            return _beta_mixture(*(np.multiply.outer(x, np.ones(np.shape(index))) for x in own))
         if index is not None:
-            return BetaDistribution(self.alpha[index], self.beta[index])
-        if np.ndim(self.model.rate.alpha + self.model.rate.beta):
+            return _beta_mixture(*(x[:, index] for x in own))
+        if any(map(np.ndim, jax.tree.leaves(self.model))):
             raise InputError(
                 "the prior holds a value for each group, so it says nothing of a new one"
             )
-        return BetaDistribution(self.model.rate.alpha, self.model.rate.beta)
+        return _beta_mixture(*self.model.rate.updated(0.0, 0.0))
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
-        shape = (count, np.size(self.alpha))
-        return {"rate": Value.of(generator.beta(self.alpha, self.beta, shape))}
+        weights, *shapes = (x.reshape(len(x), -1) for x in (self.weights, self.alpha, self.beta))
+        shape, chosen = (count, weights.shape[1]), np.zeros((1, 1), int)
+        if len(weights) > 1:
+            chosen = (generator.random(shape) > weights.cumsum(axis=0)[:-1, None]).sum(axis=0)
+        alpha, beta = (np.take_along_axis(x, chosen, axis=0) for x in shapes)
+        return {"rate": Value.of(generator.beta(alpha, beta, shape))}
 
     def criteria(self) -> Criteria:
         y, f, weight = (column[0] for column in self.table)
-        groups, total = Groups.of(y, f), self.alpha + self.beta
-        rates = Rates(self.alpha / total, self.beta / total, 1 / total)
+        groups = Groups.of(y, f)
         # A row of frequency 0 has no part in the posterior to take out.
         present = (weight > 0) | self.model.rates_per_group
-        loo = groups.log_ways + special.log_beta_ratio(
-            self.alpha - y * present, self.beta - f * present, y, f
-        )
-        at_mean = binomial(Value.of(rates.mean))(groups)
-        return Criteria(
-            *deviance_criterion(weight, mean_binomial(rates, groups), at_mean), loo * (weight > 0)
-        )
+        others = (total - own * present for total, own in zip(self._counts, (y, f), strict=True))
+        shares, alpha, beta = self.model.rate.updated(*others)
+        each = special.log(shares) + special.log_beta_ratio(alpha, beta, y, f)
+        loo = (groups.log_ways + special.log_sum_exp(each, axis=0)) * (weight > 0)
+
+        shares, alpha, beta = (x.reshape(len(x), -1) for x in (self.weights, self.alpha, self.beta))
+        rates = Rates(alpha / (alpha + beta), beta / (alpha + beta), 1 / (alpha + beta))
+        mean_log_likelihood = (shares * mean_binomial(rates, groups)).sum(axis=0)
+        at_mean = binomial(Value.of((shares * rates.mean).sum(axis=0)))(groups)
+        return Criteria(*deviance_criterion(weight, mean_log_likelihood, at_mean), loo)
+
+
+def _beta_mixture(weights: Array, alpha: Array, beta: Array) -> Distribution:
+    if len(weights) == 1:
+        return BetaDistribution(alpha[0], beta[0])
+    return BetaMixtureDistribution(weights, alpha, beta)
 
 
 def _rising(x: Array, power: float) -> Array:
@@ -192,6 +217,6 @@ class EachAlone(OnGrid):
 
 
 def posterior_of(model: Model, table: Table, *, eager: bool = False) -> OnGrid:
-    if (shapes := model.conjugate(table)) is not None:
-        return Conjugate(model, table, (shapes[0][0], shapes[1][0]))
+    if isinstance(model, BinomialRate) and isinstance(model.rate, Beta | BetaMixture):
+        return Conjugate(model, table)
     return (EachAlone if model.rates_per_group else OnGrid)(model, table, eager=eager)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import digamma, polygamma
 
 from jbb.arguments import generator_of, whole
 from jbb.counts import Counts
@@ -131,33 +130,6 @@ class CountDistribution:
         )
 
 
-def closest_beta(rate: Distribution) -> BetaDistribution:
-    """The Beta nearest to a rate's distribution.
-
-    That is in Kullback-Leibler divergence, so it matches the means of log rate and log(1 - rate).
-    Where an atom makes those infinite, it matches the mean and the variance.
-    """
-    if isinstance(rate, BetaDistribution):
-        return rate
-    if rate.sd == 0:
-        raise InputError("the rate is fixed, so no Beta stands for it")
-    total = rate.mean * (1 - rate.mean) / rate.sd**2 - 1
-    shapes = total * np.array([rate.mean, 1 - rate.mean])
-    # A concentrated distribution is as good as normal, and the two matches agree.
-    if rate.at_zero + rate.at_one > 0 or shapes.min() > 1e4:
-        return BetaDistribution(*shapes)
-    x, weights = rate.rule(np.zeros(0))
-    value = rate.support.value(x)
-    wanted = np.array([weights @ value.log, weights @ value.log_complement]) / weights.sum()
-    for _ in range(100):
-        gap = wanted - digamma(shapes) + digamma(shapes.sum())
-        step = np.linalg.solve(np.diag(polygamma(1, shapes)) - polygamma(1, shapes.sum()), gap)
-        shapes = shapes + step / max(1, 2 * np.max(-step / shapes))
-        if np.max(np.abs(step / shapes)) < 1e-9:
-            break
-    return BetaDistribution(*shapes)
-
-
 def simulate_at(
     model: Model, values: Mapping[str, Value], trials: np.ndarray, generator: np.random.Generator
 ) -> Counts:
@@ -190,7 +162,8 @@ def simulate(model: Model, trials: Any, seed: int = 0) -> Counts:
     shape = trials.shape if model.rates_per_group else (*trials.shape[:-1], 1)
     # Vague priors underflow to exactly 0, where the likelihood's ratios are undefined.
     values = {
-        name: Value.of(np.maximum(prior.sample(generator, shape), 1e-150 * (name in model.free)))
+        name: Value.of(np.where((np.abs(drawn) < 1e-150) & (name in model.free), 1e-150, drawn))
         for name, prior in model.priors.items()
+        for drawn in [prior.sample(generator, shape)]
     }
     return simulate_at(model, values, trials, generator)

@@ -12,7 +12,7 @@ import numpy as np
 from jbb.errors import InputError
 from jbb.groups import Summary, Table
 from jbb.models.base import Model, Term, Values
-from jbb.models.host_prior import HostPrior, Stretched
+from jbb.models.host_prior import HostPrior
 from jbb.models.pairs import Pairs, room
 from jbb.numerics.arrays import EPSILON
 from jbb.numerics.chebyshev import by_columns
@@ -20,8 +20,8 @@ from jbb.numerics.roots import concave_peak
 from jbb.numerics.rule import Window
 from jbb.numerics.survey import survey
 from jbb.prior_input import NumPyroPrior, as_prior
-from jbb.priors import HalfNormal, Normal, Prior, Tails
-from jbb.supports import POSITIVE, REAL, Value
+from jbb.priors import HalfNormal, Prior, StudentT, Tails
+from jbb.supports import HEAVY_TAILED, POSITIVE, REAL, Value
 
 MEAN, SPREAD = "log_odds_ratio", "spread"
 _SUPPORTS = {MEAN: REAL, SPREAD: POSITIVE}
@@ -52,7 +52,7 @@ class PairedModel(Model):
             # A group with no zero cell has a likelihood that falls as 1 / spread.
             upper = tails[SPREAD].upper + float(self.pairs.weight @ sides.all(axis=0))
             tails[SPREAD] = tails[SPREAD]._replace(upper=upper)
-        if (sides @ self.pairs.weight).all() and tails.get(SPREAD, Tails()).upper >= 8:
+        if self._confined.all() and tails.get(SPREAD, Tails()).upper >= 8:
             tails[MEAN] = Tails()  # the likelihood confines it on both sides, whatever its prior
         return tails
 
@@ -71,63 +71,81 @@ class PairedModel(Model):
     def _log_likelihood(self, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
         if len(self.free) < 2:
             return self.pairs.sums(mean, spread, self.effort).value
-        spread, table = spread[:, 0], self.pairs.totals
-
-        def allowed(means: np.ndarray, values: np.ndarray) -> np.ndarray:
-            """Spreads that the posterior all but rules out need no precision."""
-            mass = (values + self._log_prior(MEAN, means)).max(axis=0)
-            mass += self._log_prior(SPREAD, spread) + np.log(np.ptp(means, axis=0))
-            deficit = np.nan_to_num(mass.max() - mass)
-            rounding = 4 * EPSILON * table.total(table.trials) + 1e-13 * np.abs(values).max(axis=0)
-            return (
-                np.minimum(1e-7 / self.effort**6 * np.exp(deficit), 1e-3 * deficit + 1e-7)
-                + rounding
-            )
-
+        mean, spread, table = mean[..., 0], spread[:, 0], self.pairs.totals
+        # Spreads that the posterior all but rules out need no precision. Each one's mass is judged
+        # at its middle node, which lies near the mean's mode however long the tails.
+        middle, following = mean[len(mean) // 2 :][:2]
+        height = self.pairs.sums(middle, spread).value
+        mass = height + self._log_prior(MEAN, middle) + self._log_prior(SPREAD, spread)
+        mass += np.log(following - middle)
+        deficit = np.nan_to_num(mass.max() - mass)
+        allowed = np.minimum(1e-7 / self.effort**6 * np.exp(deficit), 1e-3 * deficit + 1e-7)
+        allowed += 4 * EPSILON * table.total(table.trials) + 1e-13 * np.abs(height)
+        # The likelihood has poles at a distance of pi. Over a range far wider than that its series
+        # falls slowly, and the error is many times the last terms.
+        allowed /= 1 + (np.ptp(mean, axis=0) / np.pi) ** 2
         return by_columns(
             lambda means, columns: self.pairs.sums(means, spread[columns], self.effort).value,
-            mean[..., 0],
-            allowed,
+            mean,
+            lambda *_: allowed,
         )[..., None]
 
     def guess(self, name: str, outer: Values, summary: Summary) -> Window:
         prior = self.priors[name]
         if name == SPREAD:
             return self.spreads[0]
-        if prior.support.kind != "real":
+        if prior.support.lower > -np.inf:
             return prior.window()
         spread = self.point(outer)[1]
         centre, sd = (x.reshape(spread.shape) for x in self._best_means(spread.ravel())[:2])
         # With few events the tails are exponential, until a normal prior cuts them off.
-        reach = sd * np.minimum(7.2 + 10 * sd, 30)
-        if not isinstance(support := prior.support, Stretched):
-            reach = np.minimum(reach, 7.2 * prior.scale)  # type: ignore[attr-defined]
+        reach, (_, scale) = sd * np.minimum(7.2 + 10 * sd, 30), self._mean_prior
+        if prior.support is REAL:
+            reach = np.minimum(reach, 7.2 * scale)
             return Window(-reach, -5 * sd, 5 * sd, reach).shifted(centre)
-        window = Window(*(support.coordinate(centre + x) for x in (-reach, -5 * sd, 5 * sd, reach)))
-        # Unless the data outweigh the prior, its tails may hold much of the posterior.
-        wide = window.including(prior.window())
-        return Window(*np.where(sd < 0.2 * support.scale, window, wide))
+        window = Window(*np.arcsinh([centre + x for x in (-reach, -5 * sd, 5 * sd, reach)]))
+        # The prior's own tail remains on a side that the likelihood leaves open.
+        wide, (below, above) = window.including(prior.window()), self._confined
+        return window._replace(
+            lower=window.lower if below else wide.lower, upper=window.upper if above else wide.upper
+        )
+
+    @cached_property
+    def _confined(self) -> np.ndarray:
+        """Whether the likelihood falls to 0 as the mean falls, and as it rises."""
+        return room(self.pairs.cells) @ self.pairs.weight > 0
+
+    @cached_property
+    def _mean_prior(self) -> tuple[float, float]:
+        """The centre and the scale of the mean's prior."""
+        prior = self.priors[MEAN]
+        start, stop = (prior.support.value(end).value for end in prior.window()[1:3])
+        return (start + stop) / 2, (stop - start) / 8
 
     def _best_means(self, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """At each spread, by Laplace's method: the mean's mode, its sd, and the log integral."""
-        pairs, prior = self.pairs, self.priors[MEAN]
-        if isinstance(prior.support, Stretched):
-            middle, precision = prior.support.loc, prior.support.scale**-2
-        else:
-            start, stop = (prior.support.value(end).value for end in prior.window()[1:3])
-            middle, precision = (start + stop) / 2, (8 / (stop - start)) ** 2
+        """At each spread, by Laplace's method: the mean's mode, its sd, and the log integral.
+
+        The prior is taken as normal. A heavy-tailed one is first widened to reach the data, as
+        Student's t with 3 degrees of freedom is in a step of iterative reweighting.
+        """
+        pairs, (middle, scale) = self.pairs, self._mean_prior
         weights = pairs.weight / (1 / pairs.precisions + spread[:, None] ** 2)
-        start = (weights @ pairs.centres + precision * middle) / (weights.sum(axis=1) + precision)
+        information, variance = weights.sum(axis=1), np.full(len(spread), scale**2)
+        away = weights @ (pairs.centres - middle) / (information + 1e-300)
+        if self.priors[MEAN].support is HEAVY_TAILED:
+            variance += away**2 / 3
+        start = middle + away * information / (information + 1 / variance)
         heights = np.empty(len(spread))
 
         def derivatives(mean: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             value, slope, bend = pairs.sums(mean, spread[some])
+            precision = 1 / variance[some]
             slope, bend = slope - precision * (mean - middle), bend + precision
             heights[some] = value - 0.5 * (precision * (mean - middle) ** 2 - slope**2 / bend)
             return slope, bend
 
         mode, bend = concave_peak(derivatives, start, 0.7)
-        return mode, bend**-0.5, heights - 0.5 * np.log(bend)
+        return mode, bend**-0.5, heights - 0.5 * np.log(bend * variance)
 
     @cached_property
     def spreads(self) -> tuple[Window, int]:
@@ -192,7 +210,7 @@ def effect_models(pairs: Pairs, given: Mapping[str, Any]) -> dict[str, PairedMod
             f"a comparison within groups has no parameter {unknown[0]!r}; its priors are on "
             f"{MEAN} and {SPREAD}"
         )
-    priors: dict[str, Prior] = {MEAN: Normal(0, 1), SPREAD: HalfNormal(0.5)}
+    priors: dict[str, Prior] = {MEAN: StudentT(3, 0, 1), SPREAD: HalfNormal(0.5)}
     for name, text in given.items():
         prior = as_prior(text, name, _SUPPORTS[name])
         priors[name] = HostPrior(prior) if isinstance(prior, NumPyroPrior) else prior

@@ -4,6 +4,7 @@ A guess need not be right, since windows adapt, but it must span every mode. Its
 were fitted so that most real data sets need no second pass.
 """
 
+from jbb.beta_mixture import BetaMixture, spanning
 from jbb.groups import Summary
 from jbb.numerics.arrays import Array, xp
 from jbb.numerics.rule import DEPTH, Window
@@ -18,6 +19,8 @@ def log_odds(summary: Summary) -> Array:
 
 def rate_window(prior: Prior, summary: Summary, variance: Array = 0.0) -> Window:
     """For the log odds of a rate, around which the groups' log odds have this variance."""
+    if isinstance(prior, BetaMixture):
+        return spanning([rate_window(part, summary, variance) for part in prior.components])
     if not isinstance(prior, Beta):
         if prior.support.kind != "unit":
             return prior.window()

@@ -10,28 +10,12 @@ from jbb.numerics.kernels import Kernel
 from jbb.numerics.rule import DEPTH, Window
 from jbb.prior_input import NumPyroPrior
 from jbb.priors import Prior, Tails
-from jbb.supports import REAL, Support, Value
+from jbb.supports import HEAVY_TAILED, REAL
 
 
 @Kernel
 def _log_density(prior: Prior, x: Array) -> dict[str, Array]:
     return {"value": prior.log_density(x)}
-
-
-class Stretched(Support):
-    """The real line as loc + scale sinh(x), in which even Cauchy's tails are exponential."""
-
-    loc: float
-    scale: float
-
-    def value(self, x: Array) -> Value:
-        return Value.of(self.loc + self.scale * np.sinh(np.clip(x, -100, 100)))
-
-    def coordinate(self, value: Array) -> Array:
-        return np.arcsinh((value - self.loc) / self.scale)
-
-    def log_jacobian(self, x: Array) -> Array:
-        return np.logaddexp(x, -x) + math.log(self.scale / 2)
 
 
 class HostPrior(Prior):
@@ -48,12 +32,13 @@ class HostPrior(Prior):
             return
         values = 1e-9 * np.sinh(np.linspace(-32, 32, 8191))
         logs = self._own_log_density(values)
-        self.support = support = Stretched(*REAL)
-        support.loc, support.scale = values[logs.argmax()], 0.4 * math.exp(-logs.max())
-        x = np.linspace(-100, 100, 2001)
+        loc, scale = values[logs.argmax()], 0.4 * math.exp(-logs.max())
+        self.support = HEAVY_TAILED
+        x = np.arcsinh(loc + scale * np.sinh(np.linspace(-100, 100, 2001)))
         logs = self.log_density(x)
         lower, upper = x[logs > logs.max() - DEPTH - 2][[0, -1]]
-        self._window = Window(lower, max(lower, -3), min(upper, 3), upper)
+        start, stop = np.arcsinh(loc + scale * np.array([-4, 4])).clip(lower, upper)
+        self._window = Window(lower, start, stop, upper)
 
     def _own_log_density(self, x: Array) -> np.ndarray:
         padded = pad(np.ravel(x).astype(float), padded_size(np.size(x), 8192, 8))
@@ -61,7 +46,7 @@ class HostPrior(Prior):
         return found[: np.size(x)].reshape(np.shape(x))
 
     def log_density(self, x: Array) -> Array:
-        if not isinstance(self.support, Stretched):
+        if self.support is not HEAVY_TAILED:
             return self._own_log_density(x)
         jacobian = np.where(np.abs(x) <= 100, self.support.log_jacobian(x), -np.abs(x))
         return self._own_log_density(self.support.value(x).value) + jacobian

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jbb.beta_mixture import BetaMixture
 from jbb.groups import Groups, Separable, Summary, Table
 from jbb.models.base import Model, Rates, Values
 from jbb.models.guesses import rate_window
@@ -59,8 +60,8 @@ class Pooled(BinomialRate):
         return prior.alpha + table.total(table.successes), prior.beta + table.total(table.failures)
 
     def closed_form(self, table: Table) -> Array | None:
-        if not isinstance(prior := self.rate, Beta):
+        if not isinstance(prior := self.rate, Beta | BetaMixture):
             return None
         y, f = table.successes, table.failures
-        pooled = special.log_beta_ratio(prior.alpha, prior.beta, table.total(y), table.total(f))
+        pooled = prior.log_marginal(table.total(y), table.total(f))
         return table.total(special.log_choose(y, f)) + pooled

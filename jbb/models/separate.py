@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from jbb.beta_mixture import BetaMixture
 from jbb.errors import InputError
 from jbb.groups import Groups, Table
 from jbb.models.pooled import BinomialRate, binomial
@@ -35,9 +36,8 @@ class Separate(BinomialRate):
 
     def closed_form(self, table: Table) -> Array | None:
         prior, groups = self.rate, Groups.of(table.successes, table.failures)
-        if isinstance(prior, Beta):
-            ratio = special.log_beta_ratio(prior.alpha, prior.beta, *groups[:2])
-            return table.total(groups.log_ways + ratio)
+        if isinstance(prior, Beta | BetaMixture):
+            return table.total(groups.log_ways + prior.log_marginal(*groups[:2]))
         if isinstance(prior, Fixed):
             return special.times(table.weight, binomial(Value.of(prior.value))(groups)).sum(axis=-1)
         return None

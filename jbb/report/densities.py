@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from jbb.analysis.choice import Choice
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior
-from jbb.analysis.rank import Arms
 from jbb.inference.distributions import Distribution, Point
 from jbb.models.effects import MEAN
 from jbb.priors import Prior
@@ -164,9 +164,13 @@ def gap(result: Contrast, name: str) -> Panel:
     return Panel(f"{first} {'over' if ratio else 'minus'} {second}", draw)
 
 
-def arm_rates(result: Arms) -> Panel:
-    shown = {n: p.overall_rate for n, p in zip(result.names, result.posteriors, strict=True)}
-    return Panel("Each arm's overall rate", lambda ax: curves(ax, shown, "rate", result.level))
+def arm_rates(result: Choice) -> Panel:
+    title = f"Each {result.unit}'s rate"
+    places = np.sort(np.argsort(-result.table["probability_best"].to_numpy())[:_MOST_CURVES])
+    if len(places) < len(result.names):
+        title = f"The rates of the {_MOST_CURVES} leading {result.unit}s"
+    shown = {result.names[place]: result.rate_of(int(place)) for place in places}
+    return Panel(title, lambda ax: curves(ax, shown, "rate", result.level))
 
 
 def log_odds_ratio(result: Effect) -> Panel:

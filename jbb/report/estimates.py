@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from jbb.analysis.choice import Choice
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior
-from jbb.analysis.rank import Arms
 from jbb.report.canvas import Panel, short, spoken
 from jbb.report.forest import MOST_LABELLED, SPAN, Estimates, forest, limits_of
 from jbb.report.scales import scale_for_rates
@@ -61,10 +61,10 @@ def rate_forests(posteriors: Sequence[Posterior]) -> list[Panel]:
     ]
 
 
-def arm_forest(arms: Arms) -> Panel:
+def arm_forest(arms: Choice) -> Panel:
     rows = arms.table[SPAN]
     found = Estimates(rows, rows[:0], "rate", arms.level, scale_for_rates(*rows.to_numpy().T))
-    return forest("Each arm's overall rate", found._replace(unit="arm"))
+    return forest(f"Each {arms.unit}'s rate", found._replace(unit=arms.unit))
 
 
 def effect_forest(effect: Effect) -> Panel:

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 
 from jbb.analysis.arms import ArmComparison
 from jbb.analysis.checks import Checks
+from jbb.analysis.choice import Choice
 from jbb.analysis.compare import ByArm, Comparison
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior, Posteriors
-from jbb.analysis.rank import Arms
 from jbb.analysis.sensitivity import Sensitivity
 from jbb.analysis.tune import Tuning
 from jbb.errors import InputError
@@ -40,7 +40,7 @@ def _posterior(posterior: Posterior) -> Kinds:
     }
 
 
-def _arms(arms: Arms) -> Kinds:
+def _arms(arms: Choice) -> Kinds:
     title = f"Which is best, if {arms.direction}?"
     return {
         "forest": lambda: estimates.arm_forest(arms),
@@ -50,14 +50,14 @@ def _arms(arms: Arms) -> Kinds:
 
 
 def _kinds(result: Any) -> Kinds:
-    if isinstance(result, Posteriors | Arms) and result.shape:
+    if isinstance(result, Posteriors | Choice) and result.shape:
         raise InputError("a batch has no plot; pick one data set, as in posteriors[0].plot()")
     match result:
         case Posterior():
             return _posterior(result)
         case Contrast():
             return {**{n: partial(densities.gap, result, n) for n in SCALES}, **_arms(result)}
-        case Arms():
+        case Choice():
             return _arms(result)
         case Effect():
             return {

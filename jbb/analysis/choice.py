@@ -1,0 +1,153 @@
+"""Rates side by side: which is best, and how sure that is."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
+from jbb.analysis.fit import show_summary
+from jbb.analysis.matching import listed
+from jbb.arguments import flag
+from jbb.errors import InputError
+from jbb.inference.distributions import Distribution, tail_of
+from jbb.numerics.arrays import Array
+
+RATE_COLUMNS = ["mean", "sd", "median", "lower", "upper", "probability_best", "expected_loss"]
+
+
+class Choice(Result):
+    """What a contrast and both kinds of ranking share.
+
+    Attributes:
+        names: Of the arms, or of the groups.
+        shape: The batch's shape; () for one data set.
+        table: A row for each: its rate, `probability_best` and `expected_loss`.
+    """
+
+    unit = "arm"
+    names: Sequence[Any]
+    shape: tuple[int, ...]
+    table: pd.DataFrame
+    _best: np.ndarray  # (P(best) and the loss, names, *batch)
+    _takes_part: np.ndarray  # (names, *batch)
+
+    def __init__(self, lower_is_better: bool, level: float) -> None:
+        tail_of(level)
+        self.lower_is_better, self.level = flag(lower_is_better, "lower_is_better"), level
+
+    def rate_of(self, position: int) -> Distribution:
+        """For one data set: the rate in this row of the table."""
+        raise NotImplementedError
+
+    @property
+    def probability_best(self) -> dict[Any, Array]:
+        """By name: the probability that its rate is the highest, or the lowest if that is better."""
+        return dict(zip(self.names, self._best[0], strict=True))
+
+    @property
+    def expected_loss(self) -> dict[Any, Array]:
+        """By name: how far its rate is expected to fall short of the best one's."""
+        return dict(zip(self.names, self._best[1], strict=True))
+
+    @property
+    def direction(self) -> str:
+        return f"{'lower' if self.lower_is_better else 'higher'} is better"
+
+    @property
+    def winner(self) -> Any:
+        """The name of the one that is best with a probability of at least `level`, or else None.
+        For a batch, an array of these."""
+        chances = self._best[0]
+        settled = (chances.max(axis=0) >= self.level) & (self._takes_part.sum(axis=0) > 1)
+        names = np.array([*self.names, None], object)
+        return names[np.where(settled, chances.argmax(axis=0), -1)]
+
+    def _choice(self) -> str:
+        """The winner or else the leader, in a sentence."""
+        absent = [name for name, has in zip(self.names, self._takes_part, strict=True) if not has]
+        without = f"{listed(absent)} {'has' if len(absent) == 1 else 'have'} no trials"
+        if self._takes_part.sum() < 2:
+            return f"No winner can be named, since {without}."
+        chances, losses = self._best
+        leader = int(chances.argmax())
+        tied = sorted(
+            (self.names[i] for i in np.flatnonzero(chances > chances[leader] - 1e-6)), key=str
+        )
+        name, chance = self.names[leader], probability(chances[leader])
+        loss = (
+            f"expected loss (how far, on average, its rate is "
+            f"{'above' if self.lower_is_better else 'below'} the best {self.unit}'s) is "
+            f"{_loss(losses[leader])}"
+        )
+        if len(tied) > 1:
+            said = f"There is nothing to choose between {listed(tied[:-1])} and {tied[-1]}."
+        elif self.winner is None:
+            said = (
+                f"If {self.direction}, {name} leads, but this is not settled: it is best with "
+                f"probability {chance}, short of {self.level:g}. Its {loss}."
+            )
+        else:
+            said = (
+                f"If {self.direction}, the best choice is {name}: it is best with probability "
+                f"{chance}, and its {loss}."
+            )
+        return said + f" Since {without}, the ranking is of the others." * bool(absent)
+
+    def _frame(self, values: np.ndarray, rows: pd.Index, columns: Sequence[str]) -> pd.DataFrame:
+        """From (columns, rows, *batch), with a batch's flat position as a first index level."""
+        if self.shape:
+            data_sets = range(math.prod(self.shape))
+            rows = pd.MultiIndex.from_product([data_sets, rows], names=["data_set", rows.name])
+        flat = values.reshape(*values.shape[:2], -1).T.reshape(-1, len(columns))
+        return pd.DataFrame(flat, index=rows, columns=pd.Index(columns))
+
+    def _rate_blocks(self, table: pd.DataFrame) -> list[Block]:
+        def show(rows: pd.DataFrame) -> pd.DataFrame:
+            choice = {
+                "probability_best": ("P(best)", probability),
+                "expected_loss": ("expected loss", _loss),
+            }
+            rates = show_summary(rows.drop(columns=["mean", "sd"]), self.level)
+            shown = pd.concat([rates, formatted(rows, choice)], axis=1)
+            if "rank" in rows:
+                ranks = rows[["rank", "rank_lower", "rank_upper"]].to_numpy()
+                shown["rank"] = [
+                    "-" if np.isnan(r[0]) else "{:,.0f} ({:,.0f} to {:,.0f})".format(*r)
+                    for r in ranks
+                ]
+            return shown
+
+        return [
+            f"Each {self.unit}'s rate of successes ({self.direction}):",
+            *abridged(table, show, "the table attribute and --format csv give them all"),
+        ]
+
+    def records(self) -> pd.DataFrame:
+        """The results as one flat table."""
+        better = "lower" if self.lower_is_better else "higher"
+        frame = self.table.reset_index().assign(better=better)
+        frame.insert(0, "quantity", "rate")
+        return frame
+
+
+def _loss(value: float) -> str:
+    # Far smaller losses lie beyond the nodes.
+    return "<1e-15" if value < 1e-15 else number(value, 3)
+
+
+def default_names(arms: Sequence[Any], otherwise: Sequence[str] = ()) -> Sequence[str]:
+    """For counts or posteriors: the arms' names in their data if those differ, or A, B, C..."""
+    own = [getattr(getattr(arm, "data", arm), "arm_names", []) for arm in arms]
+    if len({names[0] for names in own if names}) == len(own):
+        return [names[0] for names in own]
+    return otherwise or [chr(65 + i) if len(own) <= 26 else str(i + 1) for i in range(len(own))]
+
+
+def distinct_names(names: Any, count: int) -> tuple[str, ...]:
+    texts = tuple(map(str, names)) if isinstance(names, Iterable) else ()
+    if isinstance(names, str) or not len(set(texts)) == len(texts) == count:
+        raise InputError(f"give each of the {count} arms a name of its own, not {names!r}")
+    return texts

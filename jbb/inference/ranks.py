@@ -1,0 +1,150 @@
+"""The groups of one fit against each other, under their joint posterior.
+
+Given the parameters the groups' rates are independent Betas, so each one's probability of being
+best is a one-dimensional integral, which is then averaged over the parameters' posterior.
+"""
+
+import math
+from itertools import product
+
+import jax
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+from scipy.special import digamma, expit
+
+from jbb.groups import Groups, Table
+from jbb.inference.best import LOGISTIC, best, contest, merged_knots
+from jbb.inference.distributions import BetaDistribution, tail_of
+from jbb.inference.grid import Grid
+from jbb.inference.group_rates import draw_rates
+from jbb.inference.posterior import OnGrid, posterior_of
+from jbb.models.base import Model, Rates
+from jbb.numerics.arrays import Array
+from jbb.numerics.running import RunningRule, mass_above, mass_below
+
+# Groups that tie at an atom are put in order at random, which is a uniform variable for each. The
+# highest of many lies near 1, where this rule is finest.
+_TIES = RunningRule(np.append(1 - 0.5 ** np.arange(20), 1)).weights
+_NO_TIES = RunningRule(np.arange(2.0)).weights
+# A log-concave variable is below its mean with probability 1 - 1/e at most, and so this many are
+# all below theirs with probability 1e-12.
+_ENOUGH_MEANS = 60
+_MOST_DRAWS, _FEWEST_DRAWS, _RATES_DRAWN = 20_000, 200, 5 * 10**6
+
+
+def _few_nodes(grid: Grid, most: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Coordinates and weights of at most `most` of the grid's nodes, with the grid's own means of
+    as many polynomials (Caratheodory-Tchakaloff subsampling, by non-negative least squares)."""
+    from scipy.optimize import nnls
+
+    kept = grid.weights > 1e-9
+    weights, nodes = grid.weights[kept], grid.integral.nodes
+    if not nodes:
+        return {}, weights
+    x = np.array([np.broadcast_to(axis, kept.shape)[kept] for axis in nodes])
+    centred = x - (x @ weights)[:, None]
+    # Bounded, as are the probabilities that will be averaged.
+    bounded = np.tanh(centred / (2 * np.sqrt(centred**2 @ weights))[:, None])
+    degree = max(d for d in range(24) if math.comb(d + len(x), d) <= most)
+    powers = [p for p in product(range(degree + 1), repeat=len(x)) if sum(p) <= degree]
+    each = chebvander(bounded, degree)
+    basis = each[np.arange(len(x)), :, powers].prod(axis=1)
+    # The candidates are a systematic sample, which reaches further into the tails than the weights.
+    reach = np.cumsum(np.sqrt(weights))
+    some = np.unique(np.searchsorted(reach, np.linspace(0, reach[-1], 8 * most)))
+    chosen = nnls(basis[:, some], basis @ weights, maxiter=100 * most)[0]
+    coordinates = dict(zip(grid.model.nesting, x[:, some[chosen > 0]], strict=True))
+    return coordinates, chosen[chosen > 0] / chosen.sum()
+
+
+def _given_parameters(rates: Rates, copies: np.ndarray) -> np.ndarray:
+    """Among independent rates: P(each is the highest), and its expected shortfall."""
+    size = 1 / np.clip(rates.dispersion, 1e-13 * rates.mean * rates.complement + 1e-100, 1e30)
+    a, b = (np.maximum(size * share, 1e-30) for share in (rates.mean, rates.complement))
+    beta, between = BetaDistribution(a, b), 1 - rates.at_zero - rates.at_one
+    # Below this floor the highest rate is never found.
+    sure = rates.at_zero == 0
+    floor = beta.knots[sure, 0].max(initial=beta.knots.min())
+    if copies[sure].sum() >= _ENOUGH_MEANS:
+        means = np.repeat((digamma(a) - digamma(b))[sure], copies[sure])
+        floor = max(floor, np.sort(means)[-_ENOUGH_MEANS])
+    top = max(beta.knots.max(), LOGISTIC[-1] if rates.at_one.any() else -np.inf)
+    knots = np.append(merged_knots(beta.knots[beta.knots[:, -1] > floor]), [*LOGISTIC, floor, top])
+    rule = RunningRule(np.unique(knots.clip(floor, top)))
+
+    under = beta.coordinate_cdf(floor)
+    density = BetaDistribution(a[:, None], b[:, None]).coordinate_density(rule.nodes[:, None])
+    first, last = (_TIES if atom.any() else _NO_TIES for atom in (rates.at_zero, rates.at_one))
+    blocks = [
+        first[:, None] * (rates.at_zero + between * under)[:, None],
+        rule.weights[:, None] * density * between[:, None],
+        last[:, None] * rates.at_one[:, None],
+    ]
+    masses = np.concatenate(blocks, axis=-1)
+    steps = np.hstack([0 * first, expit(rule.nodes) * expit(-rule.nodes) * rule.weights, 0 * last])
+    found = contest(masses, mass_below(masses), mass_above(masses), steps, copies[:, None])
+    # The shortfall up to the floor, E[(floor - rate)+].
+    partial_mean = beta.mean * BetaDistribution(a + 1, b).coordinate_cdf(floor)
+    found[1] += rates.at_zero * expit(floor) + between * (expit(floor) * under - partial_mean)
+    return found.clip(0, 1)
+
+
+def _jointly(grid: Grid, groups: Groups, copies: np.ndarray, lowest: bool) -> np.ndarray:
+    # Many groups leave the parameters less room, and make each node dearer.
+    most = np.clip(30_000 // len(copies), 15, 120 if len(grid.model.free) < 3 else 220)
+    coordinates, weights = _few_nodes(grid, int(most))
+    values = grid.model.values_at({name: x[:, None] for name, x in coordinates.items()})
+    shape = (len(weights), len(copies))
+    rates = Rates(*(np.broadcast_to(x, shape) for x in grid.model.group_rates(values, groups)))
+    if lowest:
+        rates = Rates(rates.complement, rates.mean, rates.dispersion, rates.at_one, rates.at_zero)
+    each = [_given_parameters(Rates(*node), copies) for node in zip(*rates, strict=True)]
+    return np.tensordot(weights, each, axes=1)
+
+
+def _drawn_ranks(posterior: OnGrid, rows: np.ndarray, lowest: bool) -> np.ndarray:
+    """Draws of the rank of each of these groups, from 1 for the best."""
+    count = int(np.clip(_RATES_DRAWN / len(rows), _FEWEST_DRAWS, _MOST_DRAWS))
+    model, generator = posterior.model, np.random.default_rng(0)
+    table = Table(*(column[:, rows] for column in posterior.table))
+    if model.rates_per_group:
+        own: Model = jax.tree.map(lambda x: x[rows] if np.ndim(x) else x, model)
+        drawn = posterior_of(own, table).draw(count, generator)["rate"].value
+    else:
+        given = model.group_rates(posterior.draw(count, generator), Groups.of(*table[:2]))
+        drawn = draw_rates(given._replace(mean=given.mean + 0 * table.weight), generator)[0]
+    shuffled = generator.permuted(np.broadcast_to(np.arange(len(rows)), drawn.shape), axis=1)
+    keys = np.take_along_axis(drawn if lowest else -drawn, shuffled, axis=1)
+    ranks = np.empty(drawn.shape, np.int32)
+    order = np.take_along_axis(shuffled, keys.argsort(axis=1), axis=1)
+    np.put_along_axis(ranks, order, np.arange(1, len(rows) + 1), axis=1)
+    return ranks
+
+
+def group_ranks(posterior: OnGrid, lowest: bool, level: float) -> np.ndarray:
+    """Five rows, by group: P(it is best), its expected loss, and its rank's median and interval.
+
+    The first two are integrated, and the ranks come from seeded draws. A group with no trials
+    takes no part, and has 0 and then NaN.
+    """
+    table, model = posterior.table, posterior.model
+    found = np.full((5, table.weight.shape[1]), np.nan)
+    found[0], present = 0, np.flatnonzero(table.weight[0])
+    if not len(present):
+        return found
+    # Equal groups are merged and the rest sorted, so that the order of the rows changes nothing.
+    priors = [leaf for leaf in jax.tree.leaves(model) if model.rates_per_group and np.ndim(leaf)]
+    keys = np.array([table.successes[0], table.failures[0], *priors])[:, present]
+    _, first, kind = np.unique(keys, axis=1, return_index=True, return_inverse=True)
+    rows, copies = present[first], np.bincount(kind, table.weight[0, present]).astype(int)
+    chances: Array
+    if model.rates_per_group:
+        chances = best([posterior.rates(row) for row in rows], lowest, copies)
+    else:
+        groups = Groups.of(table.successes[0, rows], table.failures[0, rows])
+        chances = _jointly(posterior.grid, groups, copies, lowest)
+    drawn = _drawn_ranks(posterior, np.repeat(rows, copies), lowest)[:, np.cumsum(copies) - 1]
+    wanted = [0.5, tail_of(level), 1 - tail_of(level)]
+    ranks = np.quantile(drawn, wanted, axis=0, method="inverted_cdf")
+    found[:, present] = np.vstack([chances, ranks])[:, kind]
+    return found
