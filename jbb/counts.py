@@ -1,5 +1,6 @@
 """Successes out of trials, counted in groups."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence, ValuesView
 from typing import Any, NoReturn
 
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.errors import InputError
-from jbb.limits import MOST_ARMS, MOST_GROUPS, MOST_TRIALS
+from jbb.limits import MOST_ARMS, MOST_FILLED, MOST_GROUPS, MOST_TRIALS
 from jbb.numerics.arrays import Array, in_jax, is_traced, xp
 from jbb.pytrees import Pytree
 
@@ -26,6 +27,8 @@ class Counts(Pytree):
         frequency: How many groups each entry stands for.
         groups: A label for each entry along the last axis.
         arms: The arm of each entry, where the data hold several; `arm` selects one.
+
+    pandas Series and frames are matched by their labels, not by position.
 
     >>> Counts(successes=[20, 10, 13], trials=[23, 16, 16])
     Counts: 3 groups, 43 successes in 55 trials
@@ -61,15 +64,29 @@ class Counts(Pytree):
             "failures": failures,
             "frequency": frequency,
         }
-        given, index = _aligned({name: c for name, c in given.items() if c is not None})
-        columns = {name: _as_array(name, column) for name, column in given.items()}
+        given = {name: column for name, column in given.items() if column is not None}
+        indexes = [
+            column.index
+            for column in given.values()
+            if hasattr(column, "iloc") and column.ndim == 1
+        ]
+        # Numbers with no name are just the rows' own.
+        labelled = any(
+            index.name is not None or index.dtype.kind not in "iu" for index in indexes[:1]
+        )
+        matched, index = _aligned(given | {"groups": groups, "arms": arms})
+        columns = {name: _as_array(name, matched[name]) for name in given}
         shape = _common_shape(columns)
+        if not in_jax(*columns.values()):
+            _check_filling(math.prod(shape), max(map(_stored, columns.values())))
         columns = {
             name: column if column.shape == shape else xp.broadcast_to(column, shape)
             for name, column in columns.items()
         }
-        self.groups = _labels("groups", index if groups is None else groups, shape[-1])
-        self.arms = _labels("arms", arms, shape[-1])
+        self.groups = _labels(
+            "groups", index if groups is None and labelled else matched["groups"], shape[-1]
+        )
+        self.arms = _labels("arms", matched["arms"], shape[-1])
         self.mixes_arms = len(self.arm_names) > 1
         if not in_jax(*columns.values()):
             columns = _checked(columns, locate or self._locate)
@@ -108,9 +125,7 @@ class Counts(Pytree):
             return wanted
         close = [n for n in names if f"{n.casefold()} ".startswith(f"{wanted.casefold()} ")]
         if len(close) != 1:
-            known = (
-                f"the arms are {', '.join(map(repr, names))}" if names else "the data have no arms"
-            )
+            known = f"the arms are {listed(names)}" if names else "the data have no arms"
             raise InputError(f"there is no arm {name!r}; {known}")
         return close[0]
 
@@ -172,12 +187,17 @@ class Counts(Pytree):
     def __repr__(self) -> str:
         if is_traced(self) or not isinstance(self.trials, np.ndarray):
             return f"Counts(successes={self.successes!r}, trials={self.trials!r})"
-        arms = f"; arms {', '.join(map(repr, self.arm_names))}" if self.arm_names else ""
+        arms = f"; arms {listed(self.arm_names)}" if self.arm_names else ""
         return f"Counts: {self.describe()}{arms}"
 
 
 def plural(count: Array, one: str, many: str | None = None) -> str:
     return f"{count:,.0f} {one if count == 1 else many or one + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:60]) for name in names[:most]) + more
 
 
 def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:
@@ -190,7 +210,7 @@ def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:
     if data.mixes_arms:
         names = data.arm_names or ["..."]
         raise InputError(
-            f"the data hold the arms {', '.join(map(repr, names))}; give {caller} one of them, as "
+            f"the data hold the arms {listed(names)}; give {caller} one of them, as "
             f"data.arm({names[0]!r})"
         )
     if data.batch_shape and not batch:
@@ -198,22 +218,52 @@ def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:
     return data
 
 
+def _axes(column: Any) -> list[Any]:
+    """The labels along each axis of a Series or a frame, from the last axis back."""
+    if hasattr(column, "iloc"):
+        return column.axes[::-1]
+    return [column.columns] if hasattr(column, "get_columns") else []  # Polars has no index
+
+
 def _aligned(columns: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """With pandas Series in the order of the first; and its index, if that holds labels."""
-    series = {name: c for name, c in columns.items() if hasattr(c, "reindex") and c.ndim == 1}
-    if not series:
-        return columns, None
-    first, index = next((name, column.index) for name, column in series.items())
-    for name, column in series.items():
-        if not column.index.equals(index):
-            if not (index.is_unique and column.index.is_unique and set(column.index) == set(index)):
+    """With Series and frames in the order of the first; and its labels along the last axis."""
+    firsts: dict[int, tuple[str, Any]] = {}
+    for name, column in columns.items():
+        for depth, own in enumerate(_axes(column)):
+            first, labels = firsts.setdefault(depth, (name, own))
+            if labels is own or (hasattr(own, "equals") and own.equals(labels)):
+                continue
+            known, found = set(labels), set(own)
+            has_frame = len(column.shape) > 1 or len(columns[first].shape) > 1
+            # Columns y1, y2 beside n1, n2 can only go by position.
+            if list(own) == list(labels) or (depth == 0 and has_frame and not known & found):
+                continue
+            if known != found or not len(known) == len(labels) == len(own):
+                what = "columns" if depth == 0 and has_frame else "indexes"
                 raise InputError(
-                    f"{name} and {first} have different indexes; align them, or pass .to_numpy() "
+                    f"{name} and {first} have different {what}; align them, or pass .to_numpy() "
                     "to pair them by position"
                 )
-            columns[name] = column.reindex(index)
-    # Numbers with no name are just the rows' own.
-    return columns, index if index.name is not None or index.dtype.kind not in "iu" else None
+            if hasattr(column, "iloc"):
+                column = column.reindex(labels, axis=column.ndim - 1 - depth)
+            else:
+                column = column[list(labels)]
+            columns[name] = column
+    return columns, firsts[0][1] if firsts else None
+
+
+def _stored(array: np.ndarray) -> int:
+    """How many entries an array has in memory, which is fewer than its size if it is broadcast."""
+    return math.prod(n for n, stride in zip(array.shape, array.strides, strict=True) if stride)
+
+
+def _check_filling(entries: int, given: int) -> None:
+    if entries > max(MOST_FILLED, 10 * given):
+        raise InputError(
+            f"padded or repeated to one shape, {plural(given, 'count')} would become {entries:,}, "
+            f"and the limit is {MOST_FILLED:,}; `jbb.screen` and `jbb.tune` take a long table of "
+            "data sets of any sizes"
+        )
 
 
 def _as_array(name: str, column: Any) -> Array:
@@ -229,8 +279,10 @@ def _as_array(name: str, column: Any) -> Array:
         rows = [_as_array(name, row) for row in column]
         if any(row.ndim != 1 for row in rows):
             raise InputError(f"{name} must be a list of counts, or a list of such lists") from None
-        ragged = np.zeros((len(rows), max(map(len, rows)))).view(_Ragged)
-        ragged.lengths = [len(row) for row in rows]  # type: ignore[attr-defined]
+        lengths = [len(row) for row in rows]
+        _check_filling(len(rows) * max(lengths), sum(lengths))
+        ragged = np.zeros((len(rows), max(lengths))).view(_Ragged)
+        ragged.lengths = lengths  # type: ignore[attr-defined]
         for target, row in zip(ragged, rows, strict=True):
             target[: len(row)] = row
         return ragged

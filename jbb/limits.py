@@ -5,3 +5,13 @@ MOST_GROUPS = 10**7  # in a data set
 MOST_ARMS = 1_000  # that each get an analysis of their own
 MOST_RANKED = 100_000  # groups of one fit
 MOST_DRAWN = 10**8  # numbers that one call draws and keeps: draws times groups
+MOST_FILLED = 10**8  # entries of a batch that is nine tenths padding or repeats
+
+MOST_ROWS = 50_000_000  # of a table that `read` holds whole
+MOST_CELLS = 250_000_000  # of such a table
+MOST_LONG_ROWS = 500_000_000  # of a long table, on one machine
+MOST_COLUMNS = 20_000  # a sheet has 16,384
+MOST_LINE = 1_000_000  # characters in a line of text
+MOST_EXPANSION = 200  # of a large gzip file or workbook; real tables shrink 3 to 30 times
+MOST_WORKBOOK_BYTES = 500_000_000  # unpacked
+MOST_SHEET_CELLS = 30_000_000  # up to the last used cell of each row

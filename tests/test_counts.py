@@ -76,3 +76,54 @@ def test_using_jbb_changes_no_setting_of_jax():
         "assert dict(jax.config.values) == before"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("flip", [np.s_[::-1, :], np.s_[:, ::-1], np.s_[::-1, ::-1]])
+def test_frames_are_aligned_by_their_labels(flip):
+    successes = pd.DataFrame([[1, 2], [3, 4]], index=["u", "v"], columns=["a", "b"])
+    trials = 10 * successes
+    assert jbb.Counts(successes, trials.iloc[flip]).trials.tolist() == [[10, 20], [30, 40]]
+    assert jbb.Counts(successes, pd.Series({"b": 9, "a": 5})).trials.tolist() == [[5, 9]] * 2
+    assert jbb.Counts(successes, trials.add_prefix("n_")).trials.tolist() == [[10, 20], [30, 40]]
+    for other in (trials.rename(index={"v": "w"}), trials.rename(columns={"a": "c"})):
+        with pytest.raises(jbb.InputError, match="different (indexes|columns)"):
+            jbb.Counts(successes, other.iloc[flip])
+
+
+def test_polars_frames_are_aligned_by_their_columns():
+    polars = pytest.importorskip("polars")
+    frames = polars.DataFrame({"a": [1], "b": [2]}), polars.DataFrame({"b": [20], "a": [10]})
+    assert jbb.Counts(*frames).trials.tolist() == [[10, 20]]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("arms", ["t", "c"]), ("groups", ["u", "v"]), ("frequency", [3, 4])]
+)
+def test_series_of_labels_are_aligned_too(name, values):
+    successes, series = pd.Series([1, 2]), pd.Series(values)
+    assert getattr(jbb.Counts(successes, 5, **{name: series[::-1]}), name).tolist() == values
+    assert getattr(jbb.Counts([1, 2], 5, **{name: series[::-1]}), name).tolist() == values[::-1]
+    with pytest.raises(jbb.InputError, match=f"{name} and successes have different indexes"):
+        jbb.Counts(successes, 5, **{name: series.set_axis([1, 2])})
+
+
+@pytest.mark.parametrize(
+    ("successes", "trials"),
+    [
+        ([[1, 2, 3]] * 10_000 + [[1] * 100_000], 10),
+        (np.ones((10**5, 1, 3)), np.full((10**5, 3), 5)),
+        (np.broadcast_to(1, (10**6, 10**6)), 5),
+    ],
+    ids=["ragged", "crossed", "view"],
+)
+def test_a_batch_far_larger_than_its_counts_is_refused(successes, trials):
+    with pytest.raises(jbb.InputError, match="limit is 100,000,000.*screen"):
+        jbb.Counts(successes, trials)
+
+
+def test_many_arms_are_listed_briefly():
+    data = jbb.Counts([1] * 5000, 2, arms=range(5000))
+    assert repr(data).endswith("'11' and 4,988 more")
+    for call in (lambda: data.arm("none"), lambda: jbb.evidence(jbb.Pooled(), data)):
+        with pytest.raises(jbb.InputError, match="'11' and 4,988 more"):
+            call()

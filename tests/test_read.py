@@ -67,6 +67,7 @@ def rows(data):
         (",T,,C,|study,events,total,events,total|a,1,10,3,30|b,2,20,4,40", {}, ARMS),
         ("study,arm,y,n|a,T,1,10|b,T,2,20|a,C,3,30|b,C,4,40|Total,T,3,30|Total,C,7,70", {}, ARMS),
         ("study,treatment,y,n|a,T,1,10|b,T,2,20|a,C,3,30|b,C,4,40|Total,,10,100", {}, ARMS),
+        ("study,T,C|,3/30,7/70|a,1/10,3/30|b,2/20,4/40", {"totals": "drop"}, ARMS),
         ("group,y,n|Overall,3,30|a,1,10|b,2,20", {}, AB),
         ("group,y,n|a,1,10|b,2,20|All sites,3,30", {}, AB),
         ("group,y,n|a,1,10|b,2,20|ALL,3,31", {}, [*AB, ("ALL", 3, 31)]),
@@ -77,7 +78,11 @@ def rows(data):
         ("site,outcome,count|a,yes,1|a,no,9|b,no,18|b,yes,2", {}, AB),
         ("site,arm,y|a,T,1|a,C,0|a,T,0", {}, [("a", "T", 1, 2), ("a", "C", 0, 1)]),
         ("dataset,y,n|a,1,10|b,2,20", {}, AB),
-        ("dataset,group,y,n|u,a,1,10|v,a,2,20", {"group": "group"}, [AB[0], ("a", 2, 20)]),
+        (
+            "dataset,group,y,n|u,a,1,10|v,a,2,20",
+            {"pool": "dataset"},
+            [("a u", 1, 10), ("a v", 2, 20)],
+        ),
     ],
 )
 def test_layouts(text, options, expected):

@@ -101,6 +101,7 @@ _COLUMN_HELP = {
     "outcome": ("COLUMN", "With a row for each trial: the column of 0/1, yes/no or true/false."),
     "proportion": ("COLUMN", "Successes as a share of the trials, from 0 to 1."),
     "percent": ("COLUMN", "Successes as a percentage of the trials."),
+    "pool": ("COLUMN,...", "Take rows that differ in these columns as one data set."),
     "decimal": (".|,", "The decimal mark, where the file leaves it open."),
     "totals": ("drop|keep", "What to do with a row that may be a total."),
     "sheet": ("NAME", "The sheet of an Excel file."),
@@ -159,7 +160,7 @@ def load(file: str | None, example: str | None, columns: Columns) -> "Counts":
 
 def arms_of(data: "Counts") -> dict[str | None, "Counts"]:
     """Each arm's counts, or all of them under None where there is no arm column."""
-    return {arm: data.arm(arm) for arm in data.arm_names} or {None: data}
+    return dict(data.by_arm().items()) or {None: data}
 
 
 def split_names(values: Sequence[str] | None) -> list[str] | None:

@@ -8,6 +8,13 @@ SPACES = " \u00a0\u202f\u2009"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 _COUNT = rf"[+-]?\d[\d.,'’{SPACES}]*"
 FRACTION = rf"^(?P<top>{_COUNT})(?:/|of|out of)[{SPACES}]*(?P<bottom>{_COUNT})(?:\(.*\))?$"
+_MONTH = "(?i:jan|feb|m[aä]r|mrz|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
+# As a spreadsheet shows a date: 2026-03-10, 3/10/2026, 10.03.26, 10-Mar, Mar-50.
+DATE = (
+    r"^(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{2,4}|\d\d?\.\d\d?\.\d{2,4}"
+    rf"|\d\d?[-. ]+{_MONTH}(-\d+)?|{_MONTH}[- ]\d\d)( 0?0:00[:.0]*)?$"
+)
+NUMERIC = r"^[+-]?[\d.,][\d.,eE+\-%'’\pZ]*$"
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
 _YES = ["1", "1.0", "1,0", "y", "yes", "t", "true", "success", "pass"]
 _NO = ["0", "0.0", "0,0", "n", "no", "f", "false", "failure", "fail"]

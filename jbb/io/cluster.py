@@ -74,7 +74,7 @@ class ClusterParts:
                 shared = dask.delayed(reader, traverse=False)
                 read = [dask.delayed(_read)(shared, section) for section in sections]
             else:  # Text cannot be entered in the middle, so it is read here.
-                pieces = (p for b, _ in table.batches(reader.wanted) for p in reader.pieces(b))
+                pieces = (p for b, _ in reader.batches(table) for p in reader.pieces(b))
                 read = [dask.delayed([Rows.of(piece)], traverse=False) for piece in pieces]
         threads = sum(client.nthreads().values()) if client else 1
         count = min(max(len(read) // 2, 2 * threads, 2), BUCKETS)

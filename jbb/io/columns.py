@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 
+from jbb.counts import listed
 from jbb.errors import InputError
 
 
@@ -21,6 +23,7 @@ class Columns:
         outcome: The column of 0/1, yes/no or true/false, where a row is one trial.
         proportion: The column of successes as a share of the trials, from 0 to 1.
         percent: The same, from 0 to 100.
+        pool: Columns, with commas between them, whose values may be mixed in one data set.
         decimal: "." or ",": the decimal mark, which settles whether 1.234 is a thousand and more.
         totals: "drop" or "keep" the rows labelled as totals, whatever their sums.
         sheet: The sheet of an Excel workbook.
@@ -35,6 +38,7 @@ class Columns:
     outcome: str | None = None
     proportion: str | None = None
     percent: str | None = None
+    pool: str | None = None
     decimal: str | None = None
     totals: str | None = None
     sheet: str | None = None
@@ -59,10 +63,11 @@ class Columns:
         return {role: str(name) for role, name in given.items() if name not in (None, "")}
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
 
 
+# Where several columns could label the rows, the name that comes earlier in its list wins.
 USUAL_NAMES = {
     "successes": _names(
         "successes success events event conversions converted y r k x hits responders responses"
@@ -89,9 +94,20 @@ USUAL_NAMES = {
 }
 # Arms where they divide groups, but the groups themselves where nothing else labels the rows.
 ARM_OR_GROUP_NAMES = _names("treatment trt variant condition")
+ARM_NAMES = USUAL_NAMES["arm"] + ARM_OR_GROUP_NAMES
+# The rows of one group that differ in such a column are not to be added up or mixed.
+MODEL_NAMES = ARM_NAMES + _names("model llm system agent method algorithm checkpoint temperature")
+# Nor are any rows that differ in one of these.
 DATA_SET_NAMES = _names("dataset datasets")
+ANALYSIS_NAMES = DATA_SET_NAMES + _names(
+    "analysis analyses analysisgroup comparison outcome outcomes outcometype outcomemeasure"
+    " endpoint timepoint metric"
+)
+REPLICATE_NAMES = _names("replicate rep repeat repetition run seed epoch attempt iteration")
+# What a row may be about, though the name alone does not make its column the groups.
+UNIT_NAMES = _names("author trial id question problem item subject patient participant user")
 DATE_NAMES = _names("date day week month year")
-STRATUM_NAMES = DATE_NAMES | _names("trial stratum segment block batch period wave round")
+STRATUM_NAMES = _names("trial stratum segment block batch period wave round") + DATE_NAMES
 _FILLERS = _names("n no nr num number of total count id name")
 
 
@@ -99,6 +115,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+|%", unicodedata.normalize("NFKC", name))
 
 
+@lru_cache(maxsize=1 << 16)
 def plain(name: str) -> str:
     """A column's name as the lists above spell it: "No. of Events" becomes "events"."""
     name = re.sub(r"(?<=\S)\s*[(\[](?!%)[^)\]]*[)\]]$", "", name)  # a remark in brackets
@@ -129,6 +146,6 @@ def find_column(name: str, names: list[str], option: str) -> str:
     return matches[0]
 
 
-def listed(names: list[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name[:60]) for name in names[:most]) + more
+def rank(name: str, names: tuple[str, ...]) -> tuple[int, str]:
+    """Sorts columns by their names' places in a list, whatever their order in the table."""
+    return (*names, plain(name)).index(plain(name)), name

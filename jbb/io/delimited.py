@@ -5,7 +5,10 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
+from typing import AnyStr
 
 import pyarrow as pa
 import pyarrow.csv
@@ -14,11 +17,14 @@ from jbb.counts import plural
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.io.header import distinct, find_header
-from jbb.io.table import SAMPLE_ROWS, Batches, Table, text_batch
+from jbb.io.table import SAMPLE_ROWS, Batches, Table, check_width, text_batch
+from jbb.limits import MOST_EXPANSION, MOST_LINE
 
-_HEAD_BYTES = 1 << 20
+_HEAD_BYTES = 3 * MOST_LINE  # a header and a row, however long
 _BLOCK_BYTES = 4 << 20
-_SLOW_ROWS = 50_000
+_SLOW_CELLS = 200_000
+_PROBED_BYTES = 8 << 20  # of a gzip file; the limits on rows bound the rest
+_HARMLESS_BYTES = 128 << 20  # unpacked; a small table of sorted trials may shrink a thousandfold
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_TEXT = "is not UTF-8 text; save the table as CSV in UTF-8, as .xlsx or as Parquet"
 
@@ -31,15 +37,19 @@ def open_delimited(
     def unpacked(raw: pa.NativeFile) -> pa.NativeFile:
         return pa.CompressedInputStream(raw, "gzip") if gzipped else raw
 
+    if gzipped:
+        _check_expansion(open_bytes())
     with unpacked(open_bytes()) as stream:
         head = stream.read(_HEAD_BYTES)
     raw_lines = head.splitlines(keepends=True)
-    if len(head) == _HEAD_BYTES and len(raw_lines) > 1:
+    if len(head) == _HEAD_BYTES and len(raw_lines[-1]) <= MOST_LINE:
         raw_lines.pop()  # it may be cut short
-    lines = [_decoded(line, number) for number, line in enumerate(raw_lines[:SAMPLE_ROWS], 1)]
+    raw_lines = list(_bounded(raw_lines[:SAMPLE_ROWS]))
+    lines = [_decoded(line, number) for number, line in enumerate(raw_lines, 1)]
     delimiter = max("\t;,", key=lambda mark: _regularity(lines, mark))
     records = list(_records(lines, delimiter))
     rows = [[cell.strip() for cell in cells] for _, _, cells in records]
+    check_width(max(map(len, rows), default=0))
     header, names = find_header(rows, columns)
     header_line, lines_above_body, _ = records[header]
     if "\0" in "".join(names):
@@ -50,8 +60,9 @@ def open_delimited(
     def numbered_rows() -> Iterator[tuple[int, list[str]]]:
         with unpacked(open_bytes()) as stream:
             text = io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape", newline="")
+            bounded = _bounded(iter(partial(text.readline, MOST_LINE + 1), ""))
             # The empty line at the end is a record, unless an open quotation swallows it.
-            for line, _, cells in _records(chain(text, [""]), delimiter):
+            for line, _, cells in _records(chain(bounded, [""]), delimiter):
                 if line > lines_above_body and _is_row(cells, line, len(names)):
                     yield line, cells
         if cells:
@@ -90,7 +101,7 @@ def open_delimited(
                 yield batch, share
         except pa.ArrowInvalid:  # a bad line, which Arrow cannot name, or just a line of spaces
             rest = (cells for _, cells in islice(numbered_rows(), done, None))
-            while some := list(islice(rest, _SLOW_ROWS)):
+            while some := list(islice(rest, _SLOW_CELLS // len(names))):
                 yield text_batch(some, names).select(wanted), None
 
     sample = [row for row in body if len(row) == len(names)]
@@ -105,6 +116,25 @@ def open_delimited(
     )
 
 
+def _check_expansion(raw: pa.NativeFile) -> None:
+    size = 0
+    with pa.CompressedInputStream(raw, "gzip") as stream:
+        while raw.tell() < _PROBED_BYTES and (more := stream.read_buffer(_BLOCK_BYTES).size):
+            size += more
+            if size > max(_HARMLESS_BYTES, MOST_EXPANSION * raw.tell()):
+                raise InputError(
+                    f"it unpacks to more than the limit of {MOST_EXPANSION} times its size; count "
+                    "equal rows in a column named 'frequency', or unpack it first"
+                )
+
+
+def _bounded(lines: Iterable[AnyStr]) -> Iterator[AnyStr]:
+    for number, line in enumerate(lines, 1):
+        if len(line) > MOST_LINE:
+            raise InputError(f"line {number} is longer than the limit of {MOST_LINE:,} characters")
+        yield line
+
+
 def _is_row(cells: list[str], line: int, width: int) -> bool:
     """False for a blank line, which has too few or too many cells to be a row."""
     text = "".join(cells)
@@ -113,7 +143,7 @@ def _is_row(cells: list[str], line: int, width: int) -> bool:
     if len(cells) != width and text.strip():
         raise InputError(
             f"line {line} has {plural(len(cells), 'cell')} where the header has {width}; it starts "
-            f"with {cells[0][:40]!r}"
+            f"with {cells[0][:40]!r}" + ". If it is a footnote, delete it" * (len(cells) < width)
         )
     return len(cells) == width
 
@@ -134,12 +164,17 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, int, l
             yield first, reader.line_num, cells
             first = reader.line_num + 1
     except csv.Error:
-        raise InputError(f"line {first}: a cell never ends; is a quotation mark open?") from None
+        raise InputError(
+            f"line {first}: a cell is longer than the limit of {csv.field_size_limit():,} "
+            "characters, or a quotation mark is never closed"
+        ) from None
 
 
 def _regularity(lines: list[str], delimiter: str) -> int:
     """How many of the first lines this delimiter splits into the same number of cells."""
-    widths = Counter(len(cells) for _, _, cells in _records(lines[:200], delimiter))
+    widths: Counter[int] = Counter()
+    with suppress(InputError):  # under the wrong delimiter, a wide line is one overlong cell
+        widths.update(len(cells) for _, _, cells in _records(lines[:200], delimiter))
     # A header may be a cell short; but one that does not split counts against the delimiter.
     return max((n + widths[w - 1] * (w > 2) for w, n in widths.items() if w > 1), default=0)
 

@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jbb.errors import InputError
 from jbb.inference.ragged import Ragged
 from jbb.io import cells, keys
 from jbb.io.long import Piece
+from jbb.io.splits import split_data_sets
 from jbb.limits import MOST_GROUPS, MOST_TRIALS
 
 BUCKETS = 256
 MISSING_KEY = "missing key"
 BAD_COUNTS = "bad counts"
+_SUSPECT = "suspect: "
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Rows:
 
     Attributes:
         counts: successes and trials; perhaps frequency, group (where rows are to be added up) and
-            problem (null in a good row).
+            problem (null in a good row); and the piece's `suspects`, each named by its refusal.
     """
 
     keys: pa.Table
@@ -45,6 +48,7 @@ class Rows:
         }
         if piece.group is not None:
             columns["group"] = piece.group
+        columns |= {_SUSPECT + refusal: values for refusal, values in piece.suspects.items()}
         if len(piece.bad):
             causes = [f"{BAD_COUNTS}: {piece.cause(row)}" for row in piece.bad]
             which = np.full(len(piece), -1)
@@ -111,15 +115,23 @@ class DataSets:
             rows.counts[n].to_numpy() for n in ("successes", "trials", "frequency") if n in present
         ]
         problems = _first_problems(codes, size, rows.counts)
+        unnamed = np.any([cells.to_numpy(column.is_null()) for column in labels.columns], axis=0)
+        groups = None
         if "group" in present:
             groups, examples = keys.numbered(pa.table({"a": codes, "b": rows.counts["group"]}))
+        for name in (name for name in present if name.startswith(_SUSPECT)):
+            split = split_data_sets(codes, rows.counts[name].to_numpy(), groups)
+            # Rows without a key are no data set, and one with a bad row is not analysed.
+            if len(split := split[~unnamed[split] & cells.to_numpy(problems.is_null())[split]]):
+                key = ", ".join(str(column[split[0]]) for column in labels.columns)
+                raise InputError(f"data set {key[:60]!r}: {name.removeprefix(_SUSPECT)}")
+        if groups is not None:
             codes = codes[examples]
             counts = [np.bincount(groups, column).astype(np.int64) for column in counts]
         sizes = np.bincount(codes, minlength=size)
         members = np.bincount(codes, counts[2], size) if len(counts) > 2 else sizes
         beyond = np.zeros(size, bool)
         beyond[codes[counts[1] > np.int64(MOST_TRIALS)]] = True
-        unnamed = np.any([cells.to_numpy(column.is_null()) for column in labels.columns], axis=0)
         for broken, problem in (
             (members > MOST_GROUPS, f"{BAD_COUNTS}: more groups than the limit of {MOST_GROUPS:,}"),
             (beyond, f"{BAD_COUNTS}: a group's trials are above the limit of 1e12"),

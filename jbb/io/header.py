@@ -46,10 +46,10 @@ def _kinds(row: list[str]) -> list[int]:
 
 def _with_upper_row(names: list[str], upper: list[str]) -> list[str]:
     """Tell repeated names apart by a heading that spans them, as "Control" over "events"."""
-    joined, heading = [], ""
+    joined, heading, uses = [], "", Counter(names)
     for position, name in enumerate(names):
         heading = "".join(upper[position : position + 1]) or heading
-        joined.append(f"{heading} {name}".strip() if name and names.count(name) > 1 else name)
+        joined.append(f"{heading} {name}".strip() if name and uses[name] > 1 else name)
     return joined
 
 

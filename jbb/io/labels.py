@@ -1,5 +1,6 @@
 """The group and the arm of each row."""
 
+import itertools
 import math
 import unicodedata
 from collections.abc import Callable
@@ -9,9 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jbb.counts import listed
 from jbb.errors import InputError
 from jbb.io import cells
-from jbb.io.columns import DATA_SET_NAMES, STRATUM_NAMES, Columns, listed, plain
+from jbb.io.columns import (
+    ANALYSIS_NAMES,
+    DATA_SET_NAMES,
+    MODEL_NAMES,
+    STRATUM_NAMES,
+    Columns,
+    plain,
+    rank,
+)
 from jbb.io.layout import Layout
 
 
@@ -64,8 +74,12 @@ def are_distinct(labels: list[Labels], rows: int) -> bool:
 
 def check_spelling(labels: Labels, name: str, option: str) -> None:
     """Refuse "Control" beside "control", which would silently split one arm in two."""
+    names = labels.names.take(np.flatnonzero(np.bincount(labels.codes)))
+    is_simple = cells.matches(names, r"^[!-~]+( [!-~]+)*$").all()
+    if is_simple and len(pc.ascii_rtrim(pc.ascii_lower(names), ".").unique()) == len(names):
+        return
     seen: dict[str, str] = {}
-    for label in labels.names.take(np.flatnonzero(np.bincount(labels.codes))).to_pylist():
+    for label in sorted(names.to_pylist()):
         visible = filter(str.isprintable, " ".join(unicodedata.normalize("NFKC", label).split()))
         other = seen.setdefault("".join(visible).casefold().rstrip("."), label)
         if other != label:
@@ -76,47 +90,39 @@ def check_spelling(labels: Labels, name: str, option: str) -> None:
 
 
 def group_columns(
-    batch: pa.RecordBatch, labels_of: Callable[[str], Labels], layout: Layout, columns: Columns
+    names: list[str], labels_of: Callable[[str], Labels], layout: Layout, columns: Columns
 ) -> list[str]:
-    """The columns that label the groups; refuses a table that seems to hold many data sets."""
-    if columns.group is not None:
+    """The columns, among a table's `names`, that label its groups."""
+    if columns.group is not None or layout.group:
         return [layout.group] if layout.group else []
-    chosen = [layout.group] if layout.group else []
-    arm = [labels_of(layout.arm)] if layout.arm else []
-
-    def tell_rows_apart(names: list[str]) -> bool:
-        return are_distinct(arm + [labels_of(name) for name in names], len(batch))
-
-    if not layout.has("outcome") and chosen and tell_rows_apart(chosen):
-        return chosen
-    unused = [n for n in batch.schema.names if n not in (*layout.count_columns, layout.arm)]
-    for name in unused:
-        sets = len(batch[name].unique()) if plain(name) in DATA_SET_NAMES else 1
-        if sets > 1 and (chosen or not tell_rows_apart([name])):
-            raise InputError(
-                f"column {name!r} holds {sets:,} data sets. Analyse each with `jbb screen --by "
-                f"{name}`, or as an arm with --arm {name!r}; to take them as one data set, give "
-                f"--group {(layout.group or name)!r}"
-            )
+    taken = {*layout.count_columns, layout.arm}
+    unused = [name for name in names if name not in taken]
     if layout.has("outcome"):
-        if not chosen and not arm and len(unused) > 0:
+        if unused and not layout.arm:
             raise InputError(
                 f"which column holds the groups? Give --group with one of {listed(unused)}, or "
                 "--group '' for a single group"
             )
-        return chosen
-    if chosen:
-        for name in layout.spare:
-            repeats = not tell_rows_apart([name])
-            if repeats and tell_rows_apart([*chosen, name]):
-                raise InputError(
-                    f"labels repeat in {layout.group!r}, and {name!r} tells those rows apart. Give "
-                    f"--arm with the column of the arms and --group with the other; or --group "
-                    f"{layout.group!r} alone to take every row as a group of one data set"
-                )
-        return chosen
-    first = layout.spare[:1]
-    options = [[name] for name in layout.spare[:10]] + [layout.spare[:2]]
+        return []
+    arm = [labels_of(layout.arm)] if layout.arm else []
+    has_arms = bool(arm) or len(layout.parts) > 1
+
+    def tell_rows_apart(option: list[str]) -> bool:
+        own = [labels_of(name) for name in option]
+        return are_distinct(arm + own, len(own[0].codes))
+
+    def fewest_labels(name: str) -> int:
+        """Labels that the arms share come before those that only name the rows."""
+        return np.count_nonzero(np.bincount(labels_of(name).codes)) if arm else 0
+
+    # Models can be the groups, but not part of their labels; and no effect spans two outcomes.
+    barred = set(ANALYSIS_NAMES) - set(DATA_SET_NAMES) if has_arms else set()
+    alone = [name for name in layout.spare if plain(name) not in barred][:10]
+    ordinary = [name for name in alone if plain(name) not in ANALYSIS_NAMES + MODEL_NAMES]
+    options = [[name] for name in sorted(alone, key=fewest_labels)]
+    options += map(list, itertools.combinations(ordinary[:4], 2))
     # Numbers label nothing by themselves, but these are what arms have in common.
-    options += [[name] for name in unused if arm and plain(name) in STRATUM_NAMES]
-    return next((names for names in options if names and tell_rows_apart(names)), first)
+    strata = [name for name in unused if has_arms and plain(name) in STRATUM_NAMES]
+    strata += [name for name in unused if len(layout.parts) > 1 and plain(name) == "id"]
+    options += [[name] for name in sorted(strata, key=lambda n: rank(n, STRATUM_NAMES))]
+    return next(filter(tell_rows_apart, options), ordinary[:1])

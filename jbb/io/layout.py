@@ -3,26 +3,36 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from jbb.counts import listed
 from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import (
+    ANALYSIS_NAMES,
     ARM_OR_GROUP_NAMES,
     DATE_NAMES,
+    MODEL_NAMES,
+    UNIT_NAMES,
     USUAL_NAMES,
     Columns,
     find_column,
-    listed,
     plain,
+    rank,
     words,
 )
 from jbb.io.header import is_unnamed
+from jbb.io.pairs import Roles, matching_pairs, usual_pairs
+from jbb.io.table import SAMPLE_ROWS
 
-# The column for each role. Beside the options' roles there is "fraction", for cells like "20/23".
-Roles = dict[str, str]
+DATES_ADVICE = (
+    "A spreadsheet makes a date of a count like 3/10: format the column as text, and type it again"
+)
+_DATE_WORDS = {*DATE_NAMES, "time", "start", "end", "at", "on", "datum"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,8 @@ class Layout:
         trials: The number of trials of every row, where no column gives it.
         group: The column of group labels.
         arm: The column of arm labels.
-        spare: Other columns of text, which could label the rows.
+        spare: Other columns of text, which could label the rows; the likeliest first.
+        pooled: The columns whose values may be mixed in one data set.
     """
 
     parts: dict[str | None, Roles]
@@ -42,6 +53,7 @@ class Layout:
     group: str | None
     arm: str | None
     spare: list[str]
+    pooled: list[str]
 
     @property
     def count_columns(self) -> list[str]:
@@ -49,6 +61,15 @@ class Layout:
 
     def has(self, role: str) -> bool:
         return any(role in roles for roles in self.parts.values())
+
+    def passed_over(self, names: list[str], used: Sequence[str | None]) -> list[str]:
+        """The named columns that have no role and are not among those `used` as labels or keys."""
+        taken = {*self.count_columns, *self.pooled, *used}
+        return [
+            name
+            for name in names
+            if name not in taken and (name in self.spare or not is_unnamed(name))
+        ]
 
     def describe(self) -> str:
         if None not in self.parts:
@@ -61,7 +82,7 @@ class Layout:
 
 
 def find_layout(sample: pa.RecordBatch, columns: Columns, keys: Sequence[str] = ()) -> Layout:
-    """The layout that the options, the names and the first rows imply; `keys` have no role."""
+    """The layout that the options, the names and some rows imply; `keys` have no role."""
     search = _Search(sample, columns, keys)
     parts = search.counts()
     used = {name for roles in parts.values() for name in roles.values()}
@@ -70,13 +91,18 @@ def find_layout(sample: pa.RecordBatch, columns: Columns, keys: Sequence[str] = 
         wide=None not in parts, one_row_a_trial="outcome" in parts.get(None, {})
     )
     spare = [name for name in search.free if name not in (group, arm) and search.is_label(name)]
-    return Layout(parts, search.trials, group, arm, spare)
+    if len(spare) > 1:
+        spare.sort(key=search.unlike_a_label)
+    return Layout(parts, search.trials, group, arm, spare, search.pooled)
 
 
 class _Search:
+    """No choice here depends on the order of the rows or of the columns."""
+
     def __init__(self, sample: pa.RecordBatch, columns: Columns, keys: Sequence[str]) -> None:
         self.sample, self.columns = sample, columns
         self.names = sample.schema.names
+        self.tally = cache(self._tally)
         named = columns.named()
         self.trials = None
         if re.fullmatch(r"\d+(\.0)?", named.get("trials", "")):
@@ -85,38 +111,86 @@ class _Search:
         for role, name in self.given.items():
             if (first := next(r for r, n in self.given.items() if n == name)) != role:
                 raise InputError(f"--{first} and --{role} both name the column {name!r}")
-        self.free = [n for n in self.names if n not in self.given.values() and n not in keys]
+        self.pooled = _pooled(columns.pool, self.names)
+        taken = {*self.given.values(), *keys, *self.pooled}
+        self.free = [name for name in self.names if name not in taken]
         # R calls its row numbers X once it has read and written a file.
         if "X" in self.free and np.array_equal(self.numbers("X"), np.arange(len(sample)) + 1):
             self.free.remove("X")
 
-    def values(self, name: str) -> pa.Array:
-        return cells.as_text(self.sample[name]).filter(~cells.is_missing(self.sample[name]))
+    def _tally(self, name: str) -> tuple[pa.Array, np.ndarray]:
+        """The cells that are not missing, as text, and for how many rows each stands."""
+        column, counts = self.sample[name], np.ones(len(self.sample), np.int8)
+        head = column[: 5 * SAMPLE_ROWS]
+        is_long = len(column) > len(head) and not pa.types.is_nested(column.type)
+        if is_long and 2 * len(head.unique()) < len(head):  # only for speed
+            column, found = column.value_counts().flatten()
+            counts = cells.to_numpy(found)
+        present = ~cells.is_missing(column)
+        return cells.as_text(column).filter(present), counts[present]
+
+    def share(self, name: str, pattern: str) -> float:
+        values, counts = self.tally(name)
+        return float(counts[cells.matches(values, pattern)].sum() / max(counts.sum(), 1))
+
+    def size(self, name: str) -> int:
+        return int(self.tally(name)[1].sum())
+
+    def distinct(self, name: str) -> int:
+        return len(self.tally(name)[0].unique())
 
     def numbers(self, name: str) -> np.ndarray:
-        numbers = cells.read_counts(self.values(name), ".")
-        return numbers[~np.isnan(numbers)]
+        values, counts = self.tally(name)
+        numbers = np.repeat(cells.read_counts(values, "."), counts)
+        return np.sort(numbers[~np.isnan(numbers)])
 
     # Mostly, not wholly: a bad cell should get its own message, not change the layout.
     def is_numeric(self, name: str) -> bool:
-        return _mostly(cells.matches(self.values(name), r"^[+-]?[\d.,][\d.,eE+\-%'\pZ]*$"))
+        return self.share(name, cells.NUMERIC) >= 0.5
 
     def is_fraction(self, name: str) -> bool:
         is_date = plain(name) in DATE_NAMES and name not in self.given.values()
-        return not is_date and _mostly(cells.matches(self.values(name), cells.FRACTION))
+        return not is_date and self.share(name, cells.FRACTION) >= 0.5
 
     def is_outcome(self, name: str) -> bool:
-        return _mostly(~np.isnan(cells.read_outcomes(self.values(name))))
+        values, counts = self.tally(name)
+        return 2 * counts[~np.isnan(cells.read_outcomes(values))].sum() >= max(counts.sum(), 1)
 
     def is_label(self, name: str) -> bool:
-        return len(self.values(name)) > 0 and not self.is_numeric(name)
+        return self.size(name) > 0 and not self.is_numeric(name)
 
-    def usual(self, role: str, names: frozenset[str] | None = None) -> list[str]:
+    def is_spoilt(self, name: str) -> bool:
+        """Whether a column held counts like 3/10, of which most or all are now something else."""
+        is_dated = _DATE_WORDS & {word.casefold() for word in words(name)}
+        if is_dated or plain(name) in USUAL_NAMES["group"]:
+            return False
+        if self.share(name, cells.FRACTION) > 0:
+            return True
+        if self.share(name, cells.DATE) < 0.5:
+            return False
+        # 3/10 becomes a day of the current year, and 3/50 the first day of a month.
+        dates = self.tally(name)[0]
+        days = dates.filter(~cells.matches(dates, r"\d{4}-\d\d-01|(^|[./])0?1[./]"))
+        (years,) = pc.extract_regex(days, r"(?P<year>\d{4})").flatten()
+        return len(years.drop_null().unique()) <= 1
+
+    def unlike_a_label(self, name: str) -> tuple[bool, bool, int, float, str]:
+        """A key that puts full columns of many short labels first."""
+        values, counts = self.tally(name)
+        return (
+            plain(name) in ANALYSIS_NAMES + MODEL_NAMES,
+            plain(name) not in UNIT_NAMES + USUAL_NAMES["group"],
+            -self.distinct(name),
+            float(np.average(cells.to_numpy(pc.binary_length(values)), weights=counts)),
+            name,
+        )
+
+    def usual(self, role: str, names: tuple[str, ...] | None = None) -> list[str]:
         if getattr(self.columns, role) is not None:
             return []
         return [name for name in self.free if plain(name) in (names or USUAL_NAMES[role])]
 
-    def pick(self, role: str, names: frozenset[str] | None = None) -> Roles:
+    def pick(self, role: str, names: tuple[str, ...] | None = None) -> Roles:
         """The column for a role, if there is one; refuses to choose between two."""
         if role in self.given:
             return {role: self.given[role]}
@@ -135,11 +209,21 @@ class _Search:
         tidy = {"successes", "trials"} <= {name.casefold() for name in self.free}
         if unguided and {"n", "N"} <= set(self.free) and not self.usual("successes"):
             return {None: {"successes": "n", "trials": "N"} | self.pick("frequency")}
-        if unguided and not tidy and len(pairs := self.column_pairs()) > 1:
-            return {arm: roles | self.pick("frequency") for arm, roles in pairs.items()}
+        named = {
+            role: n for role, n in self.given.items() if role not in ("group", "arm", "frequency")
+        }
+        # Naming one arm's columns does not drop the others, unless a column holds the arms.
+        has_others = self.trials is None and self.columns.arm is None and not self.arm_column()
+        if not tidy if unguided else has_others:
+            candidates = [n for n in self.names if n in named.values()] + self.free
+            if pairs := usual_pairs(
+                sorted(candidates, key=self.sample.schema.get_field_index), named
+            ):
+                return {arm: roles | self.pick("frequency") for arm, roles in pairs.items()}
         fractions = [name for name in self.free if self.is_fraction(name)] if unguided else []
         plain_counts = set(self.usual("successes")) - set(fractions)
         if fractions and not (plain_counts and self.usual("trials") + self.usual("failures")):
+            fractions = [name for name in self.free if name in fractions or self.is_spoilt(name)]
             arms = {n if len(fractions) > 1 else None: n for n in fractions}
             return {arm: {"fraction": n} | self.pick("frequency") for arm, n in arms.items()}
         outcomes = [name for name in self.usual("outcome") if self.is_outcome(name)]
@@ -147,11 +231,17 @@ class _Search:
             if len(outcomes) > 1:
                 raise InputError(f"any of {listed(outcomes)} could be the outcome; give --outcome")
             return {None: self.one_row_a_trial(outcomes[0])}
-        return {None: self.one_row_a_group()}
+        roles = self.one_row_a_group()
+        if has_others and not (tidy and unguided):
+            others = [n for n in self.free if n not in roles.values() and self.size(n)]
+            if pairs := matching_pairs(roles, others):
+                weight = {role: name for role, name in roles.items() if role == "frequency"}
+                return {arm: own | weight for arm, own in pairs.items()}
+        return {None: roles}
 
     def one_row_a_trial(self, outcome: str) -> Roles:
-        weight = self.pick("frequency", USUAL_NAMES["frequency"] | {"count"})
-        if not weight and (doubtful := self.usual("frequency", frozenset({"n", "total"}))):
+        weight = self.pick("frequency", (*USUAL_NAMES["frequency"], "count"))
+        if not weight and (doubtful := self.usual("frequency", ("n", "total"))):
             raise InputError(
                 f"does {doubtful[0]!r} say how many trials a row stands for? If so, give "
                 f"--frequency {doubtful[0]!r}; if not, --frequency ''"
@@ -165,11 +255,11 @@ class _Search:
             size = self.pick("trials") | ({} if shares else self.pick("failures"))
         roles = shares or self.pick("successes")
         if not roles and "trials" in size and "failures" not in size:
-            roles = self.pick("successes", frozenset({"count"}))
+            roles = self.pick("successes", ("count",))
         if not roles and "failures" not in size:
             roles = self.pick("percent") or self.pick("proportion")
         self.free = [name for name in self.free if name not in roles.values()]
-        roles |= size | self.pick("frequency", USUAL_NAMES["frequency"] | {"count"})
+        roles |= size | self.pick("frequency", (*USUAL_NAMES["frequency"], "count"))
         if self.trials is not None:
             roles = self.frequency_table(roles, self.trials)
         known = roles.keys() | ({"trials"} if self.trials is not None else set())
@@ -188,49 +278,54 @@ class _Search:
             return {"successes": others[0]} | roles
         if not roles and len(others) == 2 and self.columns.frequency is None:
             low, high = sorted(others, key=lambda name: self.numbers(name).max(initial=0))
-            if _in_order(self.numbers(low)) and self.numbers(high).max(initial=0) > trials:
+            if self.is_tally(low) and self.numbers(high).max(initial=0) > trials:
                 return {"successes": low, "frequency": high}
-        others = [name for name in others if plain(name) not in USUAL_NAMES["group"] | {"id"}]
+        others = [name for name in others if plain(name) not in (*USUAL_NAMES["group"], "id")]
         undecided = roles.keys() == {"successes"} and self.columns.frequency is None
-        if undecided and others and _in_order(self.numbers(roles["successes"])):
+        if undecided and others and self.is_tally(roles["successes"]):
             raise InputError(
                 f"this looks like a frequency table. If so, give --frequency {others[0]!r}; if "
                 "each row is one group, --frequency ''"
             )
         return roles
 
-    def column_pairs(self) -> dict[str, Roles]:
-        """Arms named within column names, as in events_control and total_control."""
-        arms: dict[str, Roles] = {}
-        spelling: dict[str, str] = {}
-        for name in self.free:
-            parts = words(name)
-            for word, rest in [(parts[0], parts[1:]), (parts[-1], parts[:-1])] if parts[1:] else []:
-                for role in ("successes", "trials", "failures"):
-                    if word.casefold() in USUAL_NAMES[role] and "%" not in rest:
-                        arm = spelling.setdefault(" ".join(rest).casefold(), " ".join(rest))
-                        arms.setdefault(arm, {}).setdefault(role, name)
-        return {
-            arm: roles for arm, roles in arms.items() if "successes" in roles and len(roles) > 1
-        }
+    def is_tally(self, name: str) -> bool:
+        """Whether a column could be the counts 0, 1, 2, ... of a frequency table."""
+        steps = np.diff(self.numbers(name))
+        if len(steps) < 2 or not steps.all():
+            return False
+        if np.median(steps) == 1 or any(map(self.is_label, self.free)):
+            return bool(np.median(steps) == 1)
+        # Rows without labels have no order but their own.
+        numbers = cells.read_counts(self.sample[name], ".")
+        return len(set(np.sign(np.diff(numbers[~np.isnan(numbers)])))) == 1
+
+    def arm_or_group(self) -> list[str]:
+        found = [name for name in self.free if plain(name) in ARM_OR_GROUP_NAMES]
+        return sorted(found, key=lambda n: (self.distinct(n) < 2, rank(n, ARM_OR_GROUP_NAMES)))
+
+    def arm_column(self) -> str | None:
+        """The column whose name and labels are those of arms."""
+        repeating = (name for name in self.arm_or_group() if self.distinct(name) < self.size(name))
+        return self.pick("arm").get("arm") or next(repeating, None)
 
     def labels(self, wide: bool, one_row_a_trial: bool) -> tuple[str | None, str | None]:
         if wide and "arm" in self.given:
-            raise InputError("the arms have columns of their own; with --arm, give --successes too")
-        groups = sorted(self.usual("group"), key=lambda name: plain(name) != "group")
+            raise InputError(
+                "the arms have columns of their own, so --arm cannot name another; to analyse the "
+                f"values of {self.given['arm']!r} apart, give each a table of its own"
+            )
+        groups = sorted(self.usual("group"), key=lambda name: rank(name, USUAL_NAMES["group"]))
         if one_row_a_trial and len(groups) > 1 and plain(groups[0]) != "group":
             raise InputError(f"any of {listed(groups)} could be the group; pick one with --group")
         group = self.given.get("group") or next(iter(groups), None)
-        arm = None if wide else self.pick("arm").get("arm")
-        either = [name for name in self.free if plain(name) in ARM_OR_GROUP_NAMES]
-        if either and not wide and arm is None and self.columns.arm is None:
-            values = self.values(either[0])
-            repeats = len(values.unique()) < len(values)
-            if repeats and (group or not one_row_a_trial):
-                return group, either[0]
+        arm = None if wide or self.columns.arm == "" else self.arm_column()
+        either = self.arm_or_group()
+        if arm in either and (group or not one_row_a_trial):
+            return group, arm
         if either and group is None and self.columns.group is None:
             group = either[0]
-        return group, arm
+        return group, None if arm in either else arm
 
     def what_is_missing(self, known: set[str]) -> str:
         if known & {"successes", "proportion", "percent"}:
@@ -245,14 +340,15 @@ class _Search:
             outcomes = [name for name in self.free if self.is_outcome(name)]
             if outcomes:
                 advice += f", or, if a row is one trial, --outcome (perhaps {listed(outcomes)})"
+            if spoilt := [n for n in self.free if self.share(n, cells.DATE) and self.is_spoilt(n)]:
+                advice += f". There are dates in {listed(spoilt)}. {DATES_ADVICE}"
         return f"{advice}. The columns are {listed(self.names)}"
 
 
-def _mostly(flags: np.ndarray) -> bool:
-    return bool(flags.any() and 2 * flags.sum() >= len(flags))
-
-
-def _in_order(numbers: np.ndarray) -> bool:
-    """Whether these could be the counts 0, 1, 2, ... of a frequency table, in either direction."""
-    steps = np.diff(numbers)
-    return len(numbers) > 2 and bool((steps > 0).all() or (steps < 0).all())
+def _pooled(option: str | None, names: list[str]) -> list[str]:
+    """The columns that --pool names. "arm" also stands for arms with columns of their own."""
+    if not option:
+        return []
+    asked = [option] if option in names else [name.strip() for name in option.split(",")]
+    known = names if "arm" in map(str.casefold, names) else [*names, "arm"]
+    return list(dict.fromkeys(find_column(name, known, "pool") for name in asked))

@@ -8,15 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jbb.counts import listed
 from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import Columns, find_column
-from jbb.io.keys import usable
+from jbb.io.keys import hashes, usable
+from jbb.io.labels import Labels, combinations
 from jbb.io.layout import Layout, find_layout
 from jbb.io.measure import Fault, Measured, without_blank_rows
 from jbb.io.sources import naming, open_table
-from jbb.io.table import Table
+from jbb.io.splits import is_suspect, pool_option, splitting_columns
+from jbb.io.table import Batches, Table
 from jbb.io.totals import TOTAL, rows_matching
+from jbb.limits import MOST_LONG_ROWS
 
 _TOTAL_CAUSE = "a row is labelled as a total; give --totals drop or --totals keep"
 
@@ -29,6 +33,8 @@ class Piece:
         keys: The `by` columns: text from CSV and Excel, their own types otherwise; null if blank.
         successes: float64, as are `trials` and `frequency`; all three are 0 in bad rows.
         group: Only where a row is one trial: rows with the same keys and group are to be added up.
+        suspects: For each column that may split a data set, a hash of each row's value, under the
+            refusal that is due if it does. Only whole data sets can tell.
         bad: The positions of the rows with bad counts, in order; `cause` explains each.
         reading: How the table was understood.
     """
@@ -38,6 +44,7 @@ class Piece:
     trials: np.ndarray
     frequency: np.ndarray | None
     group: pa.Array | None
+    suspects: dict[str, np.ndarray]
     bad: np.ndarray
     reading: str
     _faults: list[Fault]
@@ -79,16 +86,66 @@ class LongReader:
         self._layout = layout = find_layout(table.sample, columns, keys)
         if self._by_arm and None in layout.parts:
             find_column("arm", names, "by")
+        if columns.arm and layout.arm not in keys:
+            raise InputError(
+                f"--arm: many data sets cannot be compared by arm. To take each arm alone, add "
+                f"{layout.arm!r} to --by. To ask whether the rows vary at all, whatever their arm, "
+                f"give {'--group' if layout.has('outcome') else '--pool'} {layout.arm!r} instead"
+            )
         groups = [name for name in (layout.group, layout.arm) if name and layout.has("outcome")]
         if layout.has("outcome") and not groups:
             raise InputError("a row is one trial, so give --group with the column of the groups")
         label = _label_column(table.sample, layout) if columns.totals != "keep" else None
-        wanted = [*keys, *layout.count_columns, *groups, *([label] if label else [])]
+        others = layout.passed_over(names, [*keys, *groups, layout.group])
+        self._suspects = self._find_suspects(table.sample, others, columns)
+        checked = [name for name in self._suspects if name is not None]
+        wanted = [*keys, *layout.count_columns, *groups, *checked, *([label] if label else [])]
         reading = layout.describe() + "".join(f", groups from {name!r}" for name in groups)
+        reading += f"; pooled over {listed(layout.pooled)}" if layout.pooled else ""
+        reading += f"; passed over {listed(others)}" if others else ""
         self.wanted, self.reading = list(dict.fromkeys(wanted)), "; ".join([reading, *table.notes])
         self._groups, self._label, self._columns = groups, label, columns
         # Without its open source, so that the reader can be sent to a worker.
         self._table = Table(table.sample, lambda _: iter(()), usual_decimal=table.usual_decimal)
+
+    def _find_suspects(
+        self, sample: pa.RecordBatch, others: list[str], columns: Columns
+    ) -> dict[str | None, str]:
+        """The columns to check in every data set, each with its refusal; None for arms in columns.
+
+        Those are the ones with telling names. The others are judged here, by the first rows, since
+        to carry every column along would cost a large table its speed.
+        """
+        layout = self._layout
+
+        def refusal(name: str) -> str:
+            return (
+                f"{name!r} splits the rows of a data set into different analyses, models or arms. "
+                "Add it to --by to take each alone; only if they belong in one data set, give "
+                f"{pool_option([name], layout)}"
+            )
+
+        labels = [name for name in (layout.group, layout.arm) if name]
+        if layout.group and (
+            unnamed := [n for n in others if not is_suspect(n, columns) and n not in labels]
+        ):
+            used = [*self._keys, *labels, *(n for n in layout.pooled if n in sample.schema.names)]
+            sample, _ = without_blank_rows(sample)
+            units = combinations([Labels.of(sample[name]) for name in used], len(sample))
+            found = splitting_columns(
+                unnamed, lambda n: Labels.of(sample[n]), units, True, layout, columns
+            )
+            if found:
+                raise InputError(refusal(found[0]))
+        named = sorted({*labels, *others} - {*self._keys, *layout.pooled})
+        suspects: dict[str | None, str] = {n: refusal(n) for n in named if is_suspect(n, columns)}
+        is_settled = self._by_arm or "arm" in layout.pooled or columns.arm == ""
+        return suspects | (
+            {None: refusal("arm")} if len(layout.parts) > 1 and not is_settled else {}
+        )
+
+    def batches(self, table: Table) -> Batches:
+        return table.limited(self.wanted, MOST_LONG_ROWS, "; split the table by its keys")
 
     def pieces(self, batch: pa.RecordBatch) -> Iterator[Piece]:
         """One piece, or one for each arm that has columns of its own."""
@@ -105,9 +162,15 @@ class LongReader:
             for name in self._groups:
                 if len(rows := np.flatnonzero(cells.is_blank(batch[name]))):
                     measured.faults.append(Fault(rows, name, lambda _: "the label is missing"))
-            keys = {n: usable(_key(batch[n], sample[n].type), n) for n in self._keys}
+            keys = {n: usable(_key(batch[n], sample[n].type, n), n) for n in self._keys}
             keys |= {"arm": pa.repeat(arm, len(batch))} if self._by_arm else {}
-            yield _piece(pa.table(keys), measured, _group(batch, self._groups), self.reading)
+            suspects = {
+                refusal: _hashed(pa.repeat(arm, len(batch)) if name is None else batch[name])
+                for name, refusal in self._suspects.items()
+            }
+            yield _piece(
+                pa.table(keys), measured, _group(batch, self._groups), suspects, self.reading
+            )
 
 
 def read_long(
@@ -120,8 +183,8 @@ def read_long(
 
     Args:
         source: Anything that `read` takes.
-        by: The columns that tell data sets apart. Every row of a data set is one of its groups,
-            whatever its arm. Where arms have columns of their own, "arm" may be among them.
+        by: The columns that tell data sets apart. Where arms have columns of their own, "arm" may
+            be among them.
         columns: The reader's options.
         progress: Called after each piece with the rows read so far, and their share of the table
             (None where unknown, as for gzipped CSV).
@@ -129,7 +192,7 @@ def read_long(
     with naming(source):
         table = open_table(source, columns or Columns())
         reader, done = LongReader(table, by, columns or Columns()), 0
-        for batch, share in table.batches(reader.wanted):
+        for batch, share in reader.batches(table):
             done += len(batch)
             yield from reader.pieces(batch)
             if progress:
@@ -137,11 +200,23 @@ def read_long(
 
 
 def _label_column(sample: pa.RecordBatch, layout: Layout) -> str | None:
-    name = layout.group or layout.arm or next(iter(layout.spare), None)
+    spare = sorted(
+        layout.spare,
+        key=lambda name: not 0 < 2 * len(rows_matching(sample[name], TOTAL)) < len(sample),
+    )
+    name = layout.group or layout.arm or next(iter(spare), None)
     return name if name and cells.is_text(sample[name]) else None
 
 
-def _key(column: pa.Array, kind: pa.DataType) -> pa.Array:
+def _hashed(column: pa.Array) -> np.ndarray:
+    """Equal for equal labels, in every piece."""
+    labels = Labels.of(column)
+    return hashes(pa.table({"label": labels.names})).astype(np.uint32)[labels.codes]
+
+
+def _key(column: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
+    if cells.is_text(column) and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        raise InputError(f"column {name!r} holds numbers in some rows and text in others")
     column = column if pa.types.is_null(kind) else column.cast(kind)
     return pc.utf8_trim_whitespace(column) if cells.is_text(column) else column
 
@@ -149,10 +224,16 @@ def _key(column: pa.Array, kind: pa.DataType) -> pa.Array:
 def _group(batch: pa.RecordBatch, names: list[str]) -> pa.Array | None:
     if len(names) == 2:
         return pc.binary_join_element_wise(*(cells.as_text(batch[name]) for name in names), "\t")
-    return _key(batch[names[0]], batch[names[0]].type) if names else None
+    return _key(batch[names[0]], batch[names[0]].type, names[0]) if names else None
 
 
-def _piece(keys: pa.Table, measured: Measured, group: pa.Array | None, reading: str) -> Piece:
+def _piece(
+    keys: pa.Table,
+    measured: Measured,
+    group: pa.Array | None,
+    suspects: dict[str, np.ndarray],
+    reading: str,
+) -> Piece:
     bad = np.unique(np.concatenate([np.empty(0, int), *(f.rows for f in measured.faults)]))
     counts = {}
     for role in measured.counts.keys() - {"failures"}:
@@ -164,6 +245,7 @@ def _piece(keys: pa.Table, measured: Measured, group: pa.Array | None, reading: 
         counts["trials"],
         counts.get("frequency"),
         group,
+        suspects,
         bad,
         reading,
         measured.faults,

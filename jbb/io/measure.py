@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from jbb.counts import explain, faults
 from jbb.io import cells
-from jbb.io.layout import Layout, Roles
+from jbb.io.layout import DATES_ADVICE, Layout
+from jbb.io.pairs import Roles
 from jbb.io.table import Table
 
 
@@ -119,6 +120,8 @@ class Measured:
                     f"{cell} could have a thousands separator or a decimal mark; give "
                     f"--decimal {other!r} for the first, --decimal {cell[-4]!r} for the second"
                 )
+            if cells.matches(pa.array([cell]), cells.DATE)[0] and "/" in expected:
+                return f"{cell!r} is a date, not {expected}. {DATES_ADVICE}"
             return f"{cell[:40]!r} is not {expected}"
 
         self._note(broken, name, cause)

@@ -1,5 +1,6 @@
 """Counts from a file or a data frame."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -9,16 +10,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbb.counts import Counts, plural
+from jbb.counts import Counts, listed, plural
 from jbb.errors import InputError
 from jbb.io import cells
-from jbb.io.columns import Columns, listed
+from jbb.io.columns import Columns
 from jbb.io.labels import Labels, are_distinct, check_spelling, combinations, group_columns
 from jbb.io.layout import Layout, find_layout
 from jbb.io.measure import Measured, without_blank_rows
 from jbb.io.sources import naming, open_table
+from jbb.io.splits import pool_option, splitting_columns
 from jbb.io.table import Table
-from jbb.io.totals import find_totals
+from jbb.io.totals import TOTAL, find_totals, rows_matching
+from jbb.limits import MOST_CELLS, MOST_GROUPS, MOST_ROWS
+
+_MANY_SETS = "; if the table holds many data sets, use `jbb screen --by`"
 
 
 def read(
@@ -34,6 +39,7 @@ def read(
     outcome: str | None = None,
     proportion: str | None = None,
     percent: str | None = None,
+    pool: str | None = None,
     decimal: str | None = None,
     totals: str | None = None,
     sheet: str | None = None,
@@ -59,8 +65,11 @@ def read(
 
 
 def _read(table: Table, columns: Columns) -> Counts:
-    layout = find_layout(table.sample, columns)
     batch, positions = _all_rows(table)
+    layout = find_layout(batch, columns)
+    # Twice the limit leaves room for rows of totals; `Counts` holds the groups to it exactly.
+    if not layout.has("outcome") and len(batch) * len(layout.parts) > 2 * MOST_GROUPS:
+        raise InputError(f"there are more groups than the limit of {MOST_GROUPS:,}{_MANY_SETS}")
 
     def place(entry: int) -> str:
         row = entry % len(batch)
@@ -83,12 +92,17 @@ def _read(table: Table, columns: Columns) -> Counts:
     kept[list(left_out)] = False
     if not kept.any():
         raise InputError("there are no rows but totals")
-    _refuse_faults(parts, kept.reshape(len(parts), -1), place)
+    _refuse_faults(batch, parts, kept.reshape(len(parts), -1), place)
 
     counts = {role: column[kept] for role, column in counts.items()}
     ordinary = np.flatnonzero(kept.reshape(len(parts), -1).any(axis=0))
-    rest = batch.take(ordinary) if left_out else batch
-    names = group_columns(rest, lambda name: labels_of(name).take(ordinary), layout, columns)
+    names = _groups_of_one_analysis(
+        batch.schema.names,
+        lambda name: labels_of(name).take(ordinary),
+        len(ordinary),
+        layout,
+        columns,
+    )
     groups = labels_of(*names).take(rows[kept]) if names else None
     arms = arms.take(kept) if arms else None
     dividing = {"arm": arms} | ({"group": groups} if layout.has("outcome") else {})
@@ -111,6 +125,9 @@ def _read(table: Table, columns: Columns) -> Counts:
     echo += f", groups from {' and '.join(map(repr, names))}" if names else ""
     echo += f", arms from {layout.arm!r}" if layout.arm else ""
     notes = [echo, *table.notes]
+    others = layout.passed_over(batch.schema.names, [*names, layout.arm])
+    passed = [f"passed over {listed(others)}"] if others else []
+    notes += [f"pooled over {listed(layout.pooled)}"] if layout.pooled else []
     present = [labels for labels in (groups, arms) if labels]
     if layout.has("outcome"):
         codes = combinations(present, int(kept.sum()))
@@ -122,11 +139,14 @@ def _read(table: Table, columns: Columns) -> Counts:
                 f"no group has a second row. If {outcome!r} counts successes, give --trials with "
                 f"the column of trials; if a row is one trial, give --outcome {outcome!r}"
             )
+        notes += passed
         # Codes are numbered as they appear, so their running maximum rises at each new one.
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         groups, arms = (labels.take(first) if labels else None for labels in (groups, arms))
     elif groups and not are_distinct(present, len(groups.codes)):
-        notes.append("labels repeat, and each row is a group of its own")
+        notes += ["labels repeat, and each row is a group of its own", *passed]
+    elif len(parts) == 1 and (not groups or layout.has("fraction")):
+        notes += passed
     elif not groups and len(parts) > 1 and "frequency" not in counts:
         # The arms of one row are the same group, which only a label can say.
         groups = Labels(pa.array(np.arange(1, len(batch) + 1)).cast(pa.string()), rows[kept])
@@ -146,8 +166,46 @@ def _read(table: Table, columns: Columns) -> Counts:
     return data
 
 
+def _groups_of_one_analysis(
+    names: list[str],
+    labels_of: Callable[[str], Labels],
+    rows: int,
+    layout: Layout,
+    columns: Columns,
+) -> list[str]:
+    """The columns that label the groups; refuses a table that holds several analyses."""
+    groups = group_columns(names, labels_of, layout, columns)
+    used = [*groups, *([layout.arm] if layout.arm else [])]
+    pooled = [name for name in layout.pooled if name in names and name not in used]
+    if others := layout.passed_over(names, used):
+        units = combinations([labels_of(name) for name in used + pooled], rows)
+        if found := splitting_columns(others, labels_of, units, bool(groups), layout, columns):
+            own = labels_of(found[0])
+            values = sorted(own.names.take(np.unique(own.codes)).to_pylist())
+            advice = "Give each a table of its own"
+            # With arms already, either would mix those arms.
+            if not layout.arm and len(layout.parts) == 1:
+                advice = (
+                    f"Give --arm {found[0]!r} to keep them apart, or for many data sets use "
+                    f"`jbb screen --by {shlex.quote(found[0])}`"
+                )
+            raise InputError(
+                f"column {found[0]!r} tells apart rows that may be different analyses, models or "
+                f"arms ({listed(values, 3)}). {advice}; only if they belong in one data set, give "
+                f"{pool_option(found, layout)}"
+            )
+    # Pooled rows keep labels of their own, by which their arms are matched.
+    stay_apart = pooled and not layout.has("outcome") and columns.group != ""
+    if stay_apart and not are_distinct([labels_of(name) for name in used], rows):
+        return groups + pooled
+    return groups
+
+
 def _all_rows(table: Table) -> tuple[pa.RecordBatch, np.ndarray | None]:
-    pieces = [pa.table(batch) for batch, _ in table.batches(table.sample.schema.names)]
+    names = table.sample.schema.names
+    most = min(MOST_ROWS, MOST_CELLS // len(names))
+    advice = f" for {len(names):,} columns" * (most < MOST_ROWS) + _MANY_SETS
+    pieces = [pa.table(batch) for batch, _ in table.limited(names, most, advice)]
     whole = pa.concat_tables(pieces, promote_options="permissive")
     arrays = [column.combine_chunks() for column in whole.columns]
     batch, positions = without_blank_rows(pa.record_batch(arrays, names=whole.column_names))
@@ -175,27 +233,43 @@ def _totals(
     label = cells.as_text(batch[name]) if name else pa.repeat("", len(batch))
     blank = cells.is_blank(label)
     texts = [label]
+    if not layout.group:  # any column of text may turn out to label the rows
+        found = {name: len(rows_matching(batch[name], TOTAL)) for name in layout.spare[1:10]}
+        texts += [cells.as_text(batch[n]) for n in found if 0 < 2 * found[n] < len(batch)]
     if blank.any():  # "Total" may then stand in any column, even among the counts
         texts += [
             pc.if_else(blank, cells.as_text(c), "") for c in batch.columns if cells.is_text(c)
         ]
     if len(rows) > len(batch):
         texts = [text.take(rows) for text in texts]
-    sections = [cells.to_numpy(label.dictionary_encode().indices)[rows]] if arms else []
-    if arms:
-        texts.append(arms.names.take(arms.codes))
-        sections.append(arms.codes)
-    # In a table without labels, a last row may be the sum of a few others by chance.
-    by_chance = len(batch) < 4 or layout.has("outcome") or layout.has("frequency") or layout.trials
-    unlabelled_end = blank[-1] and not (blank.all() and by_chance) and counts["trials"][-1] > 0
+    texts += [arms.names.take(arms.codes)] if arms else []
+
+    @cache
+    def sections() -> list[np.ndarray]:
+        names = filter(None, [layout.group, *layout.spare[:10]])
+        own = [Labels.of(batch[name]).take(rows) for name in names]
+        within = [combinations([labels, arms], len(rows)) for labels in own] if arms else []
+        return [labels.codes for labels in (*own, arms) if labels] + within
+
+    unlabelled = np.flatnonzero(blank[rows] & (counts["trials"] > 0))
+    if blank.all():
+        # In a table without labels, a last row may be the sum of a few others by chance.
+        by_chance = (
+            len(batch) < 4 or layout.has("outcome") or layout.has("frequency") or layout.trials
+        )
+        unlabelled = unlabelled[(rows[unlabelled] == len(batch) - 1) & (not by_chance)]
+    # Each costs a pass over the table, and a total is among the largest.
+    unlabelled = unlabelled[np.argsort(counts["trials"][unlabelled])[-20:]]
     if "frequency" in counts:
         counts = {"frequency": counts["frequency"]}
     elif layout.trials is not None:
         counts = {"successes": counts["successes"]}
-    return find_totals(counts, texts, sections, bool(unlabelled_end), choice, place)
+    return find_totals(counts, texts, sections, unlabelled.tolist(), choice, place)
 
 
-def _refuse_faults(parts: list[Measured], kept: np.ndarray, place: Callable[[int], str]) -> None:
+def _refuse_faults(
+    batch: pa.RecordBatch, parts: list[Measured], kept: np.ndarray, place: Callable[[int], str]
+) -> None:
     found = [
         (rows, fault)
         for part, keep in zip(parts, kept, strict=True)
@@ -205,6 +279,14 @@ def _refuse_faults(parts: list[Measured], kept: np.ndarray, place: Callable[[int
     if found:
         rows, fault = min(found, key=lambda pair: pair[0][0])
         row = int(rows[0])
+        filled = [
+            text for c in batch.columns if (text := cells.as_text(c[row : row + 1])[0].as_py())
+        ]
+        if len(filled) == 1 < batch.num_columns and any(map(str.isalpha, filled[0])):
+            raise InputError(
+                f"{place(row)} holds {filled[0][:40]!r} and no counts; if it is a footnote or a "
+                "heading, delete it"
+            )
         more = f" (and {len(rows) - 1:,} more like it)" if len(rows) > 1 else ""
         raise InputError(f"{place(row)}, column {fault.column!r}: {fault.cause(row)}{more}")
 

@@ -1,23 +1,22 @@
 """Opening a path, a stream or a data frame as a table."""
 
-import io
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
+from jbb.counts import listed
 from jbb.errors import InputError
-from jbb.io.columns import Columns, listed
+from jbb.io.columns import Columns
 from jbb.io.delimited import open_delimited
-from jbb.io.header import distinct, find_header
-from jbb.io.table import PIECE_ROWS, SAMPLE_ROWS, Batches, Table, plain_types, text_batch
+from jbb.io.header import distinct
+from jbb.io.parquet import open_folder, open_parquet
+from jbb.io.table import PIECE_ROWS, SAMPLE_ROWS, Batches, Table, check_width, plain_types
+from jbb.io.workbook import open_workbook
 
 
 @contextmanager
@@ -53,7 +52,7 @@ def _open(source: Any, columns: Columns) -> Table:
             raise FileNotFoundError
         path = Path(source).expanduser()
         if path.is_dir():
-            return _open_folder(path)
+            return open_folder(path, PIECE_ROWS)
         with path.open("rb") as file:
             # A pipe can be read only once.
             return _open_file(str(path) if path.is_file() else file.read(), columns)
@@ -71,69 +70,12 @@ def _open_file(file: str | bytes, columns: Columns) -> Table:
         signature = stream.read(4)
     if signature == b"PK\x03\x04":
         with open_bytes() as stream:
-            return _open_workbook(stream.read(), columns)
+            return open_workbook(stream.read(), columns)
     if signature == b"PAR1":
-        return _open_parquet([(file if isinstance(file, str) else pa.py_buffer(file), {})])
+        return open_parquet(
+            [(file if isinstance(file, str) else pa.py_buffer(file), {})], PIECE_ROWS
+        )
     return open_delimited(open_bytes, signature.startswith(b"\x1f\x8b"), columns)
-
-
-def _open_folder(folder: Path) -> Table:
-    files = []
-    for path in sorted(folder.rglob("*")):
-        parts = path.relative_to(folder).parts
-        hidden = any(part.startswith((".", "_")) for part in parts)
-        if path.suffix.lower() in (".parquet", ".parq", ".pq") and path.is_file() and not hidden:
-            # Folders named like site=007 hold a column's value.
-            pairs = [part.partition("=") for part in parts[:-1] if "=" in part]
-            files.append((str(path), {key: unquote(value) for key, _, value in pairs}))
-    if not files:
-        raise InputError("the folder holds no Parquet file")
-    return _open_parquet(files)
-
-
-def _parquet_pieces(
-    files: list[tuple[Any, dict[str, str]]],
-    wanted: list[str] | None,
-    rows: int = PIECE_ROWS,
-    row_groups: list[int] | None = None,
-) -> Batches:
-    import pyarrow.parquet as pq
-
-    for done, (file, constants) in enumerate(files):
-        with pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
-            stored = parquet.schema_arrow.names
-            names = wanted or list(dict.fromkeys([*stored, *constants]))
-            if absent := [n for n in names if n not in stored and n not in constants]:
-                raise InputError(f"{file} has no column {absent[0]!r}")
-            seen = 0
-            for batch in parquet.iter_batches(rows, row_groups, [n for n in names if n in stored]):
-                seen += len(batch)
-                arrays = [
-                    batch[n] if n in stored else pa.repeat(constants[n], len(batch)) for n in names
-                ]
-                share = (done + seen / parquet.metadata.num_rows) / len(files)
-                yield plain_types(pa.record_batch(arrays, names=names)), share
-
-
-def _parquet_sections(files: list[tuple[Any, dict[str, str]]]) -> list[Any]:
-    """Runs of row groups, each of about one piece."""
-    import pyarrow.parquet as pq
-
-    sections = []
-    for file, constants in files if isinstance(files[0][0], str) else []:
-        metadata, own = pq.read_metadata(file), [(str(Path(file).resolve()), constants)]
-        groups = list(range(metadata.num_row_groups))
-        step = max(PIECE_ROWS * len(groups) // max(metadata.num_rows, 1), 1)
-        for start in groups[::step]:
-            sections.append(partial(_parquet_pieces, own, row_groups=groups[start : start + step]))
-    return sections
-
-
-def _open_parquet(files: list[tuple[Any, dict[str, str]]]) -> Table:
-    for sample, _ in _parquet_pieces(files, None, SAMPLE_ROWS):
-        batches = partial(_parquet_pieces, files, rows=PIECE_ROWS)
-        return Table(sample, batches, sections=partial(_parquet_sections, files))
-    raise InputError("the table has no rows")
 
 
 def _open_frame(frame: Any) -> Table:
@@ -159,17 +101,19 @@ def _open_frame(frame: Any) -> Table:
             f"cannot read a {type(frame).__name__}; give a path, an open file, or a pandas or "
             "Polars data frame"
         )
+    check_width(len(labels))
     names = distinct([label.strip() for label in labels])
+    positions = {name: position for position, name in enumerate(names)}
 
     def piece(wanted: list[str], start: int, rows: int) -> pa.RecordBatch:
-        arrays = [column(names.index(name), start, rows) for name in wanted]
+        arrays = [column(positions[name], start, rows) for name in wanted]
         return plain_types(pa.record_batch(arrays, names=wanted))
 
     def batches(wanted: list[str]) -> Batches:
         for start in range(0, len(frame), PIECE_ROWS):
             yield piece(wanted, start, PIECE_ROWS), min(1, (start + PIECE_ROWS) / len(frame))
 
-    return Table(piece(names, 0, SAMPLE_ROWS), batches)
+    return Table(piece(names, 0, SAMPLE_ROWS), batches, rows=len(frame))
 
 
 def _from_pandas(series: Any) -> pa.Array:
@@ -182,46 +126,3 @@ def _from_pandas(series: Any) -> pa.Array:
         text = series.astype(object).map(str, na_action="ignore")
         array = pa.array(text, pa.string(), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-
-
-def _open_workbook(content: bytes, columns: Columns) -> Table:
-    try:
-        import openpyxl
-    except ImportError:
-        raise InputError(
-            "reading Excel files needs openpyxl: install jbb's `excel` extra, or save as CSV"
-        ) from None
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
-    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise InputError(f"cannot be read as an Excel workbook: {error}") from None
-    sheets = {s.title: [list(map(_cell_text, row)) for row in s.rows] for s in book.worksheets}
-    if columns.sheet is not None:
-        if columns.sheet not in sheets:
-            raise InputError(f"there is no sheet {columns.sheet!r}, only {listed(list(sheets))}")
-        title = columns.sheet
-    else:
-        tables = [t for t, rows in sheets.items() if sum(sum(map(bool, r)) > 1 for r in rows) > 1]
-        if len(tables) > 1:
-            raise InputError(f"the sheets {listed(tables)} hold tables; pick one with --sheet")
-        title = (tables or list(sheets))[0]
-    header, names = find_header(sheets[title], columns)
-    body = text_batch(sheets[title][header + 1 :], distinct(names))
-    return Table(
-        sample=body,
-        batches=lambda wanted: iter([(body.select(wanted), 1.0)]),
-        place=lambda row: f"row {header + row + 2}",
-        notes=[f"sheet {title!r}"] * (len(sheets) > 1)
-        + [f"header on row {header + 1}"] * (header > 0),
-    )
-
-
-def _cell_text(cell: Any) -> str:
-    """A cell as the sheet shows it, but never rounded."""
-    value = cell.value
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "" if value is None else str(value).strip().removesuffix(" 00:00:00")
-    if "%" in re.sub(r'".*?"|\\.', "", cell.number_format):
-        return f"{100 * value:.15g}%"
-    padded = re.fullmatch("0+", cell.number_format)
-    return f"{value:.15g}".zfill(len(cell.number_format) if padded else 0)

@@ -17,8 +17,8 @@ _PERHAPS_TOTAL = r"(?i)^(all|both|combined|pooled)\b|\b(sub)?totals?\b"
 def find_totals(
     counts: dict[str, np.ndarray],
     labels: list[pa.Array],
-    sections: list[np.ndarray],
-    unlabelled_end: bool,
+    sections: Callable[[], list[np.ndarray]],
+    unlabelled: list[int],
     choice: str | None,
     place: Callable[[int], str],
 ) -> dict[int, str]:
@@ -27,15 +27,15 @@ def find_totals(
     Args:
         counts: The columns that a row of totals adds up.
         labels: Columns in which such a row may be labelled.
-        sections: The arm and the group of each row, as numbers; a total may cover one of them.
-        unlabelled_end: Whether the last row could be a total that lacks its label.
+        sections: Gives each row's arm and other labels as numbers; a total may cover one of them.
+        unlabelled: The rows that could be totals that lack their labels.
         choice: "drop" or "keep" to decide by the label alone.
         place: Names a row in a message.
     """
     if choice == "keep":
         return {}
     sure, perhaps = _labelled(labels, TOTAL), _labelled(labels, _PERHAPS_TOTAL)
-    bare = {len(labels[0]) - 1: ""} if unlabelled_end else {}
+    bare = dict.fromkeys(unlabelled, "")
     # Words that many rows share describe the groups; and each check is a pass over the table.
     # A single column may add up by chance.
     candidates = bare | (perhaps if len(perhaps) <= 100 and len(counts) > 1 else {}) | sure
@@ -49,7 +49,10 @@ def find_totals(
             found[row] = label
             continue
         others = ordinary & (np.arange(len(ordinary)) != row)
-        if any(_adds_up(counts, row, rows, sections, row in sure) for rows in (parts, others)):
+        if any(
+            _adds_up(counts, row, rows, sections(), row in sure, bool(label))
+            for rows in (parts, others)
+        ):
             if not label and choice is None:
                 raise InputError(
                     f"{place(row)} has no label and is the sum of the other rows; give --totals "
@@ -85,10 +88,12 @@ def _adds_up(
     parts: np.ndarray,
     sections: list[np.ndarray],
     sure: bool,
+    by_position: bool,
 ) -> bool:
-    """Whether a row is the sum of all parts, of its arm or group, or of the run just above it."""
+    """Whether a row is the sum of all parts, of a section, or of the run just above it."""
     above = np.zeros_like(parts)
-    above[:row] = np.logical_and.accumulate(parts[:row][::-1])[::-1]
+    if by_position:
+        above[:row] = np.logical_and.accumulate(parts[:row][::-1])[::-1]
     stated = [column for column in counts.values() if not np.isnan(column[row])]
     return bool(stated) and any(
         # A bad cell among the parts has a message of its own to come.

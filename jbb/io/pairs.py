@@ -1,0 +1,116 @@
+"""Arms that have columns of their own, as in events_control and total_control."""
+
+import re
+from os.path import commonprefix
+
+from jbb.counts import listed
+from jbb.errors import InputError
+from jbb.io.columns import USUAL_NAMES, words
+
+# The column for each role. Beside the options' roles there is "fraction", for cells like "20/23".
+Roles = dict[str, str]
+
+_COUNTS = ("successes", "trials", "failures")
+# metafor's names, in which no word tells the role or the arm.
+_METAFOR = {
+    name: (arm, role)
+    for arm, spellings in {
+        "treatment": ("ai x1i tpos", "n1i", "bi tneg"),
+        "control": ("ci x2i cpos", "n2i", "di cneg"),
+    }.items()
+    for role, names in zip(_COUNTS, spellings, strict=True)
+    for name in names.split()
+}
+ONE_ARM = "to read one pair of columns alone, name it and give --arm ''"
+
+
+def usual_pairs(names: list[str], given: Roles) -> dict[str, Roles]:
+    """The arms whose columns have usual names; none unless there are two, with `given` in one."""
+    found: dict[str, dict[str, list[str]]] = {}
+    spelling: dict[str, str] = {}
+    for name in names:
+        for arm, role in _meanings(name):
+            key = arm.casefold()
+            spelling[key] = min(arm, spelling.get(key, arm))
+            found.setdefault(key, {}).setdefault(role, []).append(name)
+    arms = {spelling[k]: own for k, own in found.items() if "successes" in own and len(own) > 1}
+    if len(arms) < 2 or not any(
+        all(name in own.get(role, ()) for role, name in given.items()) for own in arms.values()
+    ):
+        return {}
+    for arm, own in sorted(arms.items()):
+        for role, rivals in own.items():
+            if len(rivals) > 1 and given:
+                return {}
+            if len(rivals) > 1:
+                raise InputError(
+                    f"any of {listed(rivals)} could be the {role} of the arm {arm!r}; name one "
+                    "arm's columns with --successes and --trials, and the others will follow"
+                )
+    sizes = given.keys() - {"successes"} or set(_COUNTS)
+    return {
+        arm: {r: own[r][0] for r in own if r == "successes" or r in sizes or len(own) == 2}
+        for arm, own in arms.items()
+    }
+
+
+def _meanings(name: str) -> list[tuple[str, str]]:
+    """Each arm and role that a column's name could stand for."""
+    if name.casefold() in _METAFOR:
+        return [_METAFOR[name.casefold()]]
+    parts = words(name)
+    return [
+        (" ".join(rest), role)
+        for word, rest in ([(parts[0], parts[1:]), (parts[-1], parts[:-1])] if parts[1:] else [])
+        for role in _COUNTS
+        if word.casefold() in USUAL_NAMES[role] and "%" not in rest
+    ]
+
+
+def matching_pairs(roles: Roles, others: list[str]) -> dict[str, Roles]:
+    """One arm's columns and those named like them, as Ec, Nc beside Ee, Ne; none if it is alone."""
+    own = {role: roles[role] for role in _COUNTS if role in roles}
+    if len(own) < 2:
+        return {}
+    for step in (-1, 1):  # the arm at the end of the names, or at the start
+        shared = commonprefix([name[::step] for name in own.values()])
+        # In deaths_t and patients_t, the s is no part of the arm.
+        word = re.match(r".*[\W_]", shared)
+        shared = word[0] if word else shared
+        stems = {role: name[::step][len(shared) :].casefold() for role, name in own.items()}
+        found: dict[str, Roles] = {}
+        spelling: dict[str, str] = {}
+        for name in others:
+            for role, stem in stems.items():
+                if stem and name[::step].casefold().endswith(stem):
+                    arm = name[::step][: -len(stem)]
+                    found.setdefault(arm.casefold(), {})[role] = name
+                    spelling[arm.casefold()] = min(arm, spelling.get(arm.casefold(), arm))
+        whole = {spelling[k]: pair for k, pair in found.items() if len(pair) == len(own)}
+        arms = {" ".join(words(a[::step])): pair for a, pair in ({shared: own} | whole).items()}
+        if whole and len(arms) > len(whole) and all(arms):
+            return arms
+        first = next(iter(own))
+        # An arm without a name, or the successes of one whose trials are spelt in another way.
+        doubtful = whole or {
+            arm: pair
+            for arm, pair in found.items()
+            if word
+            and first in pair
+            and arm[-1:] == shared[-1]
+            and not re.search("%|pct|rate|perc", arm[::step])
+        }
+        if doubtful:
+            raise unmatched(roles, [name for pair in doubtful.values() for name in pair.values()])
+    if {*own.values()} & set(metafor := [n for n in (*own.values(), *others) if n in _METAFOR]):
+        arms_named = {_METAFOR[name][0] for name in metafor}
+        if len(arms_named) > 1:
+            raise unmatched(roles, [name for name in metafor if name not in own.values()])
+    return {}
+
+
+def unmatched(roles: Roles, others: list[str]) -> InputError:
+    return InputError(
+        f"beside {listed(list(roles.values()))}, another arm seems to be in {listed(others)}. Name "
+        f"the columns like events_treated, total_treated, events_control, total_control; {ONE_ARM}"
+    )
