@@ -141,6 +141,7 @@ def test_frequency_tables(text, options):
         ("a,1,10|b,2,20", {}, "column names"),
         ("group,y,n|", {}, "no rows"),
         (" ||", {}, "empty"),
+        ('[|{"y": 1, "n": 2},|{"y": 1, "n": 2}]', {}, "JSON is not read"),
     ],
 )
 def test_messages(text, options, message):

@@ -145,6 +145,11 @@ def test_naming_one_arm_s_columns_gives_both_arms(header, size, arms):
         ("cured,seen,cured2,seen2", ("cured", "seen"), "'cured2', 'seen2'"),
         ("events,total,events,total", ("events", "total"), r"'events \(2\)', 'total \(2\)'"),
         ("events_t,total_t,events_c,totl", ("events_t", "total_t"), "'events_c'"),
+        (
+            "cured_north,seen_north,cured_south,seen_south",
+            ("cured_north", "seen_north"),
+            "'cured_south'",
+        ),
         ("ai,n1i,ci,n2i", ("ai", "n2i"), "'n1i', 'ci'"),
     ],
 )
@@ -159,6 +164,15 @@ def test_pairs_of_columns_are_no_arms_beside_a_column_of_arms():
         ("a", "T", 2, 8),
         ("a", "C", 4, 8),
     ]
+
+
+@pytest.mark.parametrize(
+    "header", ["ref_count,all_count,ref_quality,all_quality", "y_t,n_t,y_rate,n_days"]
+)
+def test_other_measures_are_no_arms(header):
+    successes, trials, *_ = header.split(",")
+    data = read(f"site,{header}|a,1,10,3,30", successes=successes, trials=trials)
+    assert rows(data) == [("a", 1, 10)]
 
 
 def test_two_candidates_for_an_arm_s_successes():

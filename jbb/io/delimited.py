@@ -41,6 +41,8 @@ def open_delimited(
         _check_expansion(open_bytes())
     with unpacked(open_bytes()) as stream:
         head = stream.read(_HEAD_BYTES)
+    if re.match(rb'\s*(\[\s*)?\{\s*"', head):
+        raise InputError("JSON is not read; load it with pandas, or save the table as CSV")
     raw_lines = head.splitlines(keepends=True)
     if len(head) == _HEAD_BYTES and len(raw_lines[-1]) <= MOST_LINE:
         raw_lines.pop()  # it may be cut short

@@ -51,6 +51,10 @@ class Labels:
         return cells.to_numpy(self.names)[self.codes]
 
     @property
+    def distinct(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.codes)))
+
+    @property
     def blank(self) -> np.ndarray:
         return cells.is_blank(self.names)[self.codes]
 
@@ -113,7 +117,7 @@ def group_columns(
 
     def fewest_labels(name: str) -> int:
         """Labels that the arms share come before those that only name the rows."""
-        return np.count_nonzero(np.bincount(labels_of(name).codes)) if arm else 0
+        return labels_of(name).distinct if arm else 0
 
     # Models can be the groups, but not part of their labels; and no effect spans two outcomes.
     barred = set(ANALYSIS_NAMES) - set(DATA_SET_NAMES) if has_arms else set()

@@ -233,7 +233,9 @@ class _Search:
             return {None: self.one_row_a_trial(outcomes[0])}
         roles = self.one_row_a_group()
         if has_others and not (tidy and unguided):
-            others = [n for n in self.free if n not in roles.values() and self.size(n)]
+            others = [
+                n for n in self.free if n not in roles.values() and self.share(n, cells.NUMERIC)
+            ]
             if pairs := matching_pairs(roles, others):
                 weight = {role: name for role, name in roles.items() if role == "frequency"}
                 return {arm: own | weight for arm, own in pairs.items()}

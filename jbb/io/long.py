@@ -96,7 +96,7 @@ class LongReader:
         if layout.has("outcome") and not groups:
             raise InputError("a row is one trial, so give --group with the column of the groups")
         label = _label_column(table.sample, layout) if columns.totals != "keep" else None
-        others = layout.passed_over(names, [*keys, *groups, layout.group])
+        others = layout.passed_over(names, [*keys, layout.group, layout.arm])
         self._suspects = self._find_suspects(table.sample, others, columns)
         checked = [name for name in self._suspects if name is not None]
         wanted = [*keys, *layout.count_columns, *groups, *checked, *([label] if label else [])]

@@ -21,7 +21,10 @@ _METAFOR = {
     for role, names in zip(_COUNTS, spellings, strict=True)
     for name in names.split()
 }
-ONE_ARM = "to read one pair of columns alone, name it and give --arm ''"
+# Where the arms' columns have unusual names, one of these shows that they are arms.
+_ARM = re.compile(r"(?i).|.*\b(control|ctrl|ctl|con|placebo|sham|baseline|treat\w*|trt)\b.*")
+# In ref_count and alt_count, or deaths_rate, such a word is no arm.
+_UNIT = re.compile(r"(?i)\b(counts?|reads|n|num|depth|rate|pct|percent)\b|%")
 
 
 def usual_pairs(names: list[str], given: Roles) -> dict[str, Roles]:
@@ -72,45 +75,45 @@ def matching_pairs(roles: Roles, others: list[str]) -> dict[str, Roles]:
     own = {role: roles[role] for role in _COUNTS if role in roles}
     if len(own) < 2:
         return {}
-    for step in (-1, 1):  # the arm at the end of the names, or at the start
-        shared = commonprefix([name[::step] for name in own.values()])
-        # In deaths_t and patients_t, the s is no part of the arm.
-        word = re.match(r".*[\W_]", shared)
-        shared = word[0] if word else shared
-        stems = {role: name[::step][len(shared) :].casefold() for role, name in own.items()}
-        found: dict[str, Roles] = {}
-        spelling: dict[str, str] = {}
-        for name in others:
-            for role, stem in stems.items():
-                if stem and name[::step].casefold().endswith(stem):
-                    arm = name[::step][: -len(stem)]
-                    found.setdefault(arm.casefold(), {})[role] = name
-                    spelling[arm.casefold()] = min(arm, spelling.get(arm.casefold(), arm))
-        whole = {spelling[k]: pair for k, pair in found.items() if len(pair) == len(own)}
-        arms = {" ".join(words(a[::step])): pair for a, pair in ({shared: own} | whole).items()}
-        if whole and len(arms) > len(whole) and all(arms):
-            return arms
-        first = next(iter(own))
-        # An arm without a name, or the successes of one whose trials are spelt in another way.
-        doubtful = whole or {
-            arm: pair
-            for arm, pair in found.items()
-            if word
-            and first in pair
-            and arm[-1:] == shared[-1]
-            and not re.search("%|pct|rate|perc", arm[::step])
-        }
-        if doubtful:
-            raise unmatched(roles, [name for pair in doubtful.values() for name in pair.values()])
-    if {*own.values()} & set(metafor := [n for n in (*own.values(), *others) if n in _METAFOR]):
-        arms_named = {_METAFOR[name][0] for name in metafor}
+    for at_end in (True, False):
+        named, arms = _by_arm(own, others, at_end)
+        whole = {arm: pair for arm, pair in arms.items() if len(pair) == len(own)}
+        if _UNIT.search(named):
+            continue
+        if whole and named and all(whole) and any(map(_ARM.fullmatch, [named, *whole])):
+            return {named: own} | whole
+        # The successes of an arm whose trials are spelt in another way.
+        halves = {arm: pair for arm, pair in arms.items() if "successes" in pair and named}
+        if doubtful := whole or {a: pair for a, pair in halves.items() if _ARM.fullmatch(a)}:
+            raise _unmatched(own, [name for pair in doubtful.values() for name in pair.values()])
+    metafor = [name for name in others if name in _METAFOR]
+    if metafor and set(own.values()) <= _METAFOR.keys():
+        arms_named = {_METAFOR[name][0] for name in (*own.values(), *metafor)}
         if len(arms_named) > 1:
-            raise unmatched(roles, [name for name in metafor if name not in own.values()])
+            raise _unmatched(own, metafor)
     return {}
 
 
-def unmatched(roles: Roles, others: list[str]) -> InputError:
+def _by_arm(own: Roles, others: list[str], at_end: bool) -> tuple[str, dict[str, Roles]]:
+    """The arm that ends (or starts) the names in `own`; and the `others` that differ only there."""
+    step = -1 if at_end else 1
+    shared = commonprefix([name[::step] for name in own.values()])
+    # In deaths_t and patients_t, the s is no part of the arm.
+    shared = word[0] if (word := re.match(r".*[\W_]", shared)) else shared
+    named = " ".join(words(shared[::step]))
+    arms: dict[str, Roles] = {}
+    for role, model in own.items():
+        stem = model[::step][len(shared) :].casefold()
+        for name in others:
+            if stem and name[::step].casefold().endswith(stem):
+                arm = " ".join(words(name[::step][: -len(stem)][::step]))
+                arms.setdefault(arm, {})[role] = name
+    return named, {a: pair for a, pair in arms.items() if a != named and not _UNIT.search(a)}
+
+
+def _unmatched(roles: Roles, others: list[str]) -> InputError:
     return InputError(
         f"beside {listed(list(roles.values()))}, another arm seems to be in {listed(others)}. Name "
-        f"the columns like events_treated, total_treated, events_control, total_control; {ONE_ARM}"
+        f"the columns like events_treated, total_treated, events_control, total_control; to read "
+        "one pair of columns alone, name it and give --arm ''"
     )

@@ -51,6 +51,9 @@ def splitting_columns(
     repeats, by_trial = sizes.max() > 1, layout.has("outcome")
     unit_labels = Labels(pa.nulls(len(sizes)), units)
 
+    def pairs(own: Labels) -> int:
+        return int(combinations([unit_labels, own], len(units)).max()) + 1
+
     def splits(name: str) -> bool:
         key, is_text = plain(name), name in layout.spare
         if key in ANALYSIS_NAMES:
@@ -65,19 +68,15 @@ def splitting_columns(
             if not is_text and (key in REPLICATE_NAMES or key in _MEASURES):
                 return False
         own = labels_of(name)
-        values = np.count_nonzero(np.bincount(own.codes))
-        if key not in MODEL_NAMES and values == len(units):  # it names the rows
-            return False
-        pairs = combinations([unit_labels, own], len(units)).max() + 1
-        if pairs == len(sizes):  # a property of the group
-            return False
         if key in MODEL_NAMES:
-            return True
-        if by_trial:
-            return not _is_numbering(own) and _has_same_mix(own.codes, units)
+            return pairs(own) > len(sizes)
+        if own.distinct == len(units):  # it names the rows
+            return False
+        if _has_same_mix(own.codes, units):
+            return not (by_trial and _is_numbering(own))
         # A measurement differs from row to row too, but takes many values.
-        is_factor = is_text or values <= max(2 * sizes.max(), len(units) // 4)
-        return bool(pairs == len(units) and is_factor) or _has_same_mix(own.codes, units)
+        is_factor = is_text or own.distinct <= max(2 * sizes.max(), len(units) // 4)
+        return not by_trial and bool(is_factor) and pairs(own) == len(units)
 
     found = filter(splits, names)
     return sorted(found, key=lambda n: (not is_suspect(n, columns), n not in layout.spare, n))
