@@ -165,6 +165,7 @@ def test_labels_that_look_alike_never_split_a_group_silently():
 
 def test_an_empty_column_labels_nothing():
     assert read("group,y,n|,1,10|,2,20").groups is None
+    assert rows(read("group,who,y,n|,a,1,10|,b,2,20")) == AB
 
 
 def test_a_total_is_found_below_many_different_labels():

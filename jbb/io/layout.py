@@ -317,7 +317,10 @@ class _Search:
                 "the arms have columns of their own, so --arm cannot name another; to analyse the "
                 f"values of {self.given['arm']!r} apart, give each a table of its own"
             )
-        groups = sorted(self.usual("group"), key=lambda name: rank(name, USUAL_NAMES["group"]))
+        filled = [
+            name for name in self.usual("group") if not cells.is_blank(self.sample[name]).all()
+        ]
+        groups = sorted(filled, key=lambda name: rank(name, USUAL_NAMES["group"]))
         if one_row_a_trial and len(groups) > 1 and plain(groups[0]) != "group":
             raise InputError(f"any of {listed(groups)} could be the group; pick one with --group")
         group = self.given.get("group") or next(iter(groups), None)

@@ -75,8 +75,11 @@ def open_parquet(files: list[File], piece_rows: int) -> Table:
             own = {field.name: plain_type(field.type) for field in parquet.schema_arrow}
             size, groups = parquet.metadata.num_rows, list(range(parquet.num_row_groups))
         rows += size
-        for name in dict.fromkeys([*own, *constants]) if size else ():
-            kinds.setdefault(name, set()).add(own.get(name, pa.string()))
+        if size:
+            own |= {name: pa.string() for name in constants if name not in own}
+            kinds = kinds or {name: set() for name in own}  # the first part gives the columns
+            for name in own.keys() & kinds.keys():
+                kinds[name].add(own[name])
         step = max(piece_rows * len(groups) // max(size, 1), 1)
         for start in groups[::step] if size and isinstance(file, str) else ():
             sections.append(((str(Path(file).resolve()), constants), groups[start : start + step]))
@@ -118,12 +121,14 @@ def _pieces(
     for done, (file, constants) in enumerate(files):
         with pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
             stored, seen = set(parquet.schema_arrow.names), 0
+            absent = [name for name in wanted if name not in stored and name not in constants]
+            if absent and parquet.metadata.num_rows:
+                raise InputError(f"{file} has no column {absent[0]!r}")
             for batch in parquet.iter_batches(rows, row_groups, [n for n in wanted if n in stored]):
                 seen += len(batch)
                 batch = plain_types(batch) if batch.num_columns else batch
-                # As in `pyarrow.dataset`, a column that a file lacks is missing in its rows.
                 arrays = [
-                    batch[name] if name in stored else pa.repeat(constants.get(name), len(batch))
+                    batch[name] if name in stored else pa.repeat(constants[name], len(batch))
                     for name in wanted
                 ]
                 arrays = [a.cast(types[name]) for a, name in zip(arrays, wanted, strict=True)]
