@@ -5,7 +5,6 @@ import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 
-from jbb.counts import listed
 from jbb.errors import InputError
 
 
@@ -140,6 +139,8 @@ def find_column(name: str, names: list[str], option: str) -> str:
         n for n in names if n.casefold() == name.strip().casefold()
     ]
     if len(matches) != 1:
+        from jbb.counts import listed  # which loads JAX, and --help must not
+
         raise InputError(
             f"--{option}: there is no column {name!r}; the columns are {listed(names)}"
         )
