@@ -152,5 +152,7 @@ class BetaMixture(Prior):
 
 def spanning(windows: list[Window]) -> Window:
     """The window whose core holds all of these cores, and whose tails all of their tails."""
-    lower, start, stop, upper = (xp.stack(xp.broadcast_arrays(*e)) for e in zip(*windows, strict=True))
+    lower, start, stop, upper = (
+        xp.stack(xp.broadcast_arrays(*e)) for e in zip(*windows, strict=True)
+    )
     return Window(lower.min(axis=0), start.min(axis=0), stop.max(axis=0), upper.max(axis=0))

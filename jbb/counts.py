@@ -195,9 +195,9 @@ def plural(count: Array, one: str, many: str | None = None) -> str:
     return f"{count:,.0f} {one if count == 1 else many or one + 's'}"
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
+def listed(names: Sequence[Any] | np.ndarray, most: int = 12, *, quoted: bool = True) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name[:60]) for name in names[:most]) + more
+    return ", ".join(repr(str(n)[:60]) if quoted else str(n) for n in names[:most]) + more
 
 
 def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:

@@ -177,7 +177,9 @@ def parse_prior(text: str) -> Prior:
             raise InputError(f"prior {text!r}: {word.strip()!r} is not a number") from None
 
     def numbers(word: str) -> list[float]:
-        return [number(item) for item in word.strip().removeprefix("[").removesuffix("]").split(",")]
+        return [
+            number(item) for item in word.strip().removeprefix("[").removesuffix("]").split(",")
+        ]
 
     call = re.fullmatch(r"\s*([A-Za-z_ -]+?)\s*\((.*)\)\s*", text)
     if call is None:

@@ -1,6 +1,5 @@
 """The comparison that suits a table of arms: within groups where they are shared."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,19 +7,20 @@ from typing import Any
 import pandas as pd
 
 from jbb.analysis.contrast import Contrast, contrast
-from jbb.analysis.display import Block, Heading, Result
+from jbb.analysis.display import Block, Heading, Result, in_prose
 from jbb.analysis.effect import Effect, effect
 from jbb.analysis.fit import fit
-from jbb.analysis.matching import listed, shared_labels
-from jbb.analysis.rank import Ranking, rank
+from jbb.analysis.matching import shared_labels
+from jbb.analysis.rank import GroupRanking, Ranking
+from jbb.analysis.reference_arm import reference_arm
+from jbb.arguments import flag
 from jbb.counts import Counts
 from jbb.errors import InputError
+from jbb.limits import MOST_ARMS
 from jbb.models.base import Model
 from jbb.models.standard import choose_models
 
-_USUAL_REFERENCES = ("control", "placebo", "baseline")
-# Beyond this many arms, rows with no arm column are more likely groups.
-_MOST_ROWS_AS_ARMS = 100
+_MOST_PRINTED = 5  # comparisons with a reference that nobody chose
 
 Priors = str | Mapping[str, Any] | None
 
@@ -32,13 +32,16 @@ class ArmComparison(Result):
     Attributes:
         method: What was done and why, and which arm is the reference.
         results: For each arm but the reference, its `Effect` or `Contrast` against the reference.
-        ranking: With more than two arms that share no groups, their `Ranking`.
+        ranking: With more than two arms that share no groups, their ranking.
+        printed: The results that the words cover. Many comparisons with a reference that was not
+            chosen would only bury the ranking.
     """
 
     method: str
     reference: str
     results: dict[str, Effect | Contrast]
-    ranking: Ranking | None = None
+    ranking: Ranking | GroupRanking | None
+    printed: dict[str, Effect | Contrast]
 
     @property
     def headline(self) -> Result:
@@ -49,7 +52,7 @@ class ArmComparison(Result):
     def findings(self) -> list[str]:
         """The answer in words."""
         said = [self.method, *(self.ranking.findings if self.ranking else [])]
-        for result in self.results.values():
+        for result in self.printed.values():
             said += (
                 result.comparison()
                 if self.ranking and isinstance(result, Contrast)
@@ -59,7 +62,7 @@ class ArmComparison(Result):
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = [self.method, *(self.ranking.blocks() if self.ranking else [])]
-        for arm, result in self.results.items():
+        for arm, result in self.printed.items():
             blocks += [Heading(f"{arm} against {self.reference}")] * (len(self.results) > 1)
             if self.ranking and isinstance(result, Contrast):
                 blocks += [*result.comparison(), *result.gap_blocks()]
@@ -85,34 +88,18 @@ def with_arms(data: Counts) -> Counts:
     """The data, in which each row is an arm if there is no arm column."""
     if not isinstance(data, Counts) or data.batch_shape:
         raise InputError("comparing arms takes one data set, as from jbb.read")
-    if data.arms is None and len(data.trials) <= _MOST_ROWS_AS_ARMS and (data.frequency == 1).all():
+    if data.arms is None and len(data.trials) <= MOST_ARMS and (data.frequency == 1).all():
         names = data.labels if data.groups is not None else [f"row {row}" for row in data.labels]
         if len(set(names)) == len(names) > 1:
             return Counts(data.successes, data.trials, arms=names)
-    if len(data.arm_names) < 2:
+    if len(data.by_arm()) < 2:
         found = f"only the arm {data.arm_names[0]!r}" if data.arm_names else "no arms"
         raise InputError(
             f"a comparison needs two arms or more, and the data have {found}; --arm names the "
-            "column that tells them apart"
+            f"column that tells them apart. Up to {MOST_ARMS:,} rows with different labels can be "
+            "arms themselves"
         )
     return data
-
-
-def _reference(data: Counts, asked: str | None) -> tuple[str, str]:
-    """The reference arm, and the sentence that says so."""
-    words = {name: re.findall(r"[^\W_]+", name.casefold()) for name in data.arm_names}
-    found = [] if asked is None else [data.find_arm(asked)]
-    found += [name for usual in _USUAL_REFERENCES for name in words if words[name] == [usual]]
-    if found:
-        return found[0], f"The reference arm is {found[0]}."
-    name, why = data.arm_names[-1], "as the last one listed"
-    for usual in _USUAL_REFERENCES[::-1]:
-        within = [
-            n for n, own in words.items() if {usual, f"{usual}s"} & {*own} and "non" not in own
-        ]
-        if len(within) == 1:
-            name, why = within[0], f"for the word {usual!r}"
-    return name, f"The reference arm is {name}, {why}; --reference picks another."
 
 
 def _arm_model(name: str, priors: Priors) -> Model:
@@ -133,10 +120,27 @@ def _effect_priors(*each: Priors) -> dict[str, Any]:
     return {name: prior for name, prior in (first | second).items() if name != "priors"}
 
 
+def _ranked_together(
+    arms: Mapping[str, Counts], priors: Priors, lower_is_better: bool, level: float
+) -> GroupRanking:
+    """Arms of one row each, as the groups of one hierarchical fit."""
+    successes, trials = zip(
+        *((arm.successes[0], arm.trials[0]) for arm in arms.values()), strict=True
+    )
+    posterior = fit(_arm_model("hierarchical", priors), Counts(successes, trials, groups=[*arms]))
+    return GroupRanking(posterior, lower_is_better, level, unit="arm")
+
+
+def _of_the_rate(priors: Priors) -> Priors:
+    if not isinstance(priors, Mapping):
+        return priors
+    return {name: prior for name, prior in priors.items() if name in ("priors", "rate", "mean")}
+
+
 def _why_apart(arms: Mapping[str, Counts], reference: str) -> str:
     how = "so each arm gets a hierarchical fit of its own, and their overall rates are compared."
     if arms[reference].groups is not None:
-        others = listed([name for name in arms if name != reference])
+        others = in_prose([name for name in arms if name != reference])
         return f"No group of {reference} is in {others}, {how}"
     hint = " If their rows are the same groups in the same order, use --paired."
     alike = len({len(arm.trials) for arm in arms.values()}) == 1
@@ -155,20 +159,28 @@ def compare_arms(
     margin: float | None = None,
     model: str | None = None,
     paired: bool | None = None,
+    typed: bool = False,
 ) -> ArmComparison:
     """Each arm against the reference, by `effect` where they share groups and else by `contrast`.
 
     Args:
         data: With no arm column, each row is an arm.
-        reference: By default an arm called control, placebo or baseline, or else the last.
+        reference: By default the arm whose name marks it as the control, or else the last in
+            alphabetical order.
         priors: As for `effect` or `compare`; or a function from an arm's name to its priors.
         model: Fit this model to each arm and contrast the fits, whatever groups they share.
-        paired: True matches unlabelled rows by position; False ignores shared labels.
+        paired: True matches rows by position where labels do not; False ignores shared labels.
+        typed: Whether the arms' order is meant, so that the last is the reference by default.
     """
     given, data = data, with_arms(data)
+    paired = None if paired is None else flag(paired, "paired")
     steps = ["There is no arm column, so each row is taken as an arm."] * (data is not given)
-    arms = {name: data.arm(name) for name in data.arm_names}
-    reference, which = _reference(data, reference)
+    arms, asked = data.by_arm(), None if reference is None else data.find_arm(reference)
+    empty = [name for name, arm in arms.items() if not arm.trials @ arm.frequency and name != asked]
+    if empty and len(arms) - len(empty) > 1:
+        arms = {name: arm for name, arm in arms.items() if name not in empty}
+        steps.append(f"Having no trials, {in_prose(empty)} take{'s' * (len(empty) == 1)} no part.")
+    reference, which, chosen = reference_arm([*arms], asked, listed_last=typed)
     others = [name for name in arms if name != reference]
     single = all(len(arm.trials) == 1 and arm.frequency[0] == 1 for arm in arms.values())
     asked_apart = paired is False or model is not None
@@ -182,38 +194,54 @@ def compare_arms(
     apart = {name: arms[name] for name in arms if name not in within and within != others}
     if margin is not None and not apart:
         raise InputError(
-            "a margin is a difference of overall rates, and these arms are compared within groups "
-            "by their odds ratio; --unpaired compares their overall rates"
+            "a margin is a difference of overall rates, and these arms are compared within their "
+            "groups, by an odds ratio; leave it out, and hold that ratio's interval against the "
+            "least ratio that matters"
         )
     if prior_odds is not None and not within:
         raise InputError("prior odds are for the models of a comparison within shared groups")
 
-    priors_of = priors if callable(priors) else lambda _: priors
-    kind = model or ("pooled" if single else "hierarchical")
-    fits = {name: fit(_arm_model(kind, priors_of(name)), arm) for name, arm in apart.items()}
+    priors_of = {name: priors(name) if callable(priors) else priors for name in arms}
     options: dict[str, Any] = {"lower_is_better": lower_is_better, "level": level}
+    ranking: Ranking | GroupRanking | None = None
+    # Arms with priors of their own are not exchangeable.
+    alike = all(own == priors_of[reference] for own in priors_of.values())
+    if single and alike and len(apart) > 2 and model in (None, "hierarchical"):
+        ranking = _ranked_together(apart, priors_of[reference], **options)
+        priors_of, model = dict.fromkeys(arms, _of_the_rate(priors_of[reference])), None
+    kind = model or ("pooled" if single else "hierarchical")
+    fits = {name: fit(_arm_model(kind, priors_of[name]), arm) for name, arm in apart.items()}
 
     def against_reference(name: str) -> Effect | Contrast:
         named: dict[str, Any] = options | {"names": (name, reference)}
         if name in fits:
             return contrast(fits[name], fits[reference], margin=margin, **named)
-        own = _effect_priors(priors_of(reference), priors_of(name))
-        return effect(arms[name], arms[reference], priors=own, prior_odds=prior_odds, **named)
+        named |= {"priors": _effect_priors(priors_of[reference], priors_of[name])}
+        named |= {"prior_odds": prior_odds, "paired": bool(paired)}
+        return effect(arms[name], arms[reference], **named)
 
     results = {name: against_reference(name) for name in others}
     if within:
-        who = f"{listed(within)} and {reference}" if apart else "The arms"
+        who = f"{in_prose(within)} and {reference}" if apart else "The arms"
         steps.append(f"{who} share their groups, so they are compared within each group.")
-    if any(isinstance(result, Effect) and result.unmatched for result in results.values()):
-        steps.append("Groups found in one arm only are left out; --unpaired uses them all.")
-    if apart and single and not model:
+    if ranking:
+        steps.append(
+            "The arms are ranked under the hierarchical model, which discounts a lead that rests "
+            "on few trials."
+        )
+    elif apart and single and not model:
         steps.append("Each arm is one row, so the posteriors of their rates are compared.")
     elif asked_apart:
         steps.append(f"As asked, the arms' overall rates are compared, under the {kind} model.")
     elif apart:
         steps.append(_why_apart(apart, reference))
-    steps.append(which)
+    if not ranking and len(fits) > 2 and not within:
+        ranking = Ranking([*fits.values()], [*fits], **options)
+        ranking = None if ranking.shared_groups and not asked_apart else ranking
+    buried = ranking and not chosen and margin is None and len(results) > _MOST_PRINTED
+    if isinstance(ranking, GroupRanking):
+        which += " A comparison with it uses those two arms' counts alone."
+    steps.append("--reference names an arm to compare the others with." if buried else which)
     if not lower_is_better:
         steps.append("Higher is taken as better; if these are bad events, use --lower-is-better.")
-    ranking = rank(fits, **options) if len(fits) > 2 and not within else None
-    return ArmComparison(" ".join(steps), reference, results, ranking)
+    return ArmComparison(" ".join(steps), reference, results, ranking, {} if buried else results)

@@ -104,7 +104,8 @@ def _cumulative(
 def check(posterior: OnGrid, data: Counts, seed: int) -> Checks:
     generator, model = generator_of(seed), posterior.model
     y, n, weight = data.successes, data.trials, posterior.table.weight[0]
-    rows = np.repeat(np.arange(len(y)), weight.astype(int))
+    order = np.lexsort([y, n])  # so that the order of the rows changes nothing
+    rows = np.repeat(order, weight[order].astype(int))
     rows = generator.choice(rows, min(len(rows), _MOST_GROUPS), replace=False)
     replicates = min(_REPLICATES, _MOST_DRAWS // max(len(rows), 1))
     values = posterior.draw(replicates, generator)

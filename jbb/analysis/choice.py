@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
+from jbb.analysis.display import Block, Result, abridged, formatted, in_prose, number, probability
 from jbb.analysis.fit import show_summary
-from jbb.analysis.matching import listed
 from jbb.arguments import flag
 from jbb.errors import InputError
 from jbb.inference.distributions import Distribution, tail_of
@@ -44,7 +43,7 @@ class Choice(Result):
 
     @property
     def probability_best(self) -> dict[Any, Array]:
-        """By name: the probability that its rate is the highest, or the lowest if that is better."""
+        """By name: P(its rate is the highest), or the lowest if that is better."""
         return dict(zip(self.names, self._best[0], strict=True))
 
     @property
@@ -68,7 +67,7 @@ class Choice(Result):
     def _choice(self) -> str:
         """The winner or else the leader, in a sentence."""
         absent = [name for name, has in zip(self.names, self._takes_part, strict=True) if not has]
-        without = f"{listed(absent)} {'has' if len(absent) == 1 else 'have'} no trials"
+        without = f"{in_prose(absent)} {'has' if len(absent) == 1 else 'have'} no trials"
         if self._takes_part.sum() < 2:
             return f"No winner can be named, since {without}."
         chances, losses = self._best
@@ -83,7 +82,7 @@ class Choice(Result):
             f"{_loss(losses[leader])}"
         )
         if len(tied) > 1:
-            said = f"There is nothing to choose between {listed(tied[:-1])} and {tied[-1]}."
+            said = f"There is nothing to choose between {in_prose(tied[:-1])} and {tied[-1]}."
         elif self.winner is None:
             said = (
                 f"If {self.direction}, {name} leads, but this is not settled: it is best with "

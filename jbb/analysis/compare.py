@@ -10,12 +10,11 @@ import pandas as pd
 
 from jbb.analysis import notes
 from jbb.analysis.display import Block, Heading, Result, decimals, factor, formatted, probability
-from jbb.analysis.verdict import verdict
+from jbb.analysis.verdict import Verdict
 from jbb.counts import Counts
 from jbb.errors import InputError
 from jbb.inference.criteria import Criteria
-from jbb.inference.evidence import integrate, on_host, warn_if_short
-from jbb.inference.grid import Grid
+from jbb.inference.evidence import on_host, warn_if_short
 from jbb.inference.laplace import table_laplace
 from jbb.inference.posterior import OnGrid, posterior_of
 from jbb.models.base import Model
@@ -46,12 +45,14 @@ class Comparison(Result):
     Attributes:
         table: A row for each model; docs/comparison.md defines the columns.
         findings: The verdict's paragraphs.
+        answers: "yes", "no" or "inconclusive", for "variation" and "zeros" where they were asked.
         notes: Warnings about the data or the priors.
         pointwise: Each group's leave-one-out log score under each model.
     """
 
     table: pd.DataFrame
     findings: list[str]
+    answers: dict[str, str]
     notes: list[str]
     pointwise: pd.DataFrame
     models: dict[str, Model]
@@ -209,10 +210,6 @@ def _table(posteriors: Mapping[str, OnGrid], prior: pd.Series) -> tuple[pd.DataF
     return table, pd.DataFrame(pointwise.T, columns=table.index)
 
 
-def _log_evidence(model: Model, like: Grid) -> float:
-    return integrate(model, like.table, eager=like.eager)["log_evidence"][0]
-
-
 def compare(
     data: Counts,
     models: Models | None = None,
@@ -236,7 +233,7 @@ def compare(
     chosen = choose_models(models, priors)
     if isinstance(data, Counts) and len(data.arm_names) > 1:
         return ByArm(
-            {arm: compare(data.arm(arm), chosen, prior_odds=prior_odds) for arm in data.arm_names}
+            {arm: compare(own, chosen, prior_odds=prior_odds) for arm, own in data.by_arm().items()}
         )
     prior = prior_probabilities(list(chosen), prior_odds)
     posteriors = {
@@ -245,31 +242,16 @@ def compare(
     }
     table, pointwise = _table(posteriors, prior)
     counts = next(iter(posteriors.values())).table
-
-    def with_wider_spread(scale: float) -> dict[str, float] | None:
-        try:
-            wider = {name: p.model.with_wider_spread(scale) for name, p in posteriors.items()}
-        except InputError:
-            return None
-        changed = {
-            name: _log_evidence(model, posteriors[name].grid)
-            for name, model in wider.items()
-            if model != posteriors[name].model
-        }
-        return dict(table["log_evidence"]) | changed if changed else None
-
     loo = {name: scores.to_numpy() for name, scores in pointwise.items()}
-    findings = verdict(data, dict(prior), dict(table["log_evidence"]), loo, with_wider_spread)
-    if not findings:
-        best, chance = table["probability"].agg(["idxmax", "max"])
-        findings = [f"The most probable of these models is {best} ({probability(chance)})."]
+    verdict = Verdict(data, posteriors, dict(prior), loo)
     remarks, defaults = notes.beyond_every_model(counts), standard_models()
     for name in ("pooled", "hierarchical"):
         if name in chosen and chosen[name] != defaults[name]:
             remarks += notes.prior_conflict(posteriors[name])
     return Comparison(
         table,
-        findings,
+        verdict.findings,
+        verdict.answers,
         remarks,
         pointwise.set_axis(pd.Index(data.labels, name="group")),
         chosen,

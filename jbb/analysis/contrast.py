@@ -146,7 +146,10 @@ class Contrast(Arms):
         first, second = self.names
         for name, posterior, has in zip(self.names, self.posteriors, self._takes_part, strict=True):
             if not has and all(prior.is_default for prior in posterior.model.priors.values()):
-                return [f"These data cannot compare {first} with {second}: the figures for {name} are its prior's."]
+                return [
+                    f"These data cannot compare {first} with {second}: the figures for {name} are "
+                    "its prior's."
+                ]
         gap, greater = self["difference"], self.probability_greater
         # What is left of a median of 0 is the root finder's own error.
         median = number(100 * gap.median * (abs(gap.median) > 1e-7 * gap.sd), 3)

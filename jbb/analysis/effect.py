@@ -12,6 +12,7 @@ from jbb.analysis.choice import default_names, distinct_names
 from jbb.analysis.compare import prior_probabilities
 from jbb.analysis.display import Block, Result
 from jbb.analysis.matching import Matched, match
+from jbb.arguments import flag
 from jbb.counts import Counts, one_arm
 from jbb.errors import InputError
 from jbb.inference.distributions import Distribution, Mixture, Point, tail_of
@@ -66,7 +67,7 @@ class Effect(Result):
         level: float,
     ) -> None:
         self.matched, self.unmatched, self.names = matched, matched.alone, names
-        self.lower_is_better, self.level = bool(lower_is_better), level
+        self.lower_is_better, self.level = flag(lower_is_better, "lower_is_better"), level
         self.pairs = Pairs(matched.cells, matched.frequency)
         self.models = effect_models(self.pairs, priors)
         prior = prior_probabilities(list(self.models), prior_odds).to_numpy()
@@ -82,6 +83,29 @@ class Effect(Result):
         columns |= {"probability": np.exp(list(self._joint.values()))}
         self.table = pd.DataFrame(columns, index=pd.Index(self.models, name="model"))
         self._found: dict[str, Distribution] = {}
+
+    def log_evidence_at(self, **scales: float) -> dict[str, float] | None:
+        """The four models' log evidence with some priors scaled, as in `spread=4`; None where one
+        of those has no scale."""
+        given = self.models["varying"]
+        try:
+            scaled = {
+                name: given.priors[name].scaled(scale)
+                for name, scale in scales.items()
+                if scale != 1 and name in given.free
+            }
+        except InputError:
+            return None
+        found = dict(self.table["log_evidence"])
+        for label, model in self.models.items():
+            if own := {name: scaled[name] for name in model.free if name in scaled}:
+                found[label] = PairedGrid(model.with_priors(**own)).evidence.log_evidence
+        return found
+
+    @property
+    def probability_differ(self) -> float:
+        """P(the arms differ in these groups): that of any model but `none`."""
+        return min(self.table["probability"].drop("none").sum(), 1.0)
 
     @property
     def probability_effect(self) -> float:
@@ -179,6 +203,7 @@ class Effect(Result):
         estimates = self.summary().rename_axis("model").reset_index()
         frames = {
             "evidence": self.table.reset_index(),
+            "arms_differ": pd.DataFrame({"probability": [self.probability_differ]}),
             "effect_exists": pd.DataFrame({"probability": [self.probability_effect]}),
             "effect_varies": pd.DataFrame({"probability": [self.probability_varies]}),
             "odds_ratio": estimates[:-1],
@@ -208,6 +233,7 @@ def effect(
     prior_odds: Mapping[str, float] | Sequence[float] | None = None,
     names: Sequence[str] | None = None,
     lower_is_better: bool = False,
+    paired: bool = False,
     level: float = 0.95,
 ) -> Effect:
     """The odds ratio between two arms within their shared groups, and whether it varies.
@@ -217,23 +243,24 @@ def effect(
 
     Args:
         treatment, control: Groups are matched by label, or by position if an arm has no labels.
-        priors: By name; the defaults are `log_odds_ratio` ~ Normal(0, 1) and, for its standard
-            deviation between groups, `spread` ~ HalfNormal(0.5).
+        priors: By name; the defaults are `log_odds_ratio` ~ StudentT(3, 0, 1) and, for its
+            standard deviation between groups, `spread` ~ HalfNormal(0.5).
         prior_odds: The four models' relative prior probabilities; equal by default.
         names: The two arms' names; by default those in their data.
         lower_is_better: Whether a "success" is a bad event. It changes the words, not the numbers.
+        paired: Whether the rows of a label that repeats are pairs, in the order given. By default
+            each arm's are added up, so that the order of the rows changes nothing.
 
     >>> import jbb
     >>> data = jbb.datasets.eczema()
     >>> result = jbb.effect(data.arm("treatment"), data.arm("control"))
     >>> print(f"{result.table.loc['common', 'log_evidence']:.4f} {result['common'].mean:.4f}")
-    -13.4956 1.1663
+    -13.6221 1.1756
     """
     tail_of(level)
     arms = [one_arm(arm, "effect", batch=False) for arm in (treatment, control)]
     if not isinstance(priors or {}, Mapping):
         raise InputError(f"priors= takes a dict with {MEAN!r}, {SPREAD!r} or both, not {priors!r}")
     both = distinct_names(names or default_names(arms, ("treatment", "control")), 2)
-    return Effect(
-        match(arms[0], arms[1], both), both, priors or {}, prior_odds, lower_is_better, level
-    )
+    matched = match(arms[0], arms[1], both, flag(paired, "paired"))
+    return Effect(matched, both, priors or {}, prior_odds, lower_is_better, level)

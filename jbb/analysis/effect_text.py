@@ -1,18 +1,32 @@
 """A comparison within groups, in words and printed tables."""
 
 import math
+from contextlib import suppress
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import MOST_ROWS, Block, decimals, factor, formatted, number, probability
+from jbb.analysis.display import (
+    MOST_ROWS,
+    Block,
+    decimals,
+    factor,
+    formatted,
+    in_prose,
+    number,
+    probability,
+)
 from jbb.analysis.fit import show_summary
-from jbb.analysis.matching import describe_alone, listed
-from jbb.analysis.verdict import Question
+from jbb.analysis.matching import describe_alone
+from jbb.analysis.questions import STEP, Question, fitting_scale, resting_on
 from jbb.counts import plural
+from jbb.errors import InputError
 from jbb.inference.distributions import Distribution
+from jbb.models.effects import MEAN, SPREAD
 
 if TYPE_CHECKING:
     from jbb.analysis.effect import Effect
@@ -30,13 +44,92 @@ def _estimate(logs: Distribution, level: float) -> str:
     return f"{factor(logs.median)} ({100 * level:g}% interval {lower} to {upper})"
 
 
-def _answer(result: "Effect", asked: str, sides: tuple[str, str], models: list[str]) -> str:
-    table = result.table
-    prior = table["prior_probability"]
-    question = Question(asked, *sides, dict(prior[models]), dict(prior.drop(models)))
-    answer = question.answer(question.log_bayes_factor(dict(table["log_evidence"])))
-    chance = probability(table["probability"][models].sum())
-    return f"{asked} {answer} The probability of {sides[0]} is {chance}."
+def _questions(prior: pd.Series) -> list[Question]:
+    def question(models: list[str], asked: str, yes: str, no: str, *undecided: str) -> Question:
+        return Question(asked, yes, no, dict(prior[models]), dict(prior.drop(models)), *undecided)
+
+    return [
+        question(
+            ["common", "varying", "varying_around_zero"],
+            "Do the arms differ in these groups?",
+            "a difference",
+            "none",
+        ),
+        question(
+            ["common", "varying"],
+            "Would they differ on average, in other groups like these?",
+            "an average effect",
+            "none",
+            "These groups do not settle that",
+        ),
+        question(
+            ["varying", "varying_around_zero"],
+            "Does the effect vary between groups?",
+            "varying effects",
+            "the same effect in all",
+            "These groups do not settle that",
+        ),
+    ]
+
+
+def _spread_scale(result: "Effect", asked: list[Question]) -> float:
+    model = result.models["varying"]
+    # A wider prior cannot gain where it has less density even at the posterior's upper end.
+    with suppress(InputError):
+        prior, upper = model.priors[SPREAD], result[SPREAD].quantile(0.99)
+        if SPREAD in model.free and prior.scaled(STEP).log_prob(upper) > prior.log_prob(upper):
+            return fitting_scale(asked, lambda scale: result.log_evidence_at(spread=scale))
+    return 1
+
+
+def _ruled_out(size: Distribution, what: str) -> str:
+    """A sentence on the spread, or on an odds ratio from its log."""
+    if size.sd == 0:
+        return ""
+    if size.support.lower < 0:
+        what += " outside {} to {}".format(*map(factor, size.interval(0.95)))
+    else:
+        what += f" above {number(size.quantile(0.95), 2)}"
+    return f"With probability 0.95, the data rule out {what}."
+
+
+def _answers(result: "Effect", count: int) -> tuple[list[str], float]:
+    """To the first so many questions; and the factor on the spread's prior on which they rest."""
+    prior = result.table["prior_probability"]
+    asked = _questions(prior)[:count]
+    scale = _spread_scale(result, asked)
+    at = cache(result.log_evidence_at)
+    log_evidence = at(spread=scale) or {}
+    chances = softmax([log_evidence[name] + math.log(p) for name, p in prior.items()])
+    # For each question: the priors to narrow, and the size that a "no" rules out.
+    checks = [
+        ({MEAN: 1 / STEP, SPREAD: scale / STEP}, "common", "a common odds ratio"),
+        ({MEAN: 1 / STEP, SPREAD: scale}, "averaged", "an average odds ratio"),
+        ({SPREAD: scale / STEP}, SPREAD, "a spread of the log odds ratios"),
+    ]
+    said = []
+    for question, (narrower, size, what) in zip(asked, checks, strict=False):
+        _, answer = question.answer(
+            log_evidence, partial(at, **narrower), partial(_ruled_out, result[size], what)
+        )
+        chance = probability(chances[prior.index.isin(question.for_yes)].sum())
+        said.append(f"{answer} The probability of {question.yes} is {chance}.")
+    return said, scale
+
+
+def _direction(result: "Effect") -> str:
+    (first, second), greater = result.names, result.probability_greater
+    if abs(greater - 0.5) < 1e-6 or not result["averaged"].sd:
+        return ""
+    side, chance = ("higher", greater) if greater >= 0.5 else ("lower", 1 - greater)
+    better = "lower" if result.lower_is_better else "higher"
+    leader = first if side == better else second
+    outcome = f"{leader} leads, but this is not settled"
+    return (
+        f" If there is an effect, the odds are {side} in {first} than in {second} with probability "
+        f"{probability(chance)}; if {better} is better, "
+        f"{f'that favours {leader}' if chance >= result.level else outcome}."
+    )
 
 
 def findings(result: "Effect") -> list[str]:
@@ -46,47 +139,30 @@ def findings(result: "Effect") -> list[str]:
             f"These data cannot compare {first} with {second}: no group has trials in both arms "
             "with both a success and a failure among them. The figures below are the priors'."
         ]
-    greater = result.probability_greater
-    side, chance = ("higher", greater) if greater >= 0.5 else ("lower", 1 - greater)
-    better = "lower" if result.lower_is_better else "higher"
-    direction = (
-        f" If there is an effect, the odds are {side} in {first} than in {second} with probability "
-        f"{probability(chance)}; if {better} is better, that favours "
-        f"{first if side == better else second}."
-    )
-    is_tie = abs(greater - 0.5) < 1e-6 or not result["averaged"].sd
-    said = [
-        f"Within groups, the odds ratio of success for {first} against {second} is "
-        f"{_estimate(result['averaged'], result.level)}.{'' if is_tie else direction}",
-        _answer(
-            result,
-            "Is there an effect on average?",
-            ("an average effect", "none"),
-            ["common", "varying"],
-        ),
-    ]
+    answers, scale = _answers(result, 1 if informative == 1 else 3)
     if informative == 1:
-        return [
-            *said,
-            "One informative group cannot tell whether the effect varies between groups.",
-        ]
-    varies = _answer(
-        result,
-        "Does the effect vary between groups?",
-        ("varying effects", "the same effect in all"),
-        ["varying", "varying_around_zero"],
-    )
-    new = _estimate(result["new_group"], result.level)
-    return [*said, f"{varies} If it varies, expect an odds ratio of {new} in a new group."]
+        answers.append(
+            "One informative group cannot tell whether the arms would differ in other groups, nor "
+            "whether the effect varies between groups."
+        )
+    else:
+        new = _estimate(result["new_group"], result.level)
+        answers[-1] += f" If it varies, expect an odds ratio of {new} in a new group."
+    return [
+        f"Within groups, the odds ratio of success for {first} against {second} is "
+        f"{_estimate(result['averaged'], result.level)}.{_direction(result)}",
+        *answers,
+        *[resting_on(scale)] * (scale != 1),
+    ]
 
 
 def notes(result: "Effect") -> list[str]:
-    matched, said = result.matched, describe_alone(result.unmatched)
+    matched, said = result.matched, describe_alone(result.unmatched, result.names)
     if labels := result.uninformative:
         count = matched.frequency[result.pairs.place == 0].sum()
         said.append(
             f"{plural(count, 'group carries', 'groups carry')} no information, having no success, "
-            f"no failure or an empty arm: {listed(labels)}."
+            f"no failure or an empty arm: {in_prose(labels)}."
         )
     totals = matched.cells @ matched.frequency
     if totals.all() and result.pairs.weight.sum() > 1:

@@ -188,7 +188,7 @@ class Posterior(Result):
         """A new group's rate as a prior for its own counts, with its `effective_sample_size`.
 
         It is the nearest `BetaMixture` of at most so many components, whose tails give way where
-        the new counts conflict with the old. With `components=1` it is a `Beta`, whose tails do not.
+        new counts conflict with the old. With `components=1` it is a `Beta`, whose tails do not.
         """
         if whole(components, "components") > MOST_COMPONENTS // 2:
             raise InputError(f"components can be at most {MOST_COMPONENTS // 2}, not {components}")

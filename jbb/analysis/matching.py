@@ -2,20 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jbb.analysis.display import in_prose
 from jbb.counts import Counts, plural
 from jbb.errors import InputError
-
-_MOST_NAMED = 8
-
-
-def listed(labels: Sequence[Any] | np.ndarray) -> str:
-    more = f" and {len(labels) - _MOST_NAMED:,} more" if len(labels) > _MOST_NAMED else ""
-    return ", ".join(map(str, labels[:_MOST_NAMED])) + more
 
 
 def shared_labels(first: Counts, second: Counts) -> set[str]:
@@ -48,23 +42,28 @@ def _summed(arm: Counts, labels: list[str]) -> Counts:
     return Counts(y, n, frequency=frequency, groups=arm.labels[kept])
 
 
-def _aligned(first: Counts, second: Counts) -> tuple[Counts, Counts, list[str]]:
+def _aligned(first: Counts, second: Counts, in_order: bool) -> tuple[Counts, Counts, list[str]]:
     """Arms with the same set of labels, row for row, and notes on any labels that repeat."""
     ones, others, notes = Counter(first.labels), Counter(second.labels), []
-    if uneven := [label for label, count in ones.items() if count != others[label]]:
-        first, second = _summed(first, uneven), _summed(second, uneven)
+    repeated = sorted(label for label, count in ones.items() if count + others[label] > 2)
+    paired = [label for label in repeated if in_order and ones[label] == others[label]]
+    if summed := sorted(set(repeated) - set(paired)):
+        first, second = _summed(first, summed), _summed(second, summed)
         notes.append(
-            "Where a label has more rows in one arm than in the other, each arm's rows are added "
-            f"up: {listed(uneven)}."
+            "Where a label has several rows in an arm, nothing says which belong together, so each "
+            f"arm's rows are added up: {in_prose(summed)}."
         )
-    if even := [label for label, count in ones.items() if count == others[label] > 1]:
-        notes.append(f"Rows with the same label are paired in the order given: {listed(even)}.")
+    if paired:
+        notes.append(f"Rows with the same label are paired in the order given: {in_prose(paired)}.")
     order, other_order = (np.argsort(arm.labels, kind="stable") for arm in (first, second))
     return first, second.select(other_order[np.argsort(order)]), notes
 
 
-def match(first: Counts, second: Counts, names: Sequence[str]) -> Matched:
-    """By label where both arms have labels, and otherwise by position."""
+def match(first: Counts, second: Counts, names: Sequence[str], in_order: bool) -> Matched:
+    """By label where both arms have labels, and otherwise by position.
+
+    With `in_order`, so are the rows of a label that repeats equally often in both.
+    """
     notes: list[str] = []
     alone = {}
     if first.groups is None or second.groups is None:
@@ -83,9 +82,8 @@ def match(first: Counts, second: Counts, names: Sequence[str]) -> Matched:
         for name, arm in zip(names, (first, second), strict=True):
             if own := [label for label in dict.fromkeys(arm.labels) if label not in shared]:
                 alone[name] = own
-        first, second, notes = _aligned(
-            *(arm.select([label in shared for label in arm.labels]) for arm in (first, second))
-        )
+        first, second = (a.select([label in shared for label in a.labels]) for a in (first, second))
+        first, second, notes = _aligned(first, second, in_order)
     labels = second.labels if first.groups is None else first.labels
     if len(unequal := np.flatnonzero(first.frequency != second.frequency)):
         row = unequal[0]
@@ -97,8 +95,10 @@ def match(first: Counts, second: Counts, names: Sequence[str]) -> Matched:
     return Matched(labels, cells, first.frequency, alone, notes)
 
 
-def describe_alone(alone: dict[str, list[str]]) -> list[str]:
+def describe_alone(alone: dict[str, list[str]], names: Sequence[str]) -> list[str]:
+    lacking = dict(zip(names, names[::-1], strict=True))
     return [
-        f"{plural(len(labels), 'group')} found only in {arm} and left out: {listed(labels)}."
+        f"{names[0]} against {names[1]} leaves out {plural(len(labels), 'group')} that "
+        f"{lacking[arm]} lacks: {in_prose(labels)}."
         for arm, labels in alone.items()
     ]

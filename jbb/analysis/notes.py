@@ -1,15 +1,20 @@
 """Plain notes on what the data cannot tell, or the model cannot explain."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 import numpy as np
 from scipy.special import chdtr
 
 from jbb.analysis.display import number
 from jbb.groups import Table
 from jbb.inference.grid import Grid
+from jbb.inference.hyperparameters import RATES
 from jbb.inference.maximum import Surface
 from jbb.inference.posterior import Conjugate, OnGrid
 from jbb.models.base import Model
 from jbb.prior_input import NumPyroPrior
+from jbb.priors import Fixed
 
 # Why data cannot tell the models apart, by the codes of `uninformative`; 0 means that they can.
 REASONS = (
@@ -23,9 +28,29 @@ REASONS = (
 _FEWEST_IN_A_HALF = 15
 
 
-def uninformative(table: Table) -> np.ndarray:
-    """For each data set, an index into `REASONS`."""
+def _differ_only_between_groups(models: Iterable[Model]) -> bool:
+    """Whether all the models leave the overall rate to the same prior."""
+    rates, shapes = set(), set()
+    for priors in (model.priors for model in models):
+        if own := [priors[name] for name in RATES if name in priors]:
+            rates.update(own)
+        elif {"alpha", "beta"} <= priors.keys():  # these imply a prior, as the textbook's do
+            shapes.add((priors["alpha"], priors["beta"]))
+        else:
+            return False
+    fixed = any(isinstance(prior, Fixed) for prior in chain(rates, *shapes))
+    return len(rates) <= 1 and len(shapes) <= 1 and not fixed
+
+
+def uninformative(table: Table, models: Iterable[Model] = ()) -> np.ndarray:
+    """For each data set, an index into `REASONS`.
+
+    One group, say, cannot show how rates vary, but it can refute a rate. So `models` that differ on
+    the rate itself are told apart by any data with trials.
+    """
     groups, y, f = table.total(), table.total(table.successes), table.total(table.failures)
+    if not _differ_only_between_groups(models):
+        return 1 * (groups == 0)
     return np.select(
         [groups == 0, groups == 1, y == 0, f == 0, y + f == groups], [1, 2, 3, 4, 5], 0
     )
@@ -84,7 +109,7 @@ def beyond_every_model(table: Table) -> list[str]:
 
 def unidentified(model: Model, table: Table) -> list[str]:
     reason = int(uninformative(table)[0])
-    names = [name for name in model.free if name not in ("rate", "mean")]
+    names = [name for name in model.free if name not in RATES]
     if not reason or not names:
         return []
     if {"alpha", "beta"} <= set(names):

@@ -10,9 +10,8 @@ import pandas as pd
 
 from jbb.analysis.choice import RATE_COLUMNS, Choice, default_names, distinct_names
 from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import Block
+from jbb.analysis.display import Block, in_prose
 from jbb.analysis.fit import Posterior, Posteriors, check_overall
-from jbb.analysis.matching import listed
 from jbb.errors import InputError
 from jbb.inference.best import best
 from jbb.inference.distributions import Distribution
@@ -23,7 +22,7 @@ from jbb.numerics.arrays import Array
 
 
 class Arms(Choice):
-    """Independent posteriors side by side, or batches of them; what `Ranking` and `Contrast` share."""
+    """Independent posteriors, or batches of them: what `Ranking` and `Contrast` share."""
 
     def __init__(
         self, posteriors: Sequence[Any], names: Sequence[Any], lower_is_better: bool, level: float
@@ -113,7 +112,7 @@ class Arms(Choice):
         counts = [f"{name}: {p.data.describe()}" for name, p in list(arms.items())[:12]]
         priors = describe_priors({name: p.model for name, p in arms.items()})
         note = (
-            f"Note: The arms share groups ({listed(self.shared_groups)}), but are taken as "
+            f"Note: The arms share groups ({in_prose(self.shared_groups)}), but are taken as "
             "independent here. A comparison within the groups is sharper, and is not confounded by "
             "the differences between them."
         )
@@ -188,7 +187,7 @@ class GroupRanking(Choice):
             *self.findings,
             *self._rate_blocks(table),
             f"Data: {self.posterior.data.describe()}.",
-            f"Priors: {describe_priors({'': model})}, in the {model.name} model.",
+            f"Priors: in the {model.name} model, {describe_priors({'': model})}.",
         ]
 
 
@@ -232,7 +231,7 @@ def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95)
     result = Ranking(arms, names, lower_is_better, level)
     if result.shared_groups:
         raise InputError(
-            f"the arms share groups ({listed(result.shared_groups)}), so their fits are not "
+            f"the arms share groups ({in_prose(result.shared_groups)}), so their fits are not "
             "independent and cannot be ranked as if they were. Compare them within groups, by "
             "jbb.effect; or, if these are different groups, label them differently"
         )

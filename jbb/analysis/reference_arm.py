@@ -29,27 +29,32 @@ def _in_natural_order(name: str) -> tuple[list[str], str]:
     return [word.zfill(30) if word.isdigit() else word for word in _words(name).split()], name
 
 
-def reference_arm(names: Sequence[str], *, listed_last: bool = False) -> tuple[str, str]:
-    """The reference arm, and the sentence that says so.
-
-    Where no name marks it, it is the last in alphabetical order, or with `listed_last` as given.
-    """
-    words = {name: _words(name) for name in sorted(names, key=_in_natural_order)}
-    advice = "--reference picks another"
+def _marked(words: dict[str, str]) -> tuple[str, str] | None:
+    """The arm whose name, given as its words, marks it as the reference; and by what."""
     for word in _WORDS:
         if whole := [name for name, own in words.items() if own == word]:
-            return whole[0], f"The reference arm is {whole[0]}."
+            return whole[0], ""
     for word in _WORDS:
-        marked = [
-            name
-            for name, own in words.items()
-            if re.search(rf"(?<!\bnon )(?<!\bnot )\b{word}\b", own)
-        ]
-        if len(marked) == 1:
-            return marked[0], f"The reference arm is {marked[0]}, for the word {word!r}; {advice}."
+        pattern = rf"(?<!\bnon )(?<!\bnot )\b{word}\b"
+        if len(within := [name for name, own in words.items() if re.search(pattern, own)]) == 1:
+            return within[0], f", for the word {word!r}"
     beside_treated = {*words.values()} - {"c"} in _TREATED
-    for usual in ("c",) * beside_treated + (_NAMES if len(names) == 2 else _NAMES[:1]):
+    for usual in ("c",) * beside_treated + (_NAMES if len(words) == 2 else _NAMES[:1]):
         if whole := [name for name, own in words.items() if re.fullmatch(rf"{usual}(\.0)?", own)]:
-            return whole[0], f"The reference arm is {whole[0]}, by its name; {advice}."
-    name, why = (names[-1], "one listed") if listed_last else ([*words][-1], "in alphabetical order")
-    return name, f"The reference arm is {name}, as the last {why}; {advice}."
+            return whole[0], ", by its name"
+    return None
+
+
+def reference_arm(
+    names: Sequence[str], asked: str | None, *, listed_last: bool = False
+) -> tuple[str, str, bool]:
+    """The reference arm, the sentence that says so, and whether the user or its name chose it.
+
+    Otherwise it is the last in alphabetical order, or with `listed_last` as given.
+    """
+    words = {name: _words(name) for name in sorted(names, key=_in_natural_order)}
+    found = _marked(words) if asked is None else (asked, "")
+    last = ([*words][-1], ", as the last in alphabetical order")
+    name, why = found or ((names[-1], ", as the last one listed") if listed_last else last)
+    advice = "; --reference picks another" * bool(why)
+    return name, f"The reference arm is {name}{why}{advice}.", found is not None

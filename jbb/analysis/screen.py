@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import jbb
 from jbb.analysis.frozen import check_unordered, checked_shares, priors_by_name, rounded_shares
 from jbb.analysis.screen_parts import NOT_CONVERGED, OK, screen_parts
+from jbb.arguments import flag
 from jbb.counts import plural
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.inference import mixture
@@ -81,7 +82,7 @@ def _add_discoveries(
 def _should_learn(models: Mapping[str, Model], priors: Any, learn: bool | None) -> bool:
     rates = [prior for m in models.values() for name, prior in m.priors.items() if name in RATES]
     if learn is not None:
-        return learn and bool(rates)
+        return flag(learn, "learn_prior") and bool(rates)
     named = isinstance(priors, Mapping) and any(name in priors for name in RATES)
     return not named and bool(rates) and all(prior == JEFFREYS for prior in rates)
 

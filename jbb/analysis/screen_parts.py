@@ -17,6 +17,7 @@ from jbb.inference.screening import (
     screened,
     share_weights,
     spread_model_of,
+    with_estimates,
     with_rate_prior,
 )
 from jbb.io.gather import DataSets
@@ -94,7 +95,7 @@ def _results(
         status[members] = np.select(
             [np.isneginf(logs).all(axis=0), ~np.all([one.converged for one in found], axis=0)],
             [_STATUSES.index(IMPOSSIBLE), _STATUSES.index(NOT_CONVERGED)],
-            uninformative(table),
+            uninformative(table, plan.models.values()),
         )
     statuses = pc.coalesce(sets.problems, pa.array(_STATUSES).take(status))
     return sets.keys, pa.table([*numbers, statuses], names=[*names, "status"])
@@ -137,7 +138,9 @@ def _learn(
     else:
         found = _evaluate(models, tables)
         note = f"A prior on the rate is learnt only from {_FEWEST_TO_LEARN_FROM} data sets or more."
-        plan = Plan(models, notes=(note,) * learn)
+        plan, place = Plan(models, notes=(note,) * learn), spread_model_of(models)
+        if learn:
+            found[place] = with_estimates([*models.values()][place], tables, found[place])
     if shares is not None:
         return plan, _Known(found, np.zeros(size))
     audit = Audit.of(models, tables, found)

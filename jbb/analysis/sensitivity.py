@@ -10,7 +10,7 @@ import pandas as pd
 from jbb.analysis.compare import ByArm, describe_priors
 from jbb.analysis.display import Block, Result, decimals, factor, formatted, number
 from jbb.analysis.notes import REASONS, uninformative
-from jbb.analysis.verdict import leaning
+from jbb.analysis.questions import leaning
 from jbb.counts import Counts
 from jbb.errors import InputError
 from jbb.inference.evidence import Evidence, on_host, warn_if_short
@@ -105,7 +105,9 @@ def sensitivity(
     if len(chosen) != 2:
         raise InputError(f"a Bayes factor takes two models, not {', '.join(chosen)}")
     if isinstance(data, Counts) and len(data.arm_names) > 1:
-        return ByArm({a: sensitivity(data.arm(a), chosen, scales=scales) for a in data.arm_names})
+        return ByArm(
+            {a: sensitivity(own, chosen, scales=scales) for a, own in data.by_arm().items()}
+        )
     counts = [on_host(m, data, "sensitivity", batch=False)[1] for m in chosen.values()][0]
     if all(model.with_wider_spread(2.0) == model for model in chosen.values()):
         raise InputError(f"neither {' nor '.join(chosen)} has a spread whose prior could be scaled")
@@ -132,7 +134,7 @@ def sensitivity(
     )
     names = pd.Index(parameters.names, name="parameter")
     verdict = _verdict(table["log_bayes_factor"], list(chosen))
-    if reason := int(uninformative(counts)[0]):
+    if reason := int(uninformative(counts, chosen.values())[0]):
         verdict = f"These data cannot tell the models apart, because {REASONS[reason]}."
     values = pd.Series(parameters.numbers(parameters.start)[0], names)
     return Sensitivity(table, pd.Series(second - first, names), values, verdict, chosen)

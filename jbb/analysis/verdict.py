@@ -1,64 +1,32 @@
 """The two questions that a comparison answers, in words."""
 
-import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
-from jbb.analysis.display import factor
+from jbb.analysis.display import factor, number, probability
 from jbb.analysis.notes import REASONS, uninformative
+from jbb.analysis.questions import (
+    STEP,
+    LogEvidence,
+    Question,
+    fitting_scale,
+    leaning,
+    resting_on,
+)
 from jbb.counts import Counts
-from jbb.groups import Table
-from jbb.numerics.arrays import Array
+from jbb.errors import InputError
+from jbb.inference.evidence import integrate
+from jbb.inference.posterior import OnGrid, posterior_of
+from jbb.models.base import Model
 from jbb.numerics.special import log_sum_exp
 
-# Less the evidence's own error, so that a Bayes factor of exactly 3 always falls on one side.
-DECISIVE = math.log(3) - 1e-5
 _INFLATED = {"zero_inflated": "pooled", "zero_inflated_hierarchical": "hierarchical"}
+_WORDS = {1: "yes", 0: "inconclusive", -1: "no"}
 
 
-def leaning(log_bayes_factor: float) -> int:
-    """1 or -1 for the side that a Bayes factor supports, and 0 if it is inconclusive."""
-    return int(log_bayes_factor >= DECISIVE) - int(log_bayes_factor <= -DECISIVE)
-
-
-def strength(log_bayes_factor: float) -> str:
-    size = abs(log_bayes_factor)
-    return (
-        "moderate" if size < math.log(10) else "strong" if size < math.log(100) else "very strong"
-    )
-
-
-class Question(NamedTuple):
-    asked: str
-    yes: str  # completes "evidence for ..."
-    no: str
-    for_yes: Mapping[str, float]  # the models on each side, with their prior probabilities
-    for_no: Mapping[str, float]
-
-    def log_bayes_factor(self, log_evidence: Mapping[str, Array]) -> Array:
-        def average(side: Mapping[str, float]) -> Array:
-            logs = [log_evidence[n] + math.log(p / sum(side.values())) for n, p in side.items()]
-            return log_sum_exp(np.array(logs), axis=0)
-
-        with np.errstate(invalid="ignore"):
-            return average(self.for_yes) - average(self.for_no)
-
-    def stated(self, log_bayes_factor: float) -> str:
-        side = self.yes if log_bayes_factor > 0 else self.no
-        return f"{factor(abs(log_bayes_factor))} to 1 for {side}"
-
-    def answer(self, log_bayes_factor: float) -> str:
-        if not leaning(log_bayes_factor):
-            return f"Inconclusive: the Bayes factor is only {self.stated(log_bayes_factor)}."
-        return (
-            f"{'Yes' if log_bayes_factor > 0 else 'No'}: the evidence is "
-            f"{strength(log_bayes_factor)}, a Bayes factor of {self.stated(log_bayes_factor)}."
-        )
-
-
-def questions(prior: Mapping[str, float]) -> dict[str, Question]:
+def _questions(prior: Mapping[str, float]) -> dict[str, Question]:
     """Those that the compared models can answer."""
     found = {}
     if {"pooled", "hierarchical"} <= prior.keys():
@@ -95,54 +63,137 @@ def _carrier(question: Question, whole: float, without: np.ndarray, data: Counts
     )
 
 
-def verdict(
-    data: Counts,
-    prior: Mapping[str, float],
-    log_evidence: Mapping[str, float],
-    loo: Mapping[str, np.ndarray],
-    with_wider_spread: Callable[[float], Mapping[str, float] | None],
-) -> list[str]:
-    """A paragraph for each question, and one on whether the answers survive other priors."""
-    if reason := int(uninformative(Table.of(data))[0]):
-        return [
-            f"These data cannot tell the models apart, because {REASONS[reason]}. The differences "
-            "in the table come from the priors, so no model is preferred."
-        ]
-    asked = questions(prior)
-    factors = {key: q.log_bayes_factor(log_evidence) for key, q in asked.items()}
-    without = {name: log_evidence[name] - scores for name, scores in loo.items()}
-    paragraphs = {
-        key: f"{q.asked} {q.answer(factors[key])}"
-        + _carrier(q, factors[key], q.log_bayes_factor(without), data)
-        for key, q in asked.items()
-    }
-    if len(asked) == 2 and leaning(factors["zeros"]) == 1 and _INFLATED.keys() <= prior.keys():
-        rest = log_evidence["zero_inflated_hierarchical"] - log_evidence["zero_inflated"]
-        if leaning(rest) != leaning(factors["variation"]):
-            odds = asked["variation"].stated(rest)
-            paragraphs["zeros"] += f" With those zeros allowed for, it is {odds} among the rest."
-    if not asked:
-        return []
-    return [*paragraphs.values(), *_robustness(asked, factors, with_wider_spread)]
+class Verdict:
+    """What the evidence of some models says about one data set.
 
+    Attributes:
+        findings: A paragraph for each question, and one on how the answers depend on priors.
+        answers: "yes", "no" or "inconclusive", for "variation" and "zeros" where they were asked.
+    """
 
-def _robustness(
-    asked: Mapping[str, Question],
-    factors: Mapping[str, float],
-    with_wider_spread: Callable[[float], Mapping[str, float] | None],
-) -> list[str]:
-    changes = []
-    for word, scale in (("narrower", 0.25), ("wider", 4.0)):
-        if (log_evidence := with_wider_spread(scale)) is None:
-            return []
-        others = {key: question.log_bayes_factor(log_evidence) for key, question in asked.items()}
-        changed = [
-            asked[k].stated(other)
-            for k, other in others.items()
-            if leaning(other) != leaning(factors[k])
-        ]
-        if changed:
-            changes.append(f"with one four times {word} it is {' and '.join(changed)}")
-    if not changes:
-        return ["The verdict survives priors on the spread four times narrower and wider."]
-    return [f"The verdict depends on the prior on the spread: {'; '.join(changes)}."]
+    def __init__(
+        self,
+        data: Counts,
+        posteriors: Mapping[str, OnGrid],
+        prior: Mapping[str, float],
+        loo: Mapping[str, np.ndarray],
+    ) -> None:
+        self._posteriors, self._prior = posteriors, prior
+        self._table = table = next(iter(posteriors.values())).table
+        self._given = {name: p.evidence.log_evidence for name, p in posteriors.items()}
+        self._at_scale = cache(self._with_wider_spread)
+        self.answers: dict[str, str] = {}
+        asked = _questions(prior)
+        if reason := uninformative(table, [p.model for p in posteriors.values()])[0]:
+            self.findings = [
+                f"These data cannot tell the models apart, because {REASONS[reason]}. The "
+                "differences in the table come from the priors, so no model is preferred."
+            ]
+            return
+        unasked = ""
+        if reason := uninformative(table)[0]:
+            unasked, asked = REASONS[reason], {}
+        elif "variation" in asked and self._rate_priors_decide():
+            unasked = "pooled and hierarchical have different priors on the overall rate"
+            del asked["variation"]
+        self.findings = self._paragraphs(asked, data, loo) if asked else [self._most_probable()]
+        if unasked and _questions(prior):
+            self.findings.append(f"This does not say whether the rates vary, because {unasked}.")
+
+    def _log_evidence(self, model: Model, like: OnGrid) -> float:
+        return integrate(model, like.grid.table, eager=like.grid.eager)["log_evidence"][0]
+
+    def _with_wider_spread(self, scale: float) -> LogEvidence | None:
+        """None where no prior on a spread can be scaled."""
+        if scale == 1:
+            return self._given
+        try:
+            wider = {name: p.model.with_wider_spread(scale) for name, p in self._posteriors.items()}
+        except InputError:
+            return None
+        # A fixed spread is the hypothesis itself, and stays.
+        changed = {
+            name: self._log_evidence(model, own)
+            for (name, model), own in zip(wider.items(), self._posteriors.values(), strict=True)
+            if any(model.priors[free] != own.model.priors[free] for free in model.free)
+        }
+        return self._given | changed if changed else None
+
+    def _rate_priors_decide(self) -> bool:
+        """Whether the two models' priors on the rate alone account for a decisive Bayes factor."""
+        pooled, hierarchical = (self._posteriors[n].model for n in ("pooled", "hierarchical"))
+        rate, mean = pooled.priors.get("rate"), hierarchical.priors.get("mean")
+        if rate is None or mean is None or rate == mean:
+            return False
+        matched = posterior_of(pooled.with_priors(rate=mean), self._table, eager=True)
+        return bool(leaning(matched.evidence.log_evidence - self._given["pooled"]))
+
+    def _most_probable(self) -> str:
+        joint = {name: own + np.log(self._prior[name]) for name, own in self._given.items()}
+        first, *rest = sorted(joint, key=joint.__getitem__, reverse=True)
+        chance = np.exp(joint[first] - log_sum_exp(np.array([*joint.values()])))
+        said = f"The most probable of these models is {first} ({probability(chance)})."
+        if not rest:
+            return said
+        size = self._given[first] - self._given[rest[0]]
+        return (
+            f"{said} Its Bayes factor against the next, {rest[0]}, is {factor(size)} to 1"
+            f"{'' if leaning(size) > 0 else ', which does not settle it'}."
+        )
+
+    def _ruled_out(self, key: str, question: Question) -> str:
+        """From the upper end of a one-sided 95% interval, under the likeliest model for "yes"."""
+        posterior = self._posteriors[max(question.for_yes, key=self._given.__getitem__)]
+        name = "spread" if key == "variation" else "zero_share"
+        if name not in posterior.names or (size := posterior.quantity(name)).sd == 0:
+            return ""
+        limit = size.quantile(0.95)
+        what = f"a share of structural zeros above {number(100 * limit, 2)}%"
+        if key == "variation":
+            what = (
+                f"a spread above {number(limit, 2)}, at which a typical group's odds would be "
+                f"{number(100 * np.expm1(limit), 2)}% from the average"
+            )
+        return f"With probability 0.95, the data rule out {what}."
+
+    def _paragraphs(
+        self, asked: Mapping[str, Question], data: Counts, loo: Mapping[str, np.ndarray]
+    ) -> list[str]:
+        scale = fitting_scale(asked.values(), self._at_scale)
+        log_evidence = self._at_scale(scale) or self._given
+        without = {name: self._given[name] - scores for name, scores in loo.items()}
+        sides, paragraphs = {}, {}
+        for key, question in asked.items():
+            sides[key], paragraphs[key] = question.answer(
+                log_evidence,
+                lambda: self._at_scale(scale / STEP) if key == "variation" else None,  # noqa: B023
+                lambda: self._ruled_out(key, question),  # noqa: B023
+            )
+            if scale == 1:
+                whole, each = map(question.log_bayes_factor, (log_evidence, without))
+                paragraphs[key] += _carrier(question, whole, each, data)
+        self.answers = {key: _WORDS[side] for key, side in sides.items()}
+        if len(asked) == 2 and sides["zeros"] == 1 and _INFLATED.keys() <= log_evidence.keys():
+            rest = log_evidence["zero_inflated_hierarchical"] - log_evidence["zero_inflated"]
+            if leaning(rest) != sides["variation"]:
+                odds = asked["variation"].stated(rest)
+                paragraphs["zeros"] += (
+                    f" With those zeros allowed for, it is {odds} among the rest."
+                )
+        closing = self._robustness(asked, sides) if scale == 1 else [resting_on(scale)]
+        return [*paragraphs.values(), *closing]
+
+    def _robustness(self, asked: Mapping[str, Question], sides: Mapping[str, int]) -> list[str]:
+        changes = []
+        for word, scale in (("narrower", 1 / STEP), ("wider", STEP)):
+            if (log_evidence := self._at_scale(scale)) is None:
+                return []
+            sizes = {key: q.log_bayes_factor(log_evidence) for key, q in asked.items()}
+            changed = [
+                asked[k].stated(size) for k, size in sizes.items() if leaning(size) != sides[k]
+            ]
+            if changed:
+                changes.append(f"with one four times {word} it is {' and '.join(changed)}")
+        if not changes:
+            return ["The verdict survives priors on the spread four times narrower and wider."]
+        return [f"The verdict depends on the prior on the spread: {'; '.join(changes)}."]

@@ -104,6 +104,7 @@ def contrast(
         margin=margin,
         model=model,
         paired=paired,
+        typed=typed and example is None,
     )
     several = len(result.results) > 1 and result.ranking is None
     panels: dict[Any, Any] = result.results if several else {None: result.headline}

@@ -68,7 +68,7 @@ PriorOdds = Annotated[
 ]
 Reference = Annotated[
     str | None,
-    option("--reference", "ARM", "Default: control, placebo or baseline, or else the last."),
+    option("--reference", "ARM", "Default: the one whose name marks it as the control."),
 ]
 LowerIsBetter = Annotated[
     bool, option("--lower-is-better", None, 'A "success" is a bad event, such as a death.')

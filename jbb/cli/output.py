@@ -32,6 +32,8 @@ def emit(
     if reading:
         print(as_text([reading]), file=sys.stderr)
     if output is Format.csv:
+        # A file's encoding must not follow the locale of whoever wrote it.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
         print(to_csv(frame), end="")
     else:
         rows = [{k: _plain(v) for k, v in row.items()} for row in frame.to_dict("records")]

@@ -38,9 +38,7 @@ def contest(
         below, above: F and 1 - F, each without a subtraction.
         copies: How many arms each one stands for.
     """
-    logs = np.where(
-        below < 0.5, np.log(below.clip(1e-300, None)), np.log1p(-above.clip(0.0, 0.5))
-    )
+    logs = np.where(below < 0.5, np.log(below.clip(1e-300, None)), np.log1p(-above.clip(0.0, 0.5)))
     others = (copies * logs).sum(axis=1, keepdims=True) - logs
     shortfall = rate_steps[:, None] * below * -np.expm1(others)
     return np.array([total(masses * np.exp(others)), total(shortfall)]).clip(0, 1)

@@ -145,7 +145,9 @@ def _heavy_tailed_moments(grid: Grid, name: str, tails: Tails) -> tuple[float, f
     # The variance reaches beyond the nodes, so it gets its own; the floor keeps its log smooth.
     floor = grid.mean(np.abs(value - mean)) ** 2
     tilted = grid.tilted(Partial(partial(_log_square, name), mean, floor))
-    return mean, math.sqrt(math.exp(tilted.evidence.log_evidence - grid.evidence.log_evidence) - floor)
+    return mean, math.sqrt(
+        math.exp(tilted.evidence.log_evidence - grid.evidence.log_evidence) - floor
+    )
 
 
 def support_of(model: Model, name: str) -> Support:

@@ -83,6 +83,16 @@ def screened(model: Model, table: Table) -> Evaluation:
     return found
 
 
+def with_estimates(model: Model, tables: Sequence[Table], found: Evaluation) -> Evaluation:
+    """For a few data sets under a default prior: with the mean and spread that `fit` gives."""
+    moments = found.moments.copy()
+    alone = (table.take([row]) for table in tables for row in range(len(table.weight)))
+    for place, table in enumerate(alone):
+        if (own := model.for_estimates(table)) != model:
+            moments[:2, place] = screened(own, table).moments[:2, 0]
+    return found._replace(moments=moments)
+
+
 def _mark_infinite(model: Model, table: Table, spread: np.ndarray) -> None:
     """A sum over nodes is always finite, so the tails decide whether a mean spread exists."""
     if model.tails(table.take([0]).where(False))["spread"].upper > 1:

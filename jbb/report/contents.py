@@ -61,7 +61,7 @@ def _answer(study: Study) -> list[str]:
 def _between(arms: ArmComparison) -> list[str]:
     """The findings first, and then how the arms were compared."""
     said = arms.findings[1:]
-    if len(arms.results) > _MOST_SHOWN and arms.ranking:
+    if len(arms.printed) > _MOST_SHOWN and arms.ranking:
         said = arms.ranking.findings
     notes = [n for r in arms.results.values() if isinstance(r, Effect) for n in r.notes]
     return [*said, arms.method, *(f"Note: {note}" for note in dict.fromkeys(notes))]
@@ -83,7 +83,7 @@ def _arms(arms: ArmComparison, answer: list[str]) -> list[Item]:
     if ranking := arms.ranking:
         few = {"density": ""} if len(arms.results) < _MOST_SHOWN else {}
         items += [pictures(ranking, forest="", best="", **few), *unsaid(ranking.blocks())]
-    for arm, result in list(arms.results.items())[:_MOST_SHOWN]:
+    for arm, result in list(arms.printed.items())[:_MOST_SHOWN]:
         items += [Heading(f"{arm} against {arms.reference}")] * (len(arms.results) > 1)
         if isinstance(result, Contrast) and ranking:
             items += unsaid([*result.comparison(), *result.gap_blocks()])
@@ -98,7 +98,7 @@ def _arms(arms: ArmComparison, answer: list[str]) -> list[Item]:
                 probability="An effect on average is common or varying; the other two have none.",
             )
             items += [shown, *unsaid(result.blocks())]
-    if (rest := len(arms.results) - _MOST_SHOWN) > 0:
+    if (rest := len(arms.printed) - _MOST_SHOWN) > 0:
         items.append(f"jbb contrast compares the other {rest:,} with {arms.reference} too.")
     return items
 

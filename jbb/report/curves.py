@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from jbb.analysis.questions import DECISIVE
 from jbb.analysis.sensitivity import Sensitivity
 from jbb.analysis.tune import Tuning
-from jbb.analysis.verdict import DECISIVE
 from jbb.counts import plural
 from jbb.errors import InputError
 from jbb.report.canvas import (

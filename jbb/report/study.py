@@ -11,8 +11,8 @@ from jbb.analysis.compare import Comparison, compare, prior_probabilities
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior, fit
 from jbb.analysis.notes import uninformative
+from jbb.analysis.questions import leaning
 from jbb.analysis.sensitivity import Sensitivity, sensitivity
-from jbb.analysis.verdict import leaning, questions
 from jbb.counts import Counts
 from jbb.groups import Table
 from jbb.inference.distributions import tail_of
@@ -52,12 +52,10 @@ def _estimating_model(comparison: Comparison, alone: bool) -> str:
 
     Beside other arms zeros are never inflated, so that all arms' rates mean the same.
     """
-    table = comparison.table
     if _groups_with_trials(comparison.data) < 2:
         return "pooled"
-    zeros = questions(dict(table["prior_probability"]))["zeros"]
-    if alone and leaning(zeros.log_bayes_factor(dict(table["log_evidence"]))) > 0:
-        return str(table["probability"][list(zeros.for_yes)].idxmax())
+    if alone and comparison.answers.get("zeros") == "yes":
+        return str(comparison.table["probability"].filter(like="zero_inflated").idxmax())
     return "hierarchical"
 
 
@@ -71,7 +69,7 @@ def _between_arms(
         return found
     own = {
         arm: {name: prior for name, prior in priors(arm).items() if name != "zero_share"}
-        for arm in (found.reference, *found.results)
+        for arm in with_arms(data).arm_names
     }
     if all(each == general for each in own.values()):
         return found
@@ -130,7 +128,7 @@ def analyse(
     two_rows = data.arms is None and len(data.trials) == 2 and all(data.frequency == 1)
     compared = not alone or any(between.values()) or (two_rows and len({*data.labels}) == 2)
     named = with_arms(data) if compared else data
-    arms: dict[str | None, Counts] = {arm: data.arm(arm) for arm in data.arm_names} or {None: data}
+    arms: dict[str | None, Counts] = {**data.by_arm()} or {None: data}
     studied = [arm for arm, counts in arms.items() if alone or _groups_with_trials(counts) > 1]
     models = {
         arm: choose_models(
@@ -140,9 +138,9 @@ def analyse(
     }
 
     def for_arms(arm: str | None) -> dict[str, str]:
-        """Rows that are taken as arms have only a rate; the other priors are the study's."""
+        """Two rows that are taken as arms have only a rate; the other priors are the study's."""
         given = priors(named, arm)
-        if named is data:
+        if named is data or _groups_with_trials(data) > 2:
             return given
         return {n: p for n, p in given.items() if n in ("priors", "rate", "mean")}
 

@@ -10,6 +10,7 @@ from jbb.analysis.compare import describe_priors
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.display import number
 from jbb.analysis.effect import Effect
+from jbb.analysis.rank import GroupRanking
 from jbb.inference.distributions import Distribution
 from jbb.report.canvas import spoken
 from jbb.report.forest import interval_cells
@@ -52,6 +53,17 @@ def _rate_priors(studies: Sequence[Study]) -> str:
     return "; ".join(f"in {arm} [{text}]" for arm, text in each.items())
 
 
+def _scaled(studies: Sequence[Study]) -> str:
+    """A sentence on the priors that the estimates have in place of the comparison's."""
+    scaled = [
+        f"mean ~ {model.mean}" + f" in {study.arm}" * (study.arm is not None)
+        for study in studies
+        if (model := study.posterior.model) != study.comparison.models[model.name]
+    ]
+    lead = " For the estimates, the prior on the mean was scaled to the largest rate"
+    return f"{lead}: {'; '.join(scaled)}." * bool(scaled)
+
+
 def _effect_priors(effects: Sequence[Effect]) -> str:
     return describe_priors({"": effects[0].models["varying"]})
 
@@ -59,6 +71,13 @@ def _effect_priors(effects: Sequence[Effect]) -> str:
 def _contrast_priors(contrasts: Sequence[Contrast]) -> str:
     arms = {n: p.model for c in contrasts for n, p in zip(c.names, c.posteriors, strict=True)}
     return describe_priors(arms)
+
+
+def _ranking_priors(arms: ArmComparison | None) -> str:
+    ranking = arms and arms.ranking
+    return (
+        describe_priors({"": ranking.posterior.model}) if isinstance(ranking, GroupRanking) else ""
+    )
 
 
 def _split(arms: ArmComparison | None) -> tuple[list[Effect], list[Contrast]]:
@@ -71,8 +90,9 @@ def priors(arms: ArmComparison | None, studies: Sequence[Study]) -> list[str]:
     effects, contrasts = _split(arms)
     said = [f"For the odds ratios: {_effect_priors(effects)}."] if effects else []
     said += [f"For the arms' overall rates: {_contrast_priors(contrasts)}."] if contrasts else []
+    said += [f"For the ranking: {ranked}."] if (ranked := _ranking_priors(arms)) else []
     if studies:
-        said.append(f"For the groups' rates: {_rate_priors(studies)}.")
+        said.append(f"For the groups' rates: {_rate_priors(studies)}.{_scaled(studies)}")
     return said
 
 
@@ -109,7 +129,7 @@ def _of_rates(studies: Sequence[Study]) -> list[str]:
         "Beta(α, β) distribution, with mean α/(α + β) and spread √(1/α + 1/β), which is roughly "
         "the standard deviation of the log odds (hierarchical); and the pooled and the "
         "hierarchical model with a share of groups whose rate is 0 (zero-inflated).",
-        f"Their priors were {_rate_priors(studies)}.",
+        f"Their priors were {_rate_priors(studies)}.{_scaled(studies)}",
     ]
     if scales := [s.sensitivity.table.index for s in studies if s.sensitivity]:
         said.append(
@@ -131,6 +151,11 @@ def method(arms: ArmComparison | None, studies: Sequence[Study], level: float) -
     said = ["The number of successes in each group was modelled as binomial."]
     said += [_within_groups(effects)] if effects else []
     said += [_apart(contrasts)] if contrasts else []
+    if ranked := _ranking_priors(arms):
+        said.append(
+            "The arms were ranked under their joint posterior in a hierarchical beta-binomial "
+            f"model, with the priors {ranked}; the ranks' intervals come from draws from it."
+        )
     said += _of_rates(studies) if studies else []
     said.append(
         f"Estimates are posterior medians with {100 * level:g}% equal-tailed credible intervals. "
