@@ -312,7 +312,7 @@ def test_command_ranks_rows_and_fits_unshared_groups(jbb_command, tmp_path):
         ("1/3 1/2 --reference C", "no arm 'C'"),
         ("1/3 1/2 --prior spread=1", "has no spread"),
         ("--example drinkers", "two arms or more"),
-        ("--example eczema --margin 0.1", "--unpaired"),
+        ("--example eczema --margin 0.1", "compared within their groups"),
         ("--example eczema --prior rate=0.5", "no parameter 'rate'"),
     ],
 )

@@ -5,6 +5,7 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
+from numpyro import distributions
 from scipy import integrate, stats
 from scipy.special import expit, gammaln, logsumexp, sici
 
@@ -12,6 +13,7 @@ import jbb
 from jbb.models.pairs import Pairs
 
 MODELS = ["none", "common", "varying", "varying_around_zero"]
+NORMAL = {"log_odds_ratio": jbb.Normal(0, 1)}
 BERKELEY = {"successes": "admit", "failures": "reject", "group": "dept", "arm": "applicant.gender"}
 
 
@@ -36,7 +38,7 @@ def check_published(result, evidence, moments):
 
 def test_eczema():
     evidence = [-22.4983, -13.4956, -13.5965, -18.1602]
-    result = eczema()
+    result = eczema(priors=NORMAL)
     check_published(result, evidence, [1.1663, 0.2614, 1.1677, 0.3147])
     chances = np.exp(evidence - logsumexp(evidence))
     assert result.probability_effect == pytest.approx(chances[1] + chances[2], abs=1e-4)
@@ -67,9 +69,66 @@ def test_eczema():
 def test_real_data(real_data, file, evidence, moments):
     berkeley = "UCB" in file
     data = jbb.read(real_data / file, **BERKELEY if berkeley else {})
-    result = jbb.effect(*map(data.arm, data.arm_names))
+    result = jbb.effect(*map(data.arm, data.arm_names), priors=NORMAL)
     check_published(result, evidence, moments)
     assert any("odds ratio of 1.84" in note for note in result.notes) == berkeley
+
+
+@pytest.mark.parametrize(
+    ("cells", "evidence", "odds_ratios"),
+    [
+        (
+            [[28, 2, 1, 29], [19, 1, 1, 24], [38, 2, 2, 43]],
+            [-95.1375, -7.9296, -8.0624, -22.7493],
+            [249.06, 81.32, 966.2, 243.8, 68.0, 1040.5],
+        ),
+        (
+            [[8, 18190, 162, 18163], [11, 14123, 185, 13888]],
+            [],
+            [0.0564, 0.0346, 0.0865, 0.0590, 0.0296, 0.1588],
+        ),
+        (None, [-22.4983, -13.6221, -13.7122, -18.1602], [3.232, 1.932, 5.516]),
+    ],
+    ids=["near 400", "a vaccine", "eczema"],
+)
+def test_the_default_prior_lets_large_effects_stand(cells, evidence, odds_ratios):
+    result = eczema() if cells is None else effect(cells)
+    assert list(result.table["log_evidence"][: len(evidence)]) == pytest.approx(evidence, abs=1e-4)
+    found = result.summary()[["median", "lower", "upper"]].to_numpy().ravel()[: len(odds_ratios)]
+    assert list(found) == pytest.approx(odds_ratios, rel=2e-4, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("cells", "prior"),
+    [
+        ([[1, 0, 0, 1]], (3, 0, 1)),
+        ([[7, 3, 0, 10], [2, 9, 0, 4]], (3, 0, 1)),
+        ([[0, 3, 70, 5]], (7, 1, 2.5)),
+        ([[12, 4, 5, 20], [0, 14, 1, 1]], (3, 0, 0.25)),
+    ],
+)
+def test_student_t_against_plain_sums(cells, prior):
+    """With an empty cell in every group, the prior's own tail reaches to infinity."""
+    (df, loc, scale), u = prior, np.arange(-22, 22, 0.1)
+    mean, spreads, z = loc + scale * np.sinh(u), np.arange(0.05, 5, 0.1), np.arange(-9, 9, 0.15)
+    of_mean = stats.t.logpdf(mean, *prior) + np.log(scale * np.cosh(u) * 0.1)
+    common, varying = of_mean, of_mean + stats.halfnorm.logpdf(spreads, 0, 0.5)[:, None] + np.log(0.1)
+    for a, b, c, d in cells:
+        k = np.arange(-min(a, d), min(b, c) + 1)
+        ways = -gammaln(np.array([a + k, b - k, c - k, d + k]) + 1).sum(axis=0)
+
+        def log_likelihood(theta, k=k, ways=ways - ways[min(a, d)]):  # noqa: B008
+            return -logsumexp(k * theta[..., None] + ways, axis=-1)
+
+        common = common + log_likelihood(mean)
+        each = [log_likelihood(mean[:, None] + spread * z) for spread in spreads]
+        varying = varying + logsumexp(each + stats.norm.logpdf(z) + np.log(0.15), axis=-1)
+    result = effect(cells, priors={"log_odds_ratio": jbb.StudentT(*prior)})
+    for name, logs in (("common", common), ("varying", logsumexp(varying, axis=0))):
+        row, weights = result.table.loc[name], np.exp(logs - logsumexp(logs))
+        assert abs(row["log_evidence"] - logsumexp(logs)) < row["error"] < 1e-6
+        sd = np.sqrt(weights @ (mean - weights @ mean) ** 2)
+        assert (result[name].mean, result[name].sd) == pytest.approx((weights @ mean, sd), abs=1e-4 * sd)
 
 
 def exact_log_likelihood(cells, theta):
@@ -158,7 +217,7 @@ class PlainGrid:
     ids=["ordinary", "one group", "matched pairs", "zero cells", "huge effect"],
 )
 def test_against_plain_grids(cells, frequency):
-    truth, result = PlainGrid(cells, np.array(frequency)), effect(cells, frequency)
+    truth, result = PlainGrid(cells, np.array(frequency)), effect(cells, frequency, priors=NORMAL)
     missed = np.abs(result.table["log_evidence"] - truth.evidence)
     assert (missed < np.minimum(result.table["error"] + 1e-7, 1e-6)).all()
     summary, ends, wanted = result.summary(), ["lower", "median", "upper"], [0.025, 0.5, 0.975]
@@ -179,7 +238,7 @@ def test_huge_counts_reach_the_normal_limit(spread):
     generator, trials = np.random.default_rng(1), 10**10
     a, c = generator.binomial(trials, expit([generator.normal(0.2, spread, 8), np.zeros(8)]))
     cells = np.array([a, trials - a, c, trials - c], float)
-    result = effect(cells.T)
+    result = effect(cells.T, priors=NORMAL)
     estimate = np.log(cells[0] * cells[3] / (cells[1] * cells[2]))
     variance = (1 / cells).sum(axis=0)
     logs = np.linspace(-30, 2, 1601)[:, None]
@@ -218,7 +277,7 @@ def test_swapping_arms_or_outcomes_mirrors_the_result(seed):
 def test_a_spread_with_two_modes_far_apart():
     """Huge groups that agree, beside small ones that do not; against a dense scan."""
     cells, frequency = [[5e8] * 4, [6, 2, 2, 6], [2, 6, 6, 2]], [192, 1193, 1193]
-    result, logs = effect(cells, frequency), np.arange(-32, 2, 0.01)
+    result, logs = effect(cells, frequency, priors=NORMAL), np.arange(-32, 2, 0.01)
     spread = np.exp(logs)
     given = result.pairs.sums(0 * spread, spread)
     masses = given.value + stats.halfnorm.logpdf(spread, scale=0.5) + logs + np.log(0.01)
@@ -256,14 +315,15 @@ def test_groups_without_information_are_named_and_change_nothing():
     pd.testing.assert_frame_equal(result.table, effect(cells[::4]).table)
     nothing = effect(cells[1:4])
     assert list(nothing.table["log_evidence"]) == pytest.approx([0] * 4, abs=1e-7)
-    assert nothing["common"].interval() == pytest.approx((-1.959964, 1.959964), abs=1e-4)
+    assert nothing["common"].interval() == pytest.approx(stats.t(3).interval(0.95), abs=1e-4)
+    assert nothing["varying"].sd == pytest.approx(np.sqrt(3), abs=1e-5)
     assert "cannot compare" in nothing.findings[0] and "priors" in repr(nothing)
 
 
 def test_groups_are_matched_by_label():
     first = jbb.Counts([3, 5, 1, 2, 4, 9], 10, groups=["a", "b", "b", "c", "c", "007"])
     second = jbb.Counts([1, 7, 6, 2, 0], 10, groups=["c", "b", "d", "b", "a"])
-    result = jbb.effect(first, second, names=["new", "old"])
+    result = jbb.effect(first, second, names=["new", "old"], paired=True)
     expected = effect([[3, 7, 0, 10], [5, 5, 7, 3], [1, 9, 2, 8], [6, 14, 1, 9]])
     pd.testing.assert_frame_equal(result.table, expected.table)
     assert list(result.groups().index) == ["a", "b", "b", "c"]
@@ -282,19 +342,25 @@ def test_fixed_parameters_give_the_simpler_models():
     assert no_mean.table.loc["none", "prior_probability"] == 5 / 8 and repr(no_mean)
 
 
-def test_other_priors_against_quadrature():
-    from numpyro import distributions
-
-    priors = {"log_odds_ratio": distributions.StudentT(3, 0.5, 1), "spread": "HalfCauchy(1)"}
+@pytest.mark.parametrize(
+    ("prior", "density"),
+    [
+        (distributions.StudentT(3, 0.5, 1), stats.t(3, 0.5)),
+        (distributions.Cauchy(0.5, 1), stats.cauchy(0.5)),
+    ],
+    ids=["StudentT", "Cauchy"],
+)
+def test_other_priors_against_quadrature(prior, density):
+    priors = {"log_odds_ratio": prior, "spread": "HalfCauchy(1)"}
     result = effect([[1, 0, 0, 1]], [3], priors=priors)
     # A matched pair's likelihood is the logistic, whose mean around zero is 1/2 at any spread.
-    common = integrate.quad(lambda x: expit(x) ** 3 * stats.t.pdf(x, 3, 0.5), -np.inf, np.inf)[0]
+    common = integrate.quad(lambda x: expit(x) ** 3 * density.pdf(x), -np.inf, np.inf)[0]
     found = result.table.loc[["common", "varying_around_zero"], "log_evidence"]
     assert list(found) == pytest.approx(np.log([common, 0.5**3]), abs=1e-6)
     assert result.table["converged"].all() and result["spread"].mean == np.inf
-    below = integrate.quad(lambda x: expit(x) ** 3 * stats.t.pdf(x, 3, 0.5), -np.inf, 0)[0]
+    below = integrate.quad(lambda x: expit(x) ** 3 * density.pdf(x), -np.inf, 0)[0]
     assert result["common"].cdf(0) == pytest.approx(below / common, abs=1e-5)
-    assert np.isfinite(result.groups()["median"]).all() and "StudentT" in repr(result)
+    assert np.isfinite(result.groups()["median"]).all() and type(prior).__name__ in repr(result)
 
 
 @pytest.mark.parametrize(
@@ -323,7 +389,7 @@ def test_command_compares_within_shared_groups(jbb_command, tmp_path):
     said = " ".join(jbb_command("contrast", file, "--lower-is-better").stdout.split())
     assert "compared within each group" in said and "The reference arm is Placebo." in said
     assert "higher in drug than in Placebo" in said and "that favours Placebo" in said
-    assert "found only in drug and left out: 09" in said
+    assert "drug against Placebo leaves out 1 group that Placebo lacks: 09" in said
 
 
 def test_command_writes_flat_records(jbb_command):

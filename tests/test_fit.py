@@ -3,6 +3,7 @@
 import jax
 import known
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 from scipy import interpolate, optimize, special, stats
@@ -57,6 +58,59 @@ def test_eczema(priors, data, truth):
     assert {name: means[name] for name in truth} == six(truth)
 
 
+@pytest.mark.parametrize(
+    ("successes", "trials", "expected"),
+    [
+        ([20, 20], 2e7, {"upper": 4.44e-6, "mean": 1.36e-6}),
+        ([20], 2e7, {"median": 1.23e-6}),
+        ([1, 2], [1200, 2500], {"upper": 0.00687}),
+        ([0, 0, 0], [150, 300, 550], {"upper": 0.0103}),
+    ],
+)
+def test_a_few_groups_at_a_rare_rate(successes, trials, expected):
+    data = jbb.Counts(successes, trials)
+    found = jbb.fit(jbb.Hierarchical(), data)["mean"].describe()
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=0.005)
+    mirrored = jbb.fit(jbb.Hierarchical(), jbb.Counts(data.failures, data.trials))["mean"]
+    assert 1 - mirrored.interval()[0] == pytest.approx(found["upper"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["hierarchical", "zero_inflated_hierarchical"])
+def test_estimates_do_not_depend_on_how_rare_the_rate_is(name):
+    model, sizes = jbb.standard_models()[name], np.array([1e5, 1e10])
+    batch = jbb.fit(model, jbb.Counts([[3, 8, 0]] * 2, np.outer(sizes, [1, 2, 1])))
+    rare, rarer = (batch.summary().loc[i, "mean", :].to_numpy().ravel() * sizes[i] for i in (0, 1))
+    assert rare == pytest.approx(rarer, rel=0.01)
+
+
+def test_only_a_default_prior_is_scaled_and_only_in_estimates():
+    data, given = jbb.Counts([20, 20], 2e7), jbb.Hierarchical(jbb.Beta(0.5, 0.5))
+    posterior = jbb.fit(jbb.Hierarchical(), data)
+    assert f"mean ~ Beta(0.5, {0.1 * (2e7 + 1) / 20.5:.10g})" in " ".join(repr(posterior).split())
+    assert jbb.fit(given, data)["mean"].mean == pytest.approx(2.074e-3, rel=1e-3)
+    assert jbb.evidence(jbb.Hierarchical(), data) == jbb.evidence(given, data)
+    frame = pd.DataFrame({"site": "a", "successes": data.successes, "trials": data.trials})
+    assert jbb.screen(frame, "site")["mean"].item() == pytest.approx(posterior["mean"].mean, 1e-3)
+
+
+def test_single_trials_say_nothing_of_repeated_ones():
+    data = jbb.Counts([0, 1], 1, frequency=[60, 40])
+    posterior = jbb.fit(jbb.Hierarchical(), data)
+    assert posterior.pass_at(1) == pytest.approx(40.5 / 101, abs=1e-5)
+    for beyond in (lambda: posterior.pass_at([1, 100]), lambda: posterior.predict(2, group=1)):
+        with pytest.raises(jbb.InputError, match="nothing beyond k = 1"):
+            beyond()
+    one_rate = jbb.fit(jbb.Pooled(), data).pass_at(2)
+    assert one_rate == pytest.approx(1 - stats.betabinom.pmf(0, 2, 40.5, 60.5))
+
+
+def test_draws_have_a_limit():
+    posterior = jbb.fit(jbb.Pooled(), CONTROL)
+    for many in (lambda: posterior.draws(10**9), lambda: posterior.simulate(replicates=10**8)):
+        with pytest.raises(jbb.InputError, match="the limits are"):
+            many()
+
+
 def test_a_moment_that_does_not_exist_is_not_a_number():
     posterior = jbb.fit(jbb.Hierarchical(), CONTROL)
     assert posterior["concentration"].mean == np.inf
@@ -84,7 +138,9 @@ def cumulative(x, masses):
 def test_means_and_quantiles_against_the_slow_reference(name):
     data = known.counts(name)
     posterior = jbb.fit(jbb.Hierarchical(), data)
-    x, u, logs = reference.hierarchical_grid(data.successes, data.trials, step=0.1)
+    largest = max((data.successes + 0.5) / (data.trials + 1))
+    prior = (0.5, max(0.5, 0.1 / largest))
+    x, u, logs = reference.hierarchical_grid(data.successes, data.trials, prior, step=0.1)
     x, u, weights = (a.astype(float) for a in (x, u, np.exp(logs - logs.max())))
     weights /= weights.sum()
     for parameter, natural, nodes, masses in (
@@ -161,7 +217,7 @@ def test_predictions_are_ratios_of_evidence(model):
 
 
 def test_the_prior_from_historical_controls_recovers_a_beta():
-    fixed = jbb.fit(jbb.Hierarchical(alpha=3, beta=9), CONTROL).as_prior()
+    fixed = jbb.fit(jbb.Hierarchical(alpha=3, beta=9), CONTROL).as_prior(components=1)
     assert (fixed.alpha, fixed.effective_sample_size) == pytest.approx((3, 12), rel=1e-4)
 
 
@@ -230,7 +286,6 @@ def test_a_batch_has_the_summaries_of_its_data_sets(model):
             jbb.Counts([0, 1, 0, 0, 1], 1),
             "spread and zero share are not identified",
         ),
-        (jbb.Hierarchical(), jbb.Counts([20, 20], 20_000_000), "Read the median"),
         (jbb.Pooled(jbb.Beta(80, 20)), CONTROL, "in conflict with the data"),
         (TEXTBOOK["hierarchical"], known.counts("rare events"), "in conflict with the data"),
     ],

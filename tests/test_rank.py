@@ -1,0 +1,163 @@
+"""Ranking the groups of one fit, and when a winner is named."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+from scipy import special, stats
+
+import jbb
+
+HOSPITALS = jbb.Counts([0, 18, 8, 46], [47, 148, 119, 810], groups=list("abcd"))
+
+
+def exact_best(data, lowest):
+    """P(best) and the expected loss, from the slow reference and differences of exact cdfs."""
+    prior = jbb.fit(jbb.Hierarchical(), data).model.mean
+    x, u, logs = reference.hierarchical_grid(data.successes, data.trials, (prior.alpha, prior.beta))
+    weights = np.exp(logs - logs.max()).astype(float)[::3, ::4]
+    kept = weights > 1e-6
+    spread, u = (np.broadcast_to(a, logs.shape)[::3, ::4][kept] for a in (np.exp(x)[:, None], u))
+    shapes = [(1 + np.exp(sign * u)) / spread**2 for sign in (1, -1)]
+    a, b = (s.astype(float)[:, None] + c for s, c in zip(shapes, (data.successes, data.failures)))  # noqa: B905
+    if lowest:
+        a, b = b, a
+    # At each node, the groups' own quantiles cut the range into cells.
+    cuts = special.betaincinv(a[..., None], b[..., None], special.ndtr(np.linspace(-5, 5, 25)))
+    cuts = np.sort(cuts.reshape(len(a), 1, -1))
+    cuts = np.concatenate([0 * cuts[..., :1], cuts, 1 + 0 * cuts[..., :1]], axis=-1)
+    middles = (cuts[..., 1:] + cuts[..., :-1]) / 2
+    cdf, inner = (special.betainc(a[..., None], b[..., None], c) + 1e-300 for c in (cuts, middles))
+
+    def simpson(ends, middle):
+        return (ends[..., 1:] + 4 * middle + ends[..., :-1]) / 6
+
+    others, inner_others = (f.prod(axis=1, keepdims=True) / f for f in (cdf, inner))
+    coarse = np.diff(cdf) * (others[..., 1:] + others[..., :-1])
+    fine = (inner - cdf[..., :-1]) * (inner_others + others[..., :-1])
+    fine += (cdf[..., 1:] - inner) * (inner_others + others[..., 1:])
+    best = ((4 * fine - coarse) / 6).sum(axis=-1)
+    loss = (np.diff(cuts) * simpson(cdf * (1 - others), inner * (1 - inner_others))).sum(axis=-1)
+    return [np.average(each, axis=0, weights=weights[kept]) for each in (best, loss)]
+
+
+@pytest.mark.parametrize("lowest", [False, True])
+def test_groups_against_the_slow_reference(lowest):
+    table = jbb.rank(jbb.fit(jbb.Hierarchical(), HOSPITALS), lower_is_better=lowest).table
+    best, loss = exact_best(HOSPITALS, lowest)
+    assert list(table["probability_best"]) == pytest.approx(best, abs=2e-4)
+    assert list(table["expected_loss"]) == pytest.approx(loss, rel=2e-3)
+
+
+def test_surgical(real_data, jbb_command):
+    run = jbb_command("contrast", real_data / "surgical.csv", "--lower-is-better", "--format=csv")
+    table = pd.read_csv(io.StringIO(run.stdout)).query("quantity == 'rate'").set_index("arm")
+    best, _ = exact_best(jbb.read(real_data / "surgical.csv"), lowest=True)
+    assert list(table["probability_best"]) == pytest.approx(best, abs=2e-4)
+    assert best[0] == pytest.approx(0.448, abs=0.002)
+
+
+@pytest.mark.parametrize("lowest", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [jbb.ZeroInflated(jbb.Hierarchical()), jbb.ZeroInflated(), jbb.Separate()],
+    ids=lambda model: model.name,
+)
+def test_ties_and_ranks_against_draws(model, lowest):
+    posterior = jbb.fit(model, jbb.Counts([0, 0, 9, 11, 4], [10, 3, 15, 18, 10]))
+    table = jbb.rank(posterior, lower_is_better=lowest, level=0.8).table
+    rates = posterior.draws(100_000, seed=3)["group_rate"] * (1 if lowest else -1)
+    loss = (rates - rates.min(axis=1, keepdims=True)).mean(axis=0)
+    at_random = np.random.default_rng(0).random(rates.shape)
+    ranks = np.lexsort([at_random, rates]).argsort(axis=1) + 1
+    assert list(table["probability_best"]) == pytest.approx((ranks == 1).mean(axis=0), abs=0.005)
+    assert list(table["expected_loss"]) == pytest.approx(loss, abs=0.003)
+    for column, wanted in (("rank_lower", 0.1), ("rank", 0.5), ("rank_upper", 0.9)):
+        found = table[column].to_numpy()
+        assert ((ranks < found).mean(axis=0) < wanted + 0.015).all()
+        assert ((ranks <= found).mean(axis=0) > wanted - 0.015).all()
+
+
+def test_many_groups_with_a_closed_form():
+    """The largest of Beta(a_i, 1) variables is group i with probability a_i / sum(a)."""
+    y, frequency = np.arange(200), np.arange(200) % 3 + 1
+    posterior = jbb.fit(jbb.Hierarchical(alpha=1, beta=1), jbb.Counts(y + 1, y + 1, frequency=frequency))
+    table, total = jbb.rank(posterior).table, frequency @ (y + 2)
+    assert table["probability_best"].to_numpy() == pytest.approx((y + 2) / total, abs=1e-8)
+    loss = total / (total + 1) - (y + 2) / (y + 3)
+    assert table["expected_loss"].to_numpy() == pytest.approx(loss, abs=1e-8)
+
+
+def test_padding_and_order_change_nothing_in_a_batch():
+    y, n = HOSPITALS.successes, HOSPITALS.trials
+    batch = jbb.Counts([[*y, 0], [0, *y[::-1]]], [[*n, 0], [0, *n[::-1]]])
+    result = jbb.rank(jbb.fit(jbb.Hierarchical(), batch))
+    alone = jbb.rank(jbb.fit(jbb.Hierarchical(), HOSPITALS)).table.to_numpy()
+    np.testing.assert_allclose(result.table.loc[0][:4], alone, rtol=1e-6)
+    np.testing.assert_allclose(result.table.loc[1][:0:-1], alone, rtol=1e-6)
+    assert result.probability_best[5][0] == 0 and np.isnan(result.expected_loss[1][1])
+
+
+def arm(successes, trials):
+    return jbb.fit(jbb.Pooled(), jbb.Counts(successes, trials))
+
+
+def test_arms_with_no_trials_take_no_part():
+    arms = [arm(10, 1000), arm(30, 1000)]
+    padded = jbb.rank([*arms, *[arm(0, 0)] * 10])
+    pd.testing.assert_frame_equal(padded.table[:2], jbb.rank(arms).table, rtol=1e-7)
+    assert padded.winner == "B" and not padded.table["probability_best"][2:].any()
+    batch = jbb.rank([*arms, arm([[0], [90], [0]], [[0], [1000], [1000]])])
+    assert list(batch.winner) == ["B", "C", "B"]
+    assert batch.probability_best["B"][0] == pytest.approx(padded.probability_best["B"])
+
+
+@pytest.mark.parametrize(
+    ("counts", "words"),
+    [
+        ("41/840 12/310 0/9", "A leads, but this is not settled"),
+        ("1200/50000 1201/50000", "B leads, but this is not settled"),
+        ("0/0 1/1", "No winner can be named, since A has no trials"),
+        ("10/1000 30/1000 0/0", "the best choice is B"),
+        ("10/1000 30/1000 --level 0.9999", "B leads, but this is not settled"),
+        ("10/1000 60/1000 12/1000", "the best choice is B"),
+    ],
+)
+def test_a_winner_must_be_settled(jbb_command, counts, words):
+    said = " ".join(jbb_command("contrast", *counts.split()).stdout.split())
+    assert words in said and ("best choice" in said) == ("best choice" in words)
+
+
+def test_arms_with_priors_of_their_own_are_ranked_as_independent(jbb_command):
+    run = jbb_command("contrast", "1/9", "2/9", "3/9", "--prior=C:rate=Beta(1, 1)", "--format=csv")
+    table = pd.read_csv(io.StringIO(run.stdout)).query("quantity == 'rate'")
+    assert table["median"].iloc[-1] == pytest.approx(stats.beta(4, 7).median())
+
+
+def test_arms_that_share_groups_are_not_ranked_as_independent():
+    fits = [jbb.fit(jbb.Pooled(), own) for own in jbb.datasets.eczema().by_arm().values()]
+    with pytest.raises(jbb.InputError, match="share groups .Di Rienzo 2014.*jbb.effect"):
+        jbb.rank(fits)
+    assert "taken as independent" in " ".join(repr(jbb.contrast(*fits)).split())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jbb.rank(jbb.fit(jbb.Pooled(), HOSPITALS)), "rates of their own"),
+        (lambda: jbb.rank([arm(1, 2)] * 10**6), "the limit is 10,000"),
+        (lambda: jbb.rank(arm(np.ones((10**6, 1)), 2)), "the limit is 10,000"),
+        (
+            lambda: jbb.rank(jbb.fit(jbb.Separate(), jbb.Counts([1, 2], 3, frequency=10**6))),
+            "the limit is 100,000",
+        ),
+        (lambda: jbb.rank([arm(1, 2)] * 2, lower_is_better="no"), "True or False"),
+        (lambda: jbb.contrast(arm(1, 2), arm(1, 2), lower_is_better="no"), "True or False"),
+        (lambda: jbb.effect(HOSPITALS, HOSPITALS, lower_is_better="no"), "True or False"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(jbb.InputError, match=message):
+        call()
