@@ -1,6 +1,5 @@
 """Counts laid out for the likelihood: as rows to loop over, or as tallies to multiply."""
 
-import math
 from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +11,7 @@ import numpy as np
 from jbb.counts import Counts
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, pad, xp
+from jbb.numerics.rule import FLOOR
 
 
 class Groups(NamedTuple):
@@ -185,39 +185,63 @@ def _small_interpolation(largest: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Tallies(NamedTuple):
-    """Groups as weights on a few basis counts, for a `Separable` likelihood at shared nodes.
+    """One data set's groups as weights on a few basis counts, for a `Separable` likelihood.
 
-    The log likelihood is then one matrix product, whatever the number of groups.
+    The log likelihood is then one matrix product, whatever the number of groups. An axis of
+    size 3 runs over the successes, the failures and the trials.
     """
+
+    basis: Array  # (K,)
+    weights: Array  # (3, K): on g(k) / k, where g is a term of the likelihood
+    totals: Array  # (3,): the counts added up, which the weights equal but for rounding
+    typical: Array  # (3,): a count near which most of the weight lies
+    log_ways: Array
+
+    @classmethod
+    def of(cls, table: Table) -> "Tallies":
+        weight = table.weight[0]
+        # With room to spare, since the interpolation magnifies rounding most at its very end.
+        largest = 1.1 * max(table.trials.max(), 2.0)
+        size = 64 if largest < 1e5 else 128
+        columns = np.concatenate([table.successes, table.failures, table.trials])
+        weights = np.zeros((3, size))
+        for column, total in zip(columns, weights, strict=True):
+            counts, place = np.unique(column, return_inverse=True)
+            repeats = np.bincount(place, weight)
+            for start in range(0, len(counts), 2**9):
+                part = slice(start, start + 2**9)
+                basis, matrix = _interpolation(counts[part], largest, size)
+                total += repeats[part] @ matrix
+        totals = columns @ weight
+        typical = (columns**2 @ weight + 1) / (totals + 1)
+        log_ways = (table.weight * special.log_choose(table.successes, table.failures)).sum(axis=1)
+        return cls(basis, weights * basis, totals, typical, log_ways)
+
+    def sum(self, likelihood: Separable, shape: tuple[int, ...]) -> Array:
+        """Each g(k) / k is nearly constant, at about log k, and the three all but cancel. In the
+        matrix product those constants would round by an amount that depends on the order of its
+        sum, so they are taken out, and cancelled before they are multiplied by the totals."""
+        # The data sets' axis has size 1, so it is free to hold the basis.
+        full = (*shape[:-1], len(self.basis))
+        levels, rest = [], 0.0
+        for term, weights, count in zip(likelihood, self.weights, self.typical, strict=True):
+            levels.append(term(count) / count)
+            # A rate fixed at 0 or 1 makes a term -inf at every count.
+            slopes = xp.maximum(term(self.basis) / self.basis, FLOOR)
+            rest += xp.broadcast_to(slopes - xp.maximum(levels[-1], FLOOR), full) @ weights[:, None]
+        successes, failures = (special.times(self.totals[i], levels[i] + levels[2]) for i in (0, 1))
+        return successes + failures + self.log_ways + rest
+
+
+class SmallTallies(NamedTuple):
+    """A block of data sets with small counts as weights on the basis counts, at shared nodes."""
 
     basis: Array  # (K,)
     weights: tuple[Array, ...]  # each (K, data sets): of the successes, the failures and the trials
     log_ways: Array
 
     @classmethod
-    def of_many_groups(cls, table: Table) -> "Tallies":
-        """For one data set, on the host."""
-        weight = table.weight[0]
-        largest = max(table.trials.max(), 2.0)
-        size = 64 if largest < 1e5 else 128
-        weights = []
-        for column in (table.successes[0], table.failures[0], table.trials[0]):
-            counts, place = np.unique(column, return_inverse=True)
-            repeats, total = np.bincount(place, weight), np.zeros(size)
-            for start in range(0, len(counts), 2**9):
-                part = slice(start, start + 2**9)
-                basis, matrix = _interpolation(counts[part], largest, size)
-                total += repeats[part] @ matrix
-            # g(k) / k is large and nearly constant, so what counts is to get a constant exact.
-            main = np.argmax(total * basis)
-            total[main] -= math.fsum([*(total * basis), -(repeats @ counts)]) / basis[main]
-            weights.append(total)
-        log_ways = (table.weight * special.log_choose(table.successes, table.failures)).sum(axis=1)
-        return cls(basis, tuple(total[:, None] for total in weights), log_ways)
-
-    @classmethod
-    def of_small_counts(cls, table: Table, largest: int) -> "Tallies":
-        """For a block of data sets, inside a kernel."""
+    def of(cls, table: Table, largest: int) -> "SmallTallies":
         basis, matrix = _small_interpolation(largest)
         factorials = special.log_gamma(np.arange(1.0, largest + 2))
         counts = [count.astype(jnp.int32).T for count in (*table[:2], table.trials)]

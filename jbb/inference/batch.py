@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbb.groups import SMALL_BASES, SmallZeros, Summary, Table, Tallies
+from jbb.groups import SMALL_BASES, SmallTallies, SmallZeros, Summary, Table
 from jbb.inference.integrand import Integrand, report, target
 from jbb.inference.single import Extras, arrange, integrate_one
 from jbb.models.base import Model
@@ -87,7 +87,7 @@ def _integrate(model: Model, blocks: Any, *, route: Route, extras: Extras | None
         parts, summary, shared = block
         if route.shared:
             parts = (
-                Tallies.of_small_counts(parts[0], route.shared),
+                SmallTallies.of(parts[0], route.shared),
                 *(SmallZeros.of(part, route.shared) for part in parts[1:]),
             )
         integrand = Integrand(model, parts, summary).prepared()

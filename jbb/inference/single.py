@@ -34,7 +34,7 @@ def arrange(model: Model, table: Table) -> Integrand:
             used = np.count_nonzero(part.weight)
             tally = model.separable and not parts and summary.trials < _MOST_TALLIED_TRIALS
             if tally and used > _ROWS:
-                parts.append(Tallies.of_many_groups(part))
+                parts.append(Tallies.of(part))
             else:
                 parts.append(part.resized(padded_size(used, _ROWS, 8)))
         elif parts and model.counts_each:
