@@ -95,6 +95,7 @@ def test_tallies_of_many_large_groups_keep_their_precision():
     truth = reference.beta_binomial(*np.array([[0.1], [0.7]], reference.WIDE), y, n).sum()
     found = jbb.evidence(jbb.Hierarchical(alpha=0.1, beta=0.7), jbb.Counts(y, n))
     assert found.log_evidence == pytest.approx(float(truth), abs=1e-14 * n.sum())
+    assert abs(found.log_evidence - truth) < found.error
 
 
 def test_fixed_parameters_and_separate_rates_under_any_prior():
@@ -178,3 +179,24 @@ def test_many_sizes_need_only_a_handful_of_compilations(caplog):
             data = jbb.Counts(generator.binomial(40, generator.beta(4, 6, size)), 40)
             assert jbb.evidence(HIERARCHICAL, data).converged
     assert caplog.text.count("Finished XLA compilation") <= 3
+
+
+def test_tallies_under_a_rate_of_zero():
+    trials = np.arange(1, 400)
+    assert jbb.evidence(jbb.Pooled(0.0), jbb.Counts(0, trials)).log_evidence == 0
+    assert jbb.evidence(jbb.Pooled(0.0), jbb.Counts(1, trials)).log_evidence == -np.inf
+
+
+@pytest.mark.parametrize(
+    ("successes", "trials", "scale"),
+    [
+        ([0] * 6, [1, 1, 2, 2, 1, 1], 0.01),  # the likelihood bends far out in the prior's tail
+        ([5, 12, 8, 0, 8], [28, 14, 23, 32, 9], 1e-4),  # the prior's peak is left as a minor one
+    ],
+)
+def test_every_route_under_a_narrow_prior_with_a_heavy_tail(successes, trials, scale):
+    model, data = jbb.Hierarchical(spread=jbb.HalfCauchy(scale)), jbb.Counts(successes, trials)
+    truth = reference.hierarchical_evidence(successes, trials, spread=stats.halfcauchy(scale=scale))
+    known.assert_right(jbb.evidence(model, data), truth, data)
+    copies = jbb.Counts([successes] * (3000 if scale == 0.01 else 64), trials)
+    known.assert_right(jbb.evidence(model, copies), truth, copies)

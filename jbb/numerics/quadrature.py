@@ -94,6 +94,10 @@ def _integrate(
             log_masses = stored(xp.maximum(log_masses, FLOOR))
         log_value, log_error = _sum(log_masses, own_checks, centred=own_checks < Checks.ALL)
         log_shares = log_masses - log_value
+        if axes[1:] or not outer:
+            # The inner integral lacks this axis's prior, whose steep tails would be false alarms.
+            factor = xp.maximum(inner.log_value if axes[1:] else log_masses, FLOOR)
+            log_error = xp.logaddexp(log_error, special.log(rule.tail_error(log_shares, factor)))
         inner_errors = [
             special.log(rule.total(special.exp(log_shares + e))) for e in inner.log_errors
         ]

@@ -102,6 +102,28 @@ def local_error(log_masses: Array, top: Array) -> Array:
     return total(special.exp(_log_bend_error(*near[2:5]) - top) + steps)
 
 
+def tail_error(log_shares: Array, log_factor: Array) -> Array:
+    """The relative error from features where the nodes are sparse, and the mass is too little for
+    `total_and_aliasing`. A narrow prior with a heavy tail, such as a half-Cauchy, makes two kinds.
+
+    The likelihood, `log_factor`, bends far out in the prior's tail. That costs about the mass there
+    times the square of the factor's part at Nyquist, which an eighth difference finds.
+
+    Or the data outweigh the prior, whose peak is left as a minor one. That of sech x costs
+    4 exp(-pi^2 / h) of its mass at a step of h, and its bend b gives h < sqrt(b) + b / 4.
+
+    Both are doubled or more, as a margin.
+    """
+    size = len(log_factor) - 8
+    ripple = sum((-1) ** k * math.comb(8, k) / 64 * log_factor[k : size + k] for k in range(9))
+    bends = special.exp(log_shares[4:-4]) * xp.minimum(abs(ripple), 1) ** 2
+    here = log_shares[1:-1]
+    left, right = here - log_shares[:-2], here - log_shares[2:]
+    minor = (left > 0) & (right > 0) & (here < log_shares.max(axis=0))
+    step = xp.sqrt(abs(left + right)) + abs(left + right) / 4 + 1e-9
+    return 3 * total(bends) + 8 * total(minor * special.exp(here - np.pi**2 / step))
+
+
 def log_edge_error(log_masses: Array) -> Array:
     """The log error at the worse end, from four nodes at each: the mass beyond, or a cliff."""
 
