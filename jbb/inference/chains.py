@@ -78,12 +78,14 @@ def run_chains(
     seed: int,
     progress: bool,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    model = model.pinned()
     transport = (Standardise if model.rates_per_group else Transport).of(model, table)
     size = table.weight.shape[1] if model.rates_per_group else len(model.free)
     if not model.rates_per_group:
         table = table.distinct()[0]
     width = size if model.rates_per_group else padded_size(table.weight.shape[1], 8, 2)
     calls, static = -(-(warmup + draws) // _STEPS_A_CALL), {"size": size, "warmup": warmup}
+    skipped, first = divmod(warmup, _STEPS_A_CALL)
     with jax.enable_x64():
         arguments = jax.device_put((model, table.resized(width), transport))
         keys = np.random.default_rng(seed).integers(2**32, size=(chains, 2), dtype=np.uint32)
@@ -100,8 +102,9 @@ def run_chains(
                     state, piece = jax.device_get(
                         _jitted(state, call == 0, key, target, arguments, **static)
                     )
-                    pieces.append(piece)
+                    if call >= skipped:
+                        pieces.append(piece)
                     advance(1)
-            return jax.tree.map(lambda *p: np.concatenate(p)[warmup : warmup + draws], *pieces)
+            return jax.tree.map(lambda *p: np.concatenate(p)[first : first + draws], *pieces)
 
         return jax.tree.map(lambda *each: np.stack(each), *map_threads(chain, keys))

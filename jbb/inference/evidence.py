@@ -60,6 +60,9 @@ def judge(
         # A formula's terms lack the factor of log trials that a spread brings.
         size = abs(xp.nan_to_num(stop_gradient(log_evidence), neginf=0))
         rounding, quadrature_error = rounding / 4 + 4 * size + 375, 0.0
+    elif not model.free:
+        # Groups of equal size round alike, and there are no nodes over which that averages out.
+        rounding = xp.maximum(rounding, 40 * total)
     from_priors = stop_gradient(sum(prior.rounding for prior in model.priors.values()))
     error = quadrature_error + EPSILON * rounding + from_priors
     converged = (error <= tolerance(total)) & (error <= LARGEST_ERROR) & (log_evidence <= error)
@@ -100,7 +103,7 @@ def integrate(
     With `as_batch`, a few data sets take the same routes as they would among millions.
     Without `shortcuts`, the extras see nodes for every parameter. `eager` is `integrate_one`'s.
     """
-    count = len(table.weight)
+    model, count = model.pinned(), len(table.weight)
     # Every further kernel compiles for seconds, so a handful of data sets do not get their own.
     fewest = math.inf if count < _FEWEST_FOR_ROUTES else min(max(count // 100, 50), 2000)
     fewest = 0 if as_batch else fewest
@@ -134,7 +137,7 @@ def table_evidence(model: Model, table: Table, *, as_batch: bool = False) -> Evi
     if not model.rates_per_group:
         found = integrate(model, table, as_batch=as_batch)
         return judge(model, table, found["log_evidence"], found["error"])
-    return judge(model, table, *_independent_groups(model, table))
+    return judge(model, table, *_independent_groups(model.pinned(), table))
 
 
 def _independent_groups(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -165,7 +168,7 @@ def on_host(model: Model, data: Counts, caller: str, *, batch: bool = True) -> t
             for tree in (model, data)
         )
     model.check_groups(data.trials.shape[-1])
-    return model, Table.of(data)
+    return model.pinned(afresh=True), Table.of(data)
 
 
 def warn_if_short(model: Model, result: Evidence) -> None:

@@ -42,8 +42,8 @@ class Grid:
         eager: bool = False,
         tilt: Any = None,
     ) -> None:
-        self.model, self.table = model, table.distinct()[0].packed()
-        integrand = arrange(model, self.table)._replace(tilt=tilt)
+        self.model, self.table = model.pinned(), table.distinct()[0].packed()
+        integrand = arrange(self.model, self.table)._replace(tilt=tilt)
         # Tallies cost the same for any number of groups.
         rows = [Table(*part) for part in integrand.parts if not isinstance(part, Tallies)]
         small = sum(np.count_nonzero(part.weight) for part in rows) <= 2 * MOST_EAGER_GROUPS

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jbb.errors import InputError
 from jbb.groups import Rows, Summary, Table
 from jbb.models.base import Model
 from jbb.numerics import quadrature, special
@@ -15,6 +16,7 @@ from jbb.numerics.rule import FLOOR
 
 # Below this the estimate no longer ranks errors well, so none smaller is claimed.
 _LEAST_ERROR = 2e-8
+MOST_PARAMETERS = 5  # that are integrated numerically: each multiplies the nodes by 24 or more
 
 
 def tolerance(trials: Array) -> Array:
@@ -68,6 +70,12 @@ class Integrand(NamedTuple):
         self, sizes: Sequence[int], checks: Checks = Checks.ALL, shared: Summary | None = None
     ) -> Integral:
         """The evidence. With `shared`, that summary places one set of nodes for the whole block."""
+        if len(sizes) > MOST_PARAMETERS:
+            raise InputError(
+                f"{self.model.name} has {len(sizes)} free parameters to integrate "
+                f"({', '.join(self.model.nesting)}), and the limit is {MOST_PARAMETERS}. Fix some "
+                "by giving numbers for their priors, or run NumPyro on jbb.numpyro_model."
+            )
         aim = target(self.summary.trials)
         constant = self.log_factor(()) + xp.zeros_like(aim)
         if not sizes:

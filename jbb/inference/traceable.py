@@ -26,7 +26,7 @@ _SIZES = {0: (), 1: (256,), 2: (96, 96), 3: (64, 96, 48)}
 def _checked(model: Model, data: Counts, caller: str) -> tuple[Model, Counts]:
     require_float64(caller)
     check_model(model, caller).check_groups(one_arm(data, caller).trials.shape[-1])
-    return _floats((model, data))
+    return _floats((model.pinned(afresh=True), data))
 
 
 def _floats(tree: Any) -> Any:

@@ -1,5 +1,6 @@
 """The interface between a model and all of inference."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -7,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.errors import InputError
-from jbb.groups import Groups, Likelihood, Summary, Table
-from jbb.numerics.arrays import Array
+from jbb.groups import Groups, Likelihood, Rows, Summary, Table
+from jbb.numerics import digest
+from jbb.numerics.arrays import Array, in_float64
 from jbb.numerics.rule import Window
 from jbb.prior_input import as_prior
 from jbb.priors import Fixed, Prior, Tails
-from jbb.pytrees import Pytree
+from jbb.pytrees import Attributes, Pytree
 from jbb.supports import Support, Value
 
 Values = Mapping[str, Value]
@@ -36,24 +38,52 @@ class Rates(NamedTuple):
     at_one: Array = 0.0
 
 
+def _terms(model: "Model", values: Values, table: Table) -> list[Array]:
+    terms = model.terms(tuple(map(Rows.of, model.split(table))), model.summarise(table))
+    return [term.evaluate(values, (1,)) for term in terms]
+
+
+# The methods that compiled code takes its numbers from, each with a call that exercises it.
+_FORMULAS: dict[str, Callable[["Model", Values, Table], Any]] = {
+    "likelihood": lambda model, values, table: model.likelihood(values)(Groups(*table)),
+    "group_rates": lambda model, values, table: model.group_rates(values, Groups(*table)),
+    "derived": lambda model, values, table: model.derived(values),
+    "closed_form": lambda model, values, table: model.closed_form(table),
+    "terms": _terms,
+}
+
+
+def _is_built_in(definition: Any) -> bool:
+    return str(getattr(definition, "__module__", None)).partition(".")[0] == "jbb"
+
+
 class Model(Pytree):
     """A few parameters with independent priors, and a likelihood for one group given them.
 
     A subclass passes `name=(prior, support)` for each parameter to `__init__`, and defines
     `likelihood` and `group_rates`. The other methods have defaults; they make a model faster, or
-    its results fuller.
+    its results fuller. Any attributes that it sets are constants of its formulas.
     """
 
     _fields: ClassVar[tuple[str, ...]] = ("_priors",)
     _static: ClassVar[tuple[str, ...]] = ("_parameters",)
     _priors: tuple[Prior, ...]
     _parameters: tuple[tuple[str, Support], ...]
+    _fingerprint: str | None = None  # see `pinned`
 
     separable = False  # whether `likelihood` returns a `Separable`, which allows tallies
     roughness = 1.0  # a factor on the nodes of the innermost axis in a batch
     counts_each = False  # whether `terms` takes the groups of the later parts one by one
     rates_per_group = False  # whether each group has parameters of its own
     dic_focus: str | None = "parameters"  # or the groups' "rates", or None for no DIC
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._keeps_attributes = not _is_built_in(cls)
+        for name in (*_FORMULAS, "guess", "conjugate"):
+            method = inspect.getattr_static(cls, name)
+            if inspect.isfunction(method) and not _is_built_in(method):
+                setattr(cls, name, in_float64(method))
 
     def __init__(self, **parameters: tuple[Any, Support]) -> None:
         self._parameters = tuple((name, support) for name, (_, support) in parameters.items())
@@ -88,7 +118,7 @@ class Model(Pytree):
 
     def __getattr__(self, name: str) -> Any:
         """A parameter's prior, as in `model.spread`."""
-        if name.startswith("_") or name not in self.priors:
+        if name.startswith("_") or "_priors" not in self.__dict__ or name not in self.priors:
             raise AttributeError(f"{type(self).__name__} has no parameter or attribute {name!r}")
         return self.priors[name]
 
@@ -97,9 +127,39 @@ class Model(Pytree):
         if unknown := priors.keys() - self.priors.keys():
             raise InputError(f"{self.name} has no parameter {min(unknown)!r}")
         changed = self._replace()
+        changed.__dict__.pop("_fingerprint", None)
         merged = self.priors | priors
         Model.__init__(changed, **{name: (merged[name], s) for name, s in self._parameters})
         return changed
+
+    def pinned(self, *, afresh: bool = False) -> Self:
+        """The model as compiled code must get it.
+
+        JAX reuses a kernel whatever has become of the variables that were read in tracing it. So a
+        user's model carries a fingerprint of its traced formulas, as static data. Unless `afresh`,
+        one that it has already must still hold: a lazy result cannot go on with another model.
+        """
+        if not self._keeps_attributes:
+            return self
+        own = [name for name in _FORMULAS if not _is_built_in(getattr(type(self), name))]
+        traces = [self._trace(_FORMULAS[name]) for name in own]
+        fingerprint = digest.of_values([traces, self.nesting, self.roughness, self.dic_focus])
+        if not afresh and self._fingerprint not in (None, fingerprint):
+            raise InputError(
+                f"a variable that {type(self).__name__} reads has changed since it was fitted; "
+                "fit it again, or keep the variable as an attribute of the model"
+            )
+        return self._replace(_fingerprint=fingerprint)
+
+    def _trace(self, formula: Callable[["Model", Values, Table], Any]) -> str:
+        def at(model: Model, point: Array, counts: Array) -> Any:
+            coordinates = {name: point[index] for index, name in enumerate(model.free)}
+            return formula(model, model.values_at(coordinates), Table(*counts))
+
+        try:
+            return digest.of_function(at, self, np.ones((len(self.free), 1)), np.ones((3, 1, 1)))
+        except Exception:  # no kernel can hold such a formula, and a call that needs one says why
+            return "untraceable"
 
     def likelihood(self, values: Values) -> Likelihood:
         """The function from `Groups` to their log probabilities, at these parameter values."""
@@ -193,7 +253,15 @@ class Model(Pytree):
         return f"{type(self).__name__}({priors})"
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self.priors == other.priors
+        return (
+            type(other) is type(self)
+            and self.priors == other.priors
+            and (not self._keeps_attributes or self._settings() == other._settings())
+        )
+
+    def _settings(self) -> Attributes:
+        declared = {name: self.__dict__[name] for name in self._fields + self._static}
+        return Attributes(declared | self._attributes() | {"_fingerprint": None, "_priors": None})
 
     def __hash__(self) -> int:
         return hash(type(self))

@@ -73,7 +73,15 @@ class ZeroInflated(Model):
 
     def with_priors(self, **priors: Any) -> Self:
         share = priors.pop("zero_share", self.zero_share)
-        return type(self)(self.inner.with_priors(**priors), share)
+        changed = self._replace(inner=self.inner.with_priors(**priors))
+        changed.__dict__.pop("_fingerprint", None)
+        Model.__init__(changed, zero_share=(share, UNIT))
+        return changed
+
+    def pinned(self, *, afresh: bool = False) -> Self:
+        inner = self.inner.pinned(afresh=afresh)
+        own = super().pinned(afresh=afresh)
+        return own if inner is self.inner else own._replace(inner=inner)
 
     def likelihood(self, values: Values) -> Likelihood:
         share, inner = values["zero_share"], self.inner.likelihood(values)
@@ -90,7 +98,11 @@ class ZeroInflated(Model):
         share = values["zero_share"]
         sampled = share.complement * special.exp(self.inner.likelihood(values)(groups))
         structural = xp.where(groups.successes == 0, share.value / (share.value + sampled), 0.0)
-        return self.inner.group_rates(values, groups)._replace(at_zero=structural)
+        inner = self.inner.group_rates(values, groups)
+        return inner._replace(
+            at_zero=structural + (1 - structural) * inner.at_zero,
+            at_one=(1 - structural) * inner.at_one,
+        )
 
     def derived(self, values: Values) -> dict[str, Value]:
         return self.inner.derived(values) | super().derived(values)
@@ -167,6 +179,13 @@ class ZeroInflated(Model):
 
     def __repr__(self) -> str:
         return f"ZeroInflated({self.inner!r}, zero_share={self.zero_share!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, ZeroInflated) and super().__eq__(other) and self.inner == other.inner
+        )
+
+    __hash__ = Model.__hash__
 
 
 class _FewZeros(ZeroInflated):

@@ -1,6 +1,7 @@
 """Helpers for formulas that run on both NumPy arrays and JAX tracers."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeAlias
 
 import jax
@@ -40,6 +41,41 @@ class _EitherLibrary:
 
 
 xp = _EitherLibrary()
+
+
+def _map_in_order(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Over dicts and tuples. `jax.tree.map` would sort the dicts, whose order is that of tables."""
+    if isinstance(tree, dict):
+        return {name: _map_in_order(function, entry) for name, entry in tree.items()}
+    if isinstance(tree, tuple):
+        entries = [_map_in_order(function, entry) for entry in tree]
+        return getattr(tree, "_make", tuple)(entries)
+    return function(tree)
+
+
+def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a function that is written for JAX's float64 arrays serve uncompiled code as well.
+
+    Plain numbers among its arguments become arrays, which can be indexed, and untraced results
+    become NumPy's, which stay float64 afterwards. Functions that it returns are treated alike.
+    """
+
+    def as_array(leaf: Any) -> Any:
+        return np.float64(leaf) if type(leaf) is float else leaf
+
+    def as_result(leaf: Any) -> Any:
+        if callable(leaf):
+            return in_float64(leaf)
+        return np.asarray(leaf) if in_jax(leaf) and not is_traced(leaf) else leaf
+
+    @wraps(function)
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        with jax.enable_x64():
+            return _map_in_order(
+                as_result, function(*_map_in_order(as_array, arguments), **options)
+            )
+
+    return wrapped
 
 
 def stored(array: Array) -> Array:
