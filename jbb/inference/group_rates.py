@@ -19,6 +19,7 @@ from jbb.supports import UNIT, Value
 
 _GROUPS_A_CALL = 256
 _KNOTS = (56, 256)  # tried in turn, until the density integrates to 1
+_FARTHEST = 1e5  # in log odds from a Beta's centre; floats end at 745
 
 
 def _gaps(rates: Rates) -> tuple[Array, Array]:
@@ -65,7 +66,7 @@ def _knots(a: Array, b: Array, weights: Array, size: int) -> Array:
     depth = stored(jnp.maximum(19 + special.log(weights + 1e-300), 0))
     normal = jnp.sqrt(2 * depth * jnp.minimum(variance, 2))
     left, right = (
-        jnp.minimum(jnp.maximum(reach(p, depth), normal), 1e5) + 0.3 * normal for p in (a, b)
+        jnp.minimum(jnp.maximum(reach(p, depth), normal), _FARTHEST) + 0.3 * normal for p in (a, b)
     )
     lower = jnp.min(stored(jnp.where(depth > 0, centre - left, np.inf)))
     upper = jnp.max(stored(jnp.where(depth > 0, centre + right, -np.inf)))
@@ -83,6 +84,21 @@ def _knots(a: Array, b: Array, weights: Array, size: int) -> Array:
     return jnp.sort(
         jnp.concatenate([middle + scale * jnp.sinh(jnp.linspace(first, last, size)), spike])
     )
+
+
+def _with_tails(spline: Array, below: Array, above: Array) -> Array:
+    """Knots, density and slope, with a flat piece at each end that holds the mass beyond it.
+
+    A Beta with a parameter near 0 has mass past any knots. Those rates are all 0 or 1 as floats, so
+    only the amount matters. Where the knots were not cut short, the piece has no width.
+    """
+
+    def piece(end: Array, mass: Array, multiples: tuple[int, int]) -> Array:
+        flat = jnp.array([[m * end[0] for m in multiples], [mass / abs(end[0])] * 2, [0.0, 0.0]])
+        return jnp.where(abs(end[0]) > 0.9 * _FARTHEST, flat, end[:, None])
+
+    first, last = piece(spline[:, 0], below, (2, 1)), piece(spline[:, -1], above, (1, 2))
+    return jnp.concatenate([first, spline, last], axis=1)
 
 
 def _mixture(
@@ -109,7 +125,10 @@ def _mixture(
     density, with_a, with_b = (special.exp(logs) @ (sharpened * jnp.stack([1 + 0 * a, a, b])).T).T
     slope = with_a * rate.complement - with_b * rate.value
     moments = jnp.stack([mean, jnp.sqrt(variance), at_zero, at_one])
-    return {"spline": jnp.stack([knots, density, slope]), "moments": moments}
+    # Far out, a Beta's log odds has a density proportional to exp(a x) or exp(-b x).
+    below, above = special.exp(logs[0]) / a @ sharpened, special.exp(logs[-1]) / b @ sharpened
+    spline = _with_tails(jnp.stack([knots, density, slope]), below, above)
+    return {"spline": spline, "moments": moments}
 
 
 @Kernel
@@ -122,8 +141,8 @@ def _mixtures(
         one = _mixture(model, values, weights, Groups(*(column[index] for column in groups)), size)
         return jax.tree.map(lambda every, own: every.at[index].set(own), found, one)
 
-    length = counts.shape[1]
-    blank = {"spline": jnp.zeros((length, 3, size + size // 2)), "moments": jnp.zeros((length, 4))}
+    length, knots = counts.shape[1], size + size // 2 + 4
+    blank = {"spline": jnp.zeros((length, 3, knots)), "moments": jnp.zeros((length, 4))}
     return jax.lax.fori_loop(0, used, fill, blank)
 
 
@@ -137,7 +156,8 @@ def group_rates(grid: Grid, successes: Array, failures: Array) -> Distribution:
     """The posterior rates of groups with these counts, in their shape. (0, 0) is a new group."""
     counts = np.array([successes, failures], float)
     shape = counts.shape[1:]
-    rates = grid.model.group_rates(grid.values, Groups(0.0, 0.0, 0.0))
+    model = grid.model.pinned()
+    rates = model.group_rates(grid.values, Groups(0.0, 0.0, 0.0))
     if np.size(rates.mean) == 1 and not np.any(rates.dispersion):
         return _fixed_rate(grid, Groups.of(*counts))
     pairs, place = np.unique(counts[0].ravel() + 1j * counts[1].ravel(), return_inverse=True)
@@ -150,7 +170,7 @@ def group_rates(grid: Grid, successes: Array, failures: Array) -> Distribution:
     def run(members: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         def call(part: np.ndarray) -> list[np.ndarray]:
             padded = pad(counts[:, part], _GROUPS_A_CALL, axis=1)
-            found = _mixtures(grid.model, values, weights, padded, len(part), size=size)
+            found = _mixtures(model, values, weights, padded, len(part), size=size)
             return [np.asarray(found[name])[: len(part)] for name in ("spline", "moments")]
 
         parts = np.array_split(members, len(members) // _GROUPS_A_CALL + 1 + (len(members) > 8))
