@@ -3,9 +3,12 @@ import jax
 import known
 import numpy as np
 import pytest
+from numpyro import handlers
 from numpyro.infer.util import log_density
+from scipy import stats
 
 import jbb
+from jbb.inference.sampling import diagnose
 
 CONTROL = jbb.datasets.eczema().arm("control")
 MODELS = jbb.standard_models()
@@ -62,3 +65,49 @@ def test_the_numpyro_program_has_the_same_joint_density():
     with jax.enable_x64():
         found, _ = log_density(jbb.numpyro_model(model, CONTROL), (), {}, point)
         assert found == pytest.approx(float(jbb.log_joint(model, point, CONTROL)), abs=1e-9)
+
+
+def test_diagnostics_see_a_narrow_chain_and_a_common_drift():
+    noise = np.random.default_rng(0).normal(size=(4, 1000))
+    narrow, drifting = noise * [[1 / 3], [1], [1], [1]], noise + np.linspace(0, 1.25, 1000)
+    assert diagnose(narrow)[0] == pytest.approx(1.13, abs=0.02)
+    assert diagnose(drifting)[1] < 150
+    for draws in (narrow, drifting, noise.round()):
+        assert diagnose(draws) == pytest.approx((arviz_stats.rhat(draws), arviz_stats.ess(draws)))
+    assert diagnose(noise[:1])[0] < 1.01 < diagnose(drifting[:1])[0]
+
+
+def test_arviz_scores_groups_whose_likelihood_is_the_same_in_every_draw():
+    scores = arviz_stats.loo(jbb.sample(jbb.Separate(), CONTROL), pointwise=True)
+    exact = stats.betabinom.logpmf(CONTROL.successes, CONTROL.trials, 0.5, 0.5)
+    assert scores.elpd_i.values == pytest.approx(exact, abs=1e-8)
+    assert not scores.warning
+    padded = jbb.Counts([*CONTROL.successes, 0], [*CONTROL.trials, 0])
+    scores = arviz_stats.loo(jbb.sample(jbb.Hierarchical(), padded), pointwise=True)
+    assert scores.elpd_i.values[-1] == pytest.approx(0, abs=1e-8)
+
+
+def test_a_numpyro_program_can_use_several_models():
+    model, treated = jbb.Pooled(), jbb.datasets.eczema().arm("treatment")
+    first = jbb.numpyro_model(model, CONTROL)
+
+    def program():
+        first(), jbb.numpyro_model(model, treated)(), first()
+        with handlers.scope(prefix="a"):
+            first(), first()
+
+    point = {"rate": 0.5, "rate_2": 0.7, "rate_3": 0.4, "a/rate": 0.3, "a/rate_2": 0.2}
+    with jax.enable_x64():
+        each = [
+            jbb.log_joint(model, {"rate": rate}, treated if name == "rate_2" else CONTROL)
+            for name, rate in point.items()
+        ]
+        for _ in range(2):
+            found, _ = log_density(program, (), {}, point)
+            assert found == pytest.approx(float(sum(each)), abs=1e-9)
+
+
+@pytest.mark.parametrize("size", [{"draws": 10**9}, {"warmup": 10**9}, {"chains": 2000}])
+def test_too_long_a_run_is_refused(size):
+    with pytest.raises(jbb.InputError, match="the limits are 1,000 chains and 10,000,000"):
+        jbb.sample(jbb.Hierarchical(), CONTROL, **size)

@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import jax
 import numpy as np
 import numpyro
 import xarray as xr
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-from scipy.special import ndtri
+from numpyro import handlers
+from numpyro.primitives import _PYRO_STACK
 
 from jbb.arguments import generator_of, whole
 from jbb.counts import Counts, one_arm
@@ -21,12 +22,14 @@ from jbb.inference.group_rates import draw_rates
 from jbb.inference.marginals import quantities
 from jbb.inference.posterior import posterior_of
 from jbb.inference.traceable import log_likelihood
+from jbb.limits import MOST_DRAWN
 from jbb.models.base import Model, check_model
 from jbb.numerics.arrays import Array
 from jbb.numerics.kernels import map_threads
 from jbb.prior_input import to_numpyro
 
-_MOST_STORED = 10**8  # draws times groups
+MOST_CHAINS = 1_000
+MOST_STEPS = MOST_DRAWN // 10  # of all chains, warmup included; a draw keeps some ten numbers
 
 
 def _expanded(model: Model, data: Counts) -> tuple[Model, Counts]:
@@ -38,11 +41,23 @@ def _expanded(model: Model, data: Counts) -> tuple[Model, Counts]:
     ), data.expanded()
 
 
+def _is_taken(site: str) -> bool:
+    """Whether the NumPyro program that is running has a site of this name already."""
+    for handler in reversed(_PYRO_STACK):
+        if isinstance(handler, handlers.scope):
+            site = f"{handler.prefix}{handler.divider}{site}"
+        elif isinstance(handler, handlers.trace):
+            return site in handler.trace
+    return False
+
+
 def numpyro_model(model: Model, data: Counts) -> Callable[[], dict[str, Array]]:
     """The model as a NumPyro program of no arguments, which returns its parameters' values.
 
     It has a sample site for each free parameter and a factor, "counts", for the likelihood with
     the groups' rates integrated out. Call it inside a larger program to build on it. Needs float64.
+    If the program has a site of one of these names already, as at a second use, all of them end in
+    "_2", then in "_3", and so on.
     """
     check_model(model, "numpyro_model")
     model = model.for_estimates(Table.of(one_arm(data, "numpyro_model", batch=False)))
@@ -51,32 +66,49 @@ def numpyro_model(model: Model, data: Counts) -> Callable[[], dict[str, Array]]:
     shape = data.trials.shape if model.rates_per_group else ()
 
     def program() -> dict[str, Array]:
+        suffixes = ("" if use == 1 else f"_{use}" for use in count(1))
+        sites = (*model.free, "counts")
+        suffix = next(s for s in suffixes if not any(_is_taken(site + s) for site in sites))
         parameters = {
             name: numpyro.sample(
-                name, to_numpyro(model.priors[name]).expand(shape).to_event(len(shape))
+                name + suffix, to_numpyro(model.priors[name]).expand(shape).to_event(len(shape))
             )
             for name in model.free
         }
-        numpyro.factor("counts", log_likelihood(model, parameters, data))
+        numpyro.factor("counts" + suffix, log_likelihood(model, parameters, data))
         return parameters
 
     return program
 
 
 def diagnose(draws: np.ndarray) -> tuple[Array, Array]:
-    """Rank-normalised split R-hat and bulk effective sample size, of (chains, draws, ...)."""
-    flat = draws.reshape(-1, *draws.shape[2:])
-    scores = ndtri((flat.argsort(axis=0).argsort(axis=0) + 0.625) / (len(flat) + 0.25)).reshape(
-        draws.shape
-    )
-    return split_gelman_rubin(scores), effective_sample_size(scores)
+    """ArviZ's rank-normalised, folded, split R-hat and bulk effective sample size, of
+    (chains, draws, ...). It has no R-hat for one chain, so there the two halves are compared."""
+    from arviz_stats.base import array_stats
+
+    half = draws.shape[1] // 2
+    chains = draws if len(draws) > 1 else np.concatenate([draws[:, :half], draws[:, -half:]])
+    with np.errstate(invalid="ignore", divide="ignore"):  # chains that never moved
+        return array_stats.rhat(chains, 0, 1)[()], array_stats.ess(draws, 0, 1)[()]
+
+
+def _untied(scores: np.ndarray, seed: int) -> np.ndarray:
+    """Log likelihoods by chain, draw and group, with ties broken in the ninth digit.
+
+    A group's is the same in every draw if it has no trials, or shares no parameter with the others.
+    That value is its exact leave-one-out score, but ArviZ refuses to fit a Pareto tail to ties.
+    """
+    size = 1e-9 * (1 + np.abs(scores[0, 0]))
+    tied = np.ptp(scores, axis=(0, 1)) < size
+    noise = np.random.default_rng([seed, 2]).uniform(-1, 1, (*scores.shape[:2], 1))
+    return scores + noise * (tied * size) if tied.any() else scores
 
 
 def _diagnostics(coordinates: dict[str, np.ndarray], diverging: np.ndarray) -> dict[str, Any]:
     checks = [diagnose(x) for x in coordinates.values()]
     return {
-        "r_hat": float(max(np.max(r_hat) for r_hat, _ in checks)),
-        "effective_sample_size": float(min(np.min(size) for _, size in checks)),
+        "r_hat": float(np.max([r_hat for r_hat, _ in checks])),
+        "effective_sample_size": float(np.min([size for _, size in checks])),
         "divergences": int(diverging.sum()),
     }
 
@@ -110,7 +142,7 @@ def sample(
     rate integrated out) and `observed_data`. A row with a frequency becomes that many groups. The
     tree's `attrs` hold the worst `r_hat` and `effective_sample_size` and the `divergences`; bad
     ones give a `ConvergenceWarning`. Unless `target_accept` is given it is 0.9, and a bad run is
-    first repeated at 0.99.
+    first repeated at 0.99. The limits are 1,000 chains, and 1e7 steps of all chains together.
     """
     model, table = on_host(model, data, "sample", batch=False)
     model = model.for_estimates(table)
@@ -121,7 +153,13 @@ def sample(
         raise InputError(f"target_accept must be between 0 and 1, not {target_accept}")
     draws, warmup = whole(draws, "draws", 4), whole(warmup, "warmup")
     chains, seed = whole(chains, "chains"), int(generator_of(seed).integers(2**63))
-    pointwise = data.frequency.sum() * draws * chains <= _MOST_STORED
+    if chains > MOST_CHAINS or chains * (warmup + draws) > MOST_STEPS:
+        raise InputError(
+            f"chains={chains:,}, warmup={warmup:,} and draws={draws:,} are too many: the limits "
+            f"are {MOST_CHAINS:,} chains and {MOST_STEPS:,} for chains x (warmup + draws). Ask for "
+            "fewer, or use fit, which needs no sampling."
+        )
+    pointwise = data.frequency.sum() * draws * chains <= MOST_DRAWN
     if pointwise:
         model, data = _expanded(model, data)
         table = Table.of(data)
@@ -162,11 +200,11 @@ def sample(
         scores = np.broadcast_to(
             posterior_of(model, table).criteria().loo, posterior["rate"][1].shape
         )
-        tree["log_likelihood"] = {"successes": (by_group, scores.copy())}
+        tree["log_likelihood"] = {"successes": (by_group, _untied(scores, seed))}
         posterior["group_rate"] = posterior["rate"]
     else:
         scores, rates, structural = _given_parameters(model, values, table, seed)
-        tree["log_likelihood"] = {"successes": (by_group, scores)}
+        tree["log_likelihood"] = {"successes": (by_group, _untied(scores, seed))}
         posterior["group_rate"] = (by_group, rates)
         if "zero_share" in model.priors:
             posterior["structural_zero"] = (by_group, structural)
