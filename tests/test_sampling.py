@@ -73,7 +73,9 @@ def test_diagnostics_see_a_narrow_chain_and_a_common_drift():
     assert diagnose(narrow)[0] == pytest.approx(1.13, abs=0.02)
     assert diagnose(drifting)[1] < 150
     for draws in (narrow, drifting, noise.round()):
-        assert diagnose(draws) == pytest.approx((arviz_stats.rhat(draws), arviz_stats.ess(draws)))
+        np.testing.assert_allclose(
+            diagnose(draws), [arviz_stats.rhat(draws), arviz_stats.ess(draws)]
+        )
     assert diagnose(noise[:1])[0] < 1.01 < diagnose(drifting[:1])[0]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -153,6 +153,12 @@ def _independent_groups(model: Model, table: Table) -> tuple[np.ndarray, np.ndar
     return table.total(found[..., 0]), table.total(found[..., 1])
 
 
+def _on_numpy(tree: Any) -> Any:
+    if not in_jax(jax.tree.leaves(tree)):
+        return tree
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float), tree)
+
+
 def on_host(model: Model, data: Counts, caller: str, *, batch: bool = True) -> tuple[Model, Table]:
     """The checked arguments of an everyday call, as NumPy arrays."""
     leaves = jax.tree.leaves((check_model(model, caller), one_arm(data, caller, batch=batch)))
@@ -161,12 +167,7 @@ def on_host(model: Model, data: Counts, caller: str, *, batch: bool = True) -> t
             raise TypeError(
                 f"jbb.{caller} cannot run under jit, vmap or grad; jbb.log_evidence can"
             )
-        model, data = (
-            jax.tree.map(lambda leaf: np.asarray(leaf, float), tree)
-            if in_jax(jax.tree.leaves(tree))
-            else tree
-            for tree in (model, data)
-        )
+        model, data = _on_numpy(model), _on_numpy(data)
     model.check_groups(data.trials.shape[-1])
     return model.pinned(afresh=True), Table.of(data)
 
