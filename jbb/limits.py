@@ -5,7 +5,9 @@ MOST_GROUPS = 10**7  # in a data set
 MOST_ARMS = 1_000  # that each get an analysis of their own
 MOST_INDEPENDENT = 10_000  # posteriors in one ranking
 MOST_RANKED = 100_000  # groups of one fit
-MOST_DRAWS = 10**7
+MOST_PARAMETERS = 5  # that are integrated numerically: each multiplies the nodes by 24 or more
+MOST_CHAINS = 1_000
+MOST_DRAWS = 10**7  # in one call; for NUTS, the steps of all chains
 MOST_DRAWN = 10**8  # numbers that one call draws and keeps: draws times groups
 MOST_FILLED = 10**8  # entries of a batch that is nine tenths padding or repeats
 

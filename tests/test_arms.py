@@ -77,7 +77,9 @@ def test_shuffling_rows_and_columns_changes_no_estimate_or_bayes_factor(layout, 
     trials = generator.integers(5, 60, 6)
     counts = {"successes": generator.binomial(trials, generator.beta(3, 5, 6)), "trials": trials}
     frame = LAYOUTS[layout](pd.DataFrame(counts))
-    shuffled = frame.sample(frac=1, random_state=generator).sample(frac=1, axis=1, random_state=generator)
+    shuffled = frame.sample(frac=1, random_state=generator).sample(
+        frac=1, axis=1, random_state=generator
+    )
 
     def results(table):
         data = read(table.to_csv(index=False))
@@ -109,7 +111,9 @@ def test_no_advice_breaks_the_pairing(jbb_command, tmp_path):
 @pytest.mark.parametrize("command", ["compare", "fit", "contrast", "report", "tune"])
 def test_too_many_arms_are_refused(jbb_command, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    pd.DataFrame({"arm": range(20_000), "successes": 1, "trials": 2}).to_csv("arms.csv", index=False)
+    pd.DataFrame({"arm": range(20_000), "successes": 1, "trials": 2}).to_csv(
+        "arms.csv", index=False
+    )
     run = jbb_command(command, "arms.csv")
     assert run.returncode == 2 and "20,000 arms, and the limit is 1,000" in run.stderr
 

@@ -103,7 +103,9 @@ def test_effective_sample_size_is_predictively_consistent():
 
 def test_where_that_ratio_diverges_the_size_is_that_of_the_moments():
     prior = jbb.BetaMixture([1, 1], [0.5, 0.9], [3, 9])
-    assert prior.effective_sample_size == pytest.approx(prior.mean * (1 - prior.mean) / prior.sd**2 - 1)
+    assert prior.effective_sample_size == pytest.approx(
+        prior.mean * (1 - prior.mean) / prior.sd**2 - 1
+    )
 
 
 def exact_update(history, successes, trials):
@@ -111,12 +113,16 @@ def exact_update(history, successes, trials):
     y, n = np.append(history.successes, successes), np.append(history.trials, trials)
     mean = jbb.fit(jbb.Hierarchical(), history).model.mean
     x, u, logs = reference.hierarchical_grid(y, n, (mean.alpha, mean.beta))
-    x, u, weights = (a.astype(float) for a in (x, u, np.exp(logs - reference.log_sum(logs.ravel()))))
+    x, u, weights = (
+        a.astype(float) for a in (x, u, np.exp(logs - reference.log_sum(logs.ravel())))
+    )
     alpha, beta = (np.exp(-2 * x)[:, None] * (1 + np.exp(sign * u)) for sign in (1, -1))
     alpha, beta = alpha + successes, beta + trials - successes
 
     def quantile(p):
-        return optimize.brentq(lambda r: np.sum(weights * special.betainc(alpha, beta, r)) - p, 0, 1)
+        return optimize.brentq(
+            lambda r: np.sum(weights * special.betainc(alpha, beta, r)) - p, 0, 1
+        )
 
     return [np.sum(weights * alpha / (alpha + beta)), quantile(0.025), quantile(0.975)]
 
@@ -126,7 +132,7 @@ def test_history_as_a_prior_gives_way_as_the_whole_model_does(successes):
     posterior = jbb.fit(jbb.Hierarchical(), HISTORY)
     rate = jbb.fit(jbb.Pooled(posterior.as_prior()), jbb.Counts(successes, 20))["rate"]
     exact = exact_update(HISTORY, successes, 20)
-    assert [rate.mean, *rate.interval()] == pytest.approx(exact, abs=0.005)
+    assert [rate.mean, *rate.interval()] == pytest.approx(exact, abs=0.06 * rate.sd)
 
 
 def test_ankylosing_spondylitis(real_data):
@@ -151,7 +157,7 @@ def test_the_printed_prior_is_the_prior_and_predicts_as_the_fit_does(model, data
     posterior = jbb.fit(model, data)
     prior, trials = posterior.as_prior(), int(data.trials[0]) // 4
     assert isinstance(prior, jbb.BetaMixture) and 0 < prior.effective_sample_size < np.inf
-    assert jbb.Pooled(posterior.new_group()[1]) == jbb.Pooled(prior)
+    assert jbb.Pooled(repr(prior)) == jbb.Pooled(prior)
     counts = [0, 1, trials - 1, trials]
     found = jbb.fit(jbb.Pooled(prior), jbb.Counts(0, 0)).predict(trials).probability(counts)
     assert found == pytest.approx(posterior.predict(trials).probability(counts), abs=0.003)

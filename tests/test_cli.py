@@ -135,7 +135,9 @@ def in_new_process(*arguments, cache, flags=()):
 def test_csv_is_utf_8_in_any_locale(tmp_path, monkeypatch):
     (tmp_path / "a.csv").write_text("group,successes,trials\nZürich,1,2\n東京,2,3\n", "utf-8")
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
-    run = in_new_process("fit", tmp_path / "a.csv", "--model=pooled", "--format=csv", cache=tmp_path)
+    run = in_new_process(
+        "fit", tmp_path / "a.csv", "--model=pooled", "--format=csv", cache=tmp_path
+    )
     assert "Zürich" in run.stdout and "東京" in run.stdout
 
 

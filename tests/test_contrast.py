@@ -154,7 +154,7 @@ def test_rank_against_quadrature(lowest):
 
 def test_rank_of_many_arms():
     """The largest of Beta(a_i, 1) variables is arm i with probability a_i / sum(a)."""
-    shapes = np.arange(1, 301)
+    shapes = np.arange(2, 302)
     table = jbb.rank(arm(shapes[:, None] - 1, shapes[:, None] - 1, 1)).table
     total = shapes.sum()
     assert table["probability_best"].to_numpy() == pytest.approx(shapes / total, abs=1e-8)

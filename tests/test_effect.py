@@ -112,7 +112,10 @@ def test_student_t_against_plain_sums(cells, prior):
     (df, loc, scale), u = prior, np.arange(-22, 22, 0.1)
     mean, spreads, z = loc + scale * np.sinh(u), np.arange(0.05, 5, 0.1), np.arange(-9, 9, 0.15)
     of_mean = stats.t.logpdf(mean, *prior) + np.log(scale * np.cosh(u) * 0.1)
-    common, varying = of_mean, of_mean + stats.halfnorm.logpdf(spreads, 0, 0.5)[:, None] + np.log(0.1)
+    common, varying = (
+        of_mean,
+        of_mean + stats.halfnorm.logpdf(spreads, 0, 0.5)[:, None] + np.log(0.1),
+    )
     for a, b, c, d in cells:
         k = np.arange(-min(a, d), min(b, c) + 1)
         ways = -gammaln(np.array([a + k, b - k, c - k, d + k]) + 1).sum(axis=0)
@@ -128,7 +131,9 @@ def test_student_t_against_plain_sums(cells, prior):
         row, weights = result.table.loc[name], np.exp(logs - logsumexp(logs))
         assert abs(row["log_evidence"] - logsumexp(logs)) < row["error"] < 1e-6
         sd = np.sqrt(weights @ (mean - weights @ mean) ** 2)
-        assert (result[name].mean, result[name].sd) == pytest.approx((weights @ mean, sd), abs=1e-4 * sd)
+        assert (result[name].mean, result[name].sd) == pytest.approx(
+            (weights @ mean, sd), abs=1e-4 * sd
+        )
 
 
 def exact_log_likelihood(cells, theta):

@@ -79,7 +79,7 @@ def test_a_few_groups_at_a_rare_rate(successes, trials, expected):
 def test_estimates_do_not_depend_on_how_rare_the_rate_is(name):
     model, sizes = jbb.standard_models()[name], np.array([1e5, 1e10])
     batch = jbb.fit(model, jbb.Counts([[3, 8, 0]] * 2, np.outer(sizes, [1, 2, 1])))
-    rare, rarer = (batch.summary().loc[i, "mean", :].to_numpy().ravel() * sizes[i] for i in (0, 1))
+    rare, rarer = (batch.summary().loc[i].loc["mean"].to_numpy() * sizes[i] for i in (0, 1))
     assert rare == pytest.approx(rarer, rel=0.01)
 
 

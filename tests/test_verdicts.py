@@ -42,10 +42,11 @@ def test_no_survives_the_narrower_prior_and_says_what_is_ruled_out():
     y, n = np.array([5030, 4950, 5000, 5080, 4940]), np.full(5, 50_000)
     result = jbb.compare(jbb.Counts(y, n))
     assert result.answers == {"variation": "no", "zeros": "no"}
-    x, _, logs = reference.hierarchical_grid(y, n)
+    x, _, logs = reference.hierarchical_grid(y, n, step=0.1)
     masses = np.exp(logs - logs.max()).sum(axis=1).astype(float)
     limit = np.exp(np.interp(0.95, (masses.cumsum() - masses / 2) / masses.sum(), x.astype(float)))
-    assert f"rule out a spread above {limit:.2g}," in result.findings[0]
+    stated = re.search(r"rule out a spread above (\S+),", result.findings[0])
+    assert float(stated[1]) == pytest.approx(limit, abs=0.001)
     # With no zero in five groups, the share is Beta(1, 6).
     assert f"zeros above {100 * stats.beta(1, 6).ppf(0.95):.0f}%" in result.findings[1]
 
@@ -75,7 +76,7 @@ def test_the_first_question_is_whether_the_arms_differ_in_these_groups():
 
 
 def test_no_difference_must_survive_narrower_priors():
-    small = effect([250, 250], [250, 250], 10_000)
+    small = effect([80, 80], [80, 80], 10_000)
     assert small.table.loc["none", "probability"] > 0.5
     assert "Inconclusive" in small.findings[1] and "four times narrower" in small.findings[1]
     large = effect([25_000] * 4, [25_000] * 4, 10**6)

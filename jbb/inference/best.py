@@ -22,7 +22,7 @@ def merged_knots(each: np.ndarray) -> np.ndarray:
     Each moves to a multiple of a power of two near its own spacing, which similar arms share.
     """
     spacing = np.maximum(np.gradient(each, axis=-1), 1e-15 * (1 + np.abs(each)))
-    step = 2.0 ** np.floor(np.log2(spacing))
+    step = 2.0 ** np.floor(np.log2(spacing / 2))
     return np.unique(np.round(each / step) * step)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from jbb.counts import Counts, one_arm, plural
 from jbb.errors import ConvergenceWarning
@@ -16,6 +17,8 @@ from jbb.inference.single import Extras, arrange, integrate_one
 from jbb.models.base import Model, check_model
 from jbb.numerics.arrays import EPSILON, Array, in_jax, is_traced, stop_gradient, xp
 from jbb.numerics.kernels import map_threads
+from jbb.numerics.rule import FLOOR
+from jbb.numerics.special import log_sum_exp
 
 LARGEST_ERROR = 0.01
 # Fewer data sets than these do not repay compiling a batch kernel, and more than one.
@@ -89,6 +92,17 @@ def _shares(model: Model, table: Table, fewest: float) -> list[tuple[np.ndarray,
     return [*shares, (left.nonzero()[0], model)]
 
 
+def _mixed(parts: list[tuple[Array, dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
+    """The outputs under a mixture of priors, from each component's log weight and outputs."""
+    logs = np.array([weight + outputs["log_evidence"] for weight, outputs in parts])
+    shares = softmax(np.maximum(logs, FLOOR), axis=0)
+    means = {
+        name: sum(share * outputs[name] for share, (_, outputs) in zip(shares, parts, strict=True))
+        for name in parts[0][1].keys() - {"log_evidence"}
+    }
+    return means | {"log_evidence": log_sum_exp(logs, axis=0)}
+
+
 def integrate(
     model: Model,
     table: Table,
@@ -103,6 +117,9 @@ def integrate(
     With `as_batch`, a few data sets take the same routes as they would among millions.
     Without `shortcuts`, the extras see nodes for every parameter. `eager` is `integrate_one`'s.
     """
+    if parts := model.mixture_parts():
+        options = {"as_batch": as_batch, "shortcuts": shortcuts, "eager": eager}
+        return _mixed([(weight, integrate(own, table, extras, **options)) for weight, own in parts])
     model, count = model.pinned(), len(table.weight)
     # Every further kernel compiles for seconds, so a handful of data sets do not get their own.
     fewest = math.inf if count < _FEWEST_FOR_ROUTES else min(max(count // 100, 50), 2000)

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbb.beta_mixture import BetaMixture
 from jbb.groups import Table, Tallies
-from jbb.inference.evidence import Evidence, judge
+from jbb.inference.evidence import Evidence, integrate, judge
 from jbb.inference.integrand import Integrand
 from jbb.inference.single import arrange, integrate_one
 from jbb.models.base import Model
@@ -21,6 +22,7 @@ COARSE = {1: (128,), 2: (48, 40), 3: (48, 48, 32)}
 # Quantiles need several nodes to a standard deviation, where an integral needs one or two.
 FINE = {1: (256,), 2: (72, 112), 3: (56, 96, 48)}
 MOST_EAGER_GROUPS = 128
+_MOST_NODES = 2**22
 
 
 def _keep(_: Integrand, integral: Integral) -> dict[str, Any]:
@@ -49,6 +51,22 @@ class Grid:
         small = sum(np.count_nonzero(part.weight) for part in rows) <= 2 * MOST_EAGER_GROUPS
         self.eager = bool(small and (eager or is_short_lived()))
         self._integrate(integrand, sizes.get(len(model.nesting)), table)
+        if tilt is None and model.mixture_parts():
+            self._find_every_component(integrand, table)
+
+    def _find_every_component(self, integrand: Integrand, table: Table) -> None:
+        """A narrow component of a prior can lie unseen between the nodes. So they multiply along
+        its axis until the evidence is that of the components, integrated one by one."""
+        exact = integrate(self.model, self.table, eager=self.eager)
+        mixed = [isinstance(self.model.priors[name], BetaMixture) for name in self.model.nesting]
+        while (gap := abs(self.evidence.log_evidence - exact["log_evidence"][0])) > (
+            self.evidence.error + exact["error"][0]
+        ):
+            sizes = np.array([len(axis) for axis in self.integral.nodes]) * np.where(mixed, 4, 1)
+            if sizes.prod() > _MOST_NODES:
+                self.evidence = self.evidence._replace(error=gap, converged=np.False_)
+                return
+            self._integrate(integrand, tuple(sizes.tolist()), table)
 
     def _integrate(self, integrand: Integrand, sizes: tuple[int, ...] | None, table: Table) -> None:
         found = integrate_one(integrand, _keep, sizes, eager=self.eager)

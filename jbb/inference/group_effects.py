@@ -44,7 +44,8 @@ def _thinned(grid: PairedGrid) -> _Nodes:
             sd = np.sqrt(shares @ (means - shares @ means) ** 2)
             # The means may lie further apart where the spread joins them up.
             widest = np.clip(0.7 * spread[0, column], 0.25 * sd, 0.6 * min(sd, sd**0.5))
-            stride = max(int(widest / (gaps @ shares)), 1)
+            # In a long tail the gaps grow, and the widest that still has mass decides.
+            stride = max(int(widest / gaps[shares > 1e-3 * shares.max()].max()), 1)
         nodes = [means, spread[:, column], stride * weights[:, column], stride * gaps]
         kept.append(np.array(nodes)[:, ::stride])
     every = np.hstack(kept)

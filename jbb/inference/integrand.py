@@ -8,6 +8,7 @@ import numpy as np
 
 from jbb.errors import InputError
 from jbb.groups import Rows, Summary, Table
+from jbb.limits import MOST_PARAMETERS
 from jbb.models.base import Model
 from jbb.numerics import quadrature, special
 from jbb.numerics.arrays import Array, xp
@@ -16,7 +17,6 @@ from jbb.numerics.rule import FLOOR
 
 # Below this the estimate no longer ranks errors well, so none smaller is claimed.
 _LEAST_ERROR = 2e-8
-MOST_PARAMETERS = 5  # that are integrated numerically: each multiplies the nodes by 24 or more
 
 
 def tolerance(trials: Array) -> Array:

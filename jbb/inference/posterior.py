@@ -66,6 +66,7 @@ class OnGrid:
         return list(marginals.quantities(self.model, point))
 
     def quantity(self, name: str) -> Distribution:
+        self.model.pinned()  # refuses a user's model whose formulas have changed
         return marginals.marginal(self._sharp_grid, name)
 
     def moment(self, name: str, power: float, complement_power: float = 0) -> Array:
@@ -87,7 +88,9 @@ class OnGrid:
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
         """Parameter values with the draws along the first axis, to broadcast against the groups."""
         coordinates = self.fine_grid.draw(count, generator)
-        values = self.model.values_at({name: x[:, None] for name, x in coordinates.items()})
+        values = self.model.pinned().values_at(
+            {name: x[:, None] for name, x in coordinates.items()}
+        )
         return jax.tree.map(lambda x: np.broadcast_to(x, (count, 1)), values)
 
     def criteria(self) -> Criteria:

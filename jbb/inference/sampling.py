@@ -22,14 +22,11 @@ from jbb.inference.group_rates import draw_rates
 from jbb.inference.marginals import quantities
 from jbb.inference.posterior import posterior_of
 from jbb.inference.traceable import log_likelihood
-from jbb.limits import MOST_DRAWN
+from jbb.limits import MOST_CHAINS, MOST_DRAWN, MOST_DRAWS
 from jbb.models.base import Model, check_model
 from jbb.numerics.arrays import Array
 from jbb.numerics.kernels import map_threads
 from jbb.prior_input import to_numpyro
-
-MOST_CHAINS = 1_000
-MOST_STEPS = MOST_DRAWN // 10  # of all chains, warmup included; a draw keeps some ten numbers
 
 
 def _expanded(model: Model, data: Counts) -> tuple[Model, Counts]:
@@ -153,10 +150,10 @@ def sample(
         raise InputError(f"target_accept must be between 0 and 1, not {target_accept}")
     draws, warmup = whole(draws, "draws", 4), whole(warmup, "warmup")
     chains, seed = whole(chains, "chains"), int(generator_of(seed).integers(2**63))
-    if chains > MOST_CHAINS or chains * (warmup + draws) > MOST_STEPS:
+    if chains > MOST_CHAINS or chains * (warmup + draws) > MOST_DRAWS:
         raise InputError(
             f"chains={chains:,}, warmup={warmup:,} and draws={draws:,} are too many: the limits "
-            f"are {MOST_CHAINS:,} chains and {MOST_STEPS:,} for chains x (warmup + draws). Ask for "
+            f"are {MOST_CHAINS:,} chains and {MOST_DRAWS:,} for chains x (warmup + draws). Ask for "
             "fewer, or use fit, which needs no sampling."
         )
     pointwise = data.frequency.sum() * draws * chains <= MOST_DRAWN

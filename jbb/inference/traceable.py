@@ -113,6 +113,9 @@ def _log_evidence(model: Model, data: Counts) -> Array:
     table = Table.of(data)
     if (exact := model.closed_form(table)) is not None:
         return exact
+    if parts := model.mixture_parts():
+        each = [weight + _log_evidence(own, data) for weight, own in parts]
+        return special.log_sum_exp(jnp.stack(each), axis=0)
     alone = one_group_each(table) if model.rates_per_group else table
     value, error = jax.lax.map(lambda one: _by_quadrature(model, one), alone)
     if model.rates_per_group:

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
+from jbb.beta_mixture import BetaMixture
 from jbb.errors import InputError
 from jbb.groups import Groups, Likelihood, Rows, Summary, Table
 from jbb.numerics import digest
-from jbb.numerics.arrays import Array, in_float64
+from jbb.numerics.arrays import Array, in_float64, xp
 from jbb.numerics.rule import Window
 from jbb.prior_input import as_prior
 from jbb.priors import Fixed, Prior, Tails
@@ -131,6 +132,17 @@ class Model(Pytree):
         merged = self.priors | priors
         Model.__init__(changed, **{name: (merged[name], s) for name, s in self._parameters})
         return changed
+
+    def mixture_parts(self) -> list[tuple[Array, Self]]:
+        """If a shared parameter has a `BetaMixture` prior: each component's log weight and model.
+
+        The evidence is linear in the prior, and a component alone has no second peak to miss.
+        """
+        for name, prior in self.priors.items():
+            if isinstance(prior, BetaMixture) and not self.rates_per_group:
+                models = [self.with_priors(**{name: part}) for part in prior.components]
+                return list(zip(xp.log(prior.weights), models, strict=True))
+        return []
 
     def pinned(self, *, afresh: bool = False) -> Self:
         """The model as compiled code must get it.

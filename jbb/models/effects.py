@@ -87,7 +87,7 @@ class PairedModel(Model):
         return by_columns(
             lambda means, columns: self.pairs.sums(means, spread[columns], self.effort).value,
             mean,
-            lambda *_: allowed,
+            allowed,
         )[..., None]
 
     def guess(self, name: str, outer: Values, summary: Summary) -> Window:

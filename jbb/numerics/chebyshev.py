@@ -86,24 +86,20 @@ def _lobatto(degree: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def by_columns(
-    function: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    x: np.ndarray,
-    allowed: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], x: np.ndarray, allowed: np.ndarray
 ) -> np.ndarray:
     """`function(x, columns)` for a matrix x, interpolated down each column from few points.
 
-    The points double until the series' last terms are within the errors that `allowed` gives, from
-    the first points and their values. Where that would save little, the function itself is used.
+    The points double until the series' last terms are within each column's `allowed` error. Where
+    that would save little, the function itself is used.
     """
     low, high = x.min(axis=0), x.max(axis=0)
     middle, half = (low + high) / 2, (high - low) / 2 + 1e-300
     found, columns, degree = np.empty(x.shape), np.arange(x.shape[1]), 8
-    points = middle + half * _lobatto(degree)[0]
-    values = function(points, columns)
-    limit = allowed(points, values)
+    values = function(middle + half * _lobatto(degree)[0], columns)
     while True:
         series = _lobatto(degree)[1] @ values
-        good = np.abs(series[-2:]).sum(axis=0) <= limit[columns]
+        good = np.abs(series[-2:]).sum(axis=0) <= allowed[columns]
         done, columns, values = columns[good], columns[~good], values[:, ~good]
         t = (x[:, done] - middle[done]) / half[done]
         found[:, done] = chebyshev.chebval(t, series[:, good], tensor=False)
