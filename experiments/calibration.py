@@ -176,7 +176,8 @@ def draw(found: dict, tests: pd.DataFrame, bins: pd.DataFrame, path: Path) -> No
 
 def main() -> None:
     options = arguments(__doc__)
-    models = jbb.standard_models()
+    # Given explicitly, so that estimates use the very prior that the truth is drawn from.
+    models = jbb.standard_models(rate=jbb.Beta(0.5, 0.5))
     controls = {
         ("control: data ignored", "pooled"): ignoring_the_data,
         ("control: prior too narrow", "hierarchical"): with_narrow_prior,

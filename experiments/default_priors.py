@@ -32,16 +32,28 @@ def simulated(rate: float, spread: float, groups: int, events: int, count: int, 
     return jbb.simulate(model, np.full((count, groups), round(events / rate)), seed)
 
 
-def answers(yes: list[str], no: list[str], models: dict, batch: jbb.Counts) -> dict[str, float]:
+def answers(question: str, models: dict, batch: jbb.Counts) -> dict[str, float]:
     """The shares of data sets on which the verdict would be "yes" and "no"."""
-    evidence = log_evidences({name: models[name] for name in yes + no}, batch)
-    log_factor = logsumexp(evidence[yes], axis=1) - logsumexp(evidence[no], axis=1)
+    yes, no = QUESTIONS[question]
+
+    def at_scale(scale: float) -> pd.DataFrame:
+        return log_evidences({n: models[n].with_wider_spread(scale) for n in yes + no}, batch)
+
+    def log_factor(evidence: pd.DataFrame) -> np.ndarray:
+        return logsumexp(evidence[yes], axis=1) - logsumexp(evidence[no], axis=1)
+
+    given = log_factor(evidence := at_scale(1))
     # The verdict names no winner without a success, without a failure, or with single trials.
     informative = batch.successes.any(1) & batch.failures.any(1) & (batch.trials > 1).any(1)
-    return {
-        "yes": np.mean(informative & (log_factor >= DECISIVE)),
-        "no": np.mean(informative & (log_factor <= -DECISIVE)),
-    }
+    said = {"yes": informative & (given >= DECISIVE), "no": informative & (given <= -DECISIVE)}
+    # Two rules can overturn those answers. Wherever one might, `compare` itself is asked.
+    misfit = (at_scale(4) - evidence > np.log(10)).any(axis=1).to_numpy()
+    doubtful = said["no"] & (log_factor(at_scale(1 / 4)) > -DECISIVE) | misfit
+    for index in np.flatnonzero(doubtful & informative):
+        answer = jbb.compare(batch[index], {n: models[n] for n in no + yes}).answers[question]
+        for word, flags in said.items():
+            flags[index] = answer == word
+    return {word: flags.mean() for word, flags in said.items()}
 
 
 def study(question: str, priors: dict, rates, designs, spreads, count: int) -> pd.DataFrame:
@@ -51,7 +63,7 @@ def study(question: str, priors: dict, rates, designs, spreads, count: int) -> p
         batch = simulated(rate, spread, groups, events, count, seed)
         cell = {"groups": groups, "events": events, "spread": spread, "rate": rate}
         for name, models in priors.items():
-            found = answers(*QUESTIONS[question], models, batch)
+            found = answers(question, models, batch)
             rows.append({"question": question, "priors": name, **cell, "data_sets": count} | found)
     return pd.DataFrame(rows)
 
@@ -67,6 +79,21 @@ def estimates() -> pd.DataFrame:
             cell | {"summary": name, "ratio": found[name] / rate}
             for name in ("median", "mean", "upper")
         ]
+    return pd.DataFrame(rows)
+
+
+def coverage(count: int) -> pd.DataFrame:
+    """How often the default 95% interval of `mean` holds the true one."""
+    rows = []
+    for seed, ((groups, events), spread, rate) in enumerate(
+        product(DESIGNS[:2], (0, SPREAD), RATES[2::2])
+    ):
+        batch = simulated(rate, spread, groups, events, count, seed)
+        ends = np.array([p["mean"].interval() for p in jbb.fit(jbb.Hierarchical(), batch)])
+        held = np.mean((ends[:, 0] < rate) & (rate < ends[:, 1]))
+        rows.append(
+            {"groups": groups, "events": events, "spread": spread, "rate": rate, "held": held}
+        )
     return pd.DataFrame(rows)
 
 
@@ -100,10 +127,9 @@ def main() -> None:
     if options.quick:
         tables = [study("variation", PRIORS, (0.1, 1e-5), DESIGNS[:1], (0, SPREAD), 40)]
     else:
-        narrow = {"spread ~ HalfNormal(0.1)": jbb.standard_models(spread=jbb.HalfNormal(0.1))}
         tables = [
             study("variation", PRIORS, RATES, DESIGNS, (0, SPREAD), 400),
-            study("variation", default | narrow, RATES[2::2], [(2, 500)], (0, 0.1), 400),
+            study("variation", default, RATES[2::2], [(2, 500), (10, 500)], (0, 0.1), 400),
             study("zeros", default, RATES[::2], DESIGNS[::2], (0, SPREAD), 200),
         ]
     pd.concat(tables).to_csv(options.out / "default_priors.csv", index=False)
@@ -118,12 +144,15 @@ def main() -> None:
         _, small, zeros = tables
         for answer in ("yes", "no"):
             heading = f'"{answer.title()}" to variation, with many events'
-            show_by_rate(heading, small, answer, ["spread", "priors"])
+            show_by_rate(heading, small, answer, ["groups", "spread"])
         show_by_rate('"Excess zeros", with none', zeros, "yes", ["groups", "events", "spread"])
         ratios = estimates()
         ratios.to_csv(options.out / "default_priors_estimates.csv", index=False)
         rows = ["groups", "events", "summary"]
         show_by_rate("The posterior of mean, over the raw rate", ratios, "ratio", rows, "{:,.1f}")
+        show_by_rate(
+            "Its 95% interval holds the truth", coverage(200), "held", [*rows[:2], "spread"]
+        )
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ class BetaMixture(Prior):
 
     >>> prior = BetaMixture([0.8, 0.2], alpha=[10, 2], beta=[30, 2])
     >>> print(f"{prior.mean:.2f} {prior.effective_sample_size:.1f}")
-    0.30 26.7
+    0.30 26.8
     """
 
     # Single numbers, since an array in a prior holds a value for each group.

@@ -11,6 +11,7 @@ from jbb.errors import InputError
 from jbb.limits import MOST_ARMS, MOST_FILLED, MOST_GROUPS, MOST_TRIALS
 from jbb.numerics.arrays import Array, in_jax, is_traced, xp
 from jbb.pytrees import Pytree
+from jbb.wording import listed, plural
 
 # Names the place of a count in a message, given its index and its column.
 Locate = Callable[[tuple[int, ...], str], str]
@@ -189,15 +190,6 @@ class Counts(Pytree):
             return f"Counts(successes={self.successes!r}, trials={self.trials!r})"
         arms = f"; arms {listed(self.arm_names)}" if self.arm_names else ""
         return f"Counts: {self.describe()}{arms}"
-
-
-def plural(count: Array, one: str, many: str | None = None) -> str:
-    return f"{count:,.0f} {one if count == 1 else many or one + 's'}"
-
-
-def listed(names: Sequence[Any] | np.ndarray, most: int = 12, *, quoted: bool = True) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(str(n)[:60]) if quoted else str(n) for n in names[:most]) + more
 
 
 def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:

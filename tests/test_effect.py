@@ -109,7 +109,7 @@ def test_the_default_prior_lets_large_effects_stand(cells, evidence, odds_ratios
 )
 def test_student_t_against_plain_sums(cells, prior):
     """With an empty cell in every group, the prior's own tail reaches to infinity."""
-    (df, loc, scale), u = prior, np.arange(-22, 22, 0.1)
+    (_, loc, scale), u = prior, np.arange(-22, 22, 0.1)
     mean, spreads, z = loc + scale * np.sinh(u), np.arange(0.05, 5, 0.1), np.arange(-9, 9, 0.15)
     of_mean = stats.t.logpdf(mean, *prior) + np.log(scale * np.cosh(u) * 0.1)
     common, varying = (

@@ -9,7 +9,7 @@ import jbb
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    {"errors", "limits", "progress"},
+    {"errors", "limits", "progress", "wording"},
     {"numerics"},
     {"pytrees", "supports", "priors", "beta_mixture", "prior_input"}
     | {"counts", "groups", "datasets", "arguments"},

@@ -175,7 +175,7 @@ def test_contrasts_and_effects():
     effect = jbb.effect(ECZEMA.arm("treatment"), ECZEMA.arm("control"))
     figure = effect.plot()
     assert has_points(figure.axes[0], effect.groups()["median"])
-    assert {"7/10 v 0/10", "3.21 (1.83 to 5.68)"} <= set(texts(figure))
+    assert {"7/10 v 0/10", "3.24 (1.83 to 5.90)"} <= set(texts(figure))
     assert ">" in [line.get_marker() for line in figure.axes[0].lines]  # Silny's is infinite
     assert legend(effect.plot("density").axes[0]) == ["common", "varying", "prior"]
 

@@ -13,42 +13,20 @@ import jbb
 HOSPITALS = jbb.Counts([0, 18, 8, 46], [47, 148, 119, 810], groups=list("abcd"))
 
 
-def exact_best(data, lowest):
-    """P(best) and the expected loss, from the slow reference and differences of exact cdfs."""
-    prior = jbb.fit(jbb.Hierarchical(), data).model.mean
-    x, u, logs = reference.hierarchical_grid(data.successes, data.trials, (prior.alpha, prior.beta))
-    weights = np.exp(logs - logs.max()).astype(float)[::4, ::2]
-    kept = weights > 1e-6
-    spread, u = (np.broadcast_to(a, logs.shape)[::4, ::2][kept] for a in (np.exp(x)[:, None], u))
-    shapes = [(1 + np.exp(sign * u)) / spread**2 for sign in (1, -1)]
-    a, b = (s.astype(float)[:, None] + c for s, c in zip(shapes, (data.successes, data.failures)))  # noqa: B905
-    if lowest:
-        a, b = b, a
-    # At each node, the groups' own quantiles cut the range into cells.
-    cuts = special.betaincinv(a[..., None], b[..., None], special.ndtr(np.linspace(-5, 5, 25)))
-    cuts = np.sort(cuts.reshape(len(a), 1, -1))
-    cuts = np.concatenate([0 * cuts[..., :1], cuts, 1 + 0 * cuts[..., :1]], axis=-1)
-    middles = (cuts[..., 1:] + cuts[..., :-1]) / 2
-    cdf, inner = (special.betainc(a[..., None], b[..., None], c) + 1e-300 for c in (cuts, middles))
-
-    def simpson(ends, middle):
-        return (ends[..., 1:] + 4 * middle + ends[..., :-1]) / 6
-
-    others, inner_others = (f.prod(axis=1, keepdims=True) / f for f in (cdf, inner))
-    coarse = np.diff(cdf) * (others[..., 1:] + others[..., :-1])
-    fine = (inner - cdf[..., :-1]) * (inner_others + others[..., :-1])
-    fine += (cdf[..., 1:] - inner) * (inner_others + others[..., 1:])
-    best = ((4 * fine - coarse) / 6).sum(axis=-1)
-    loss = (np.diff(cuts) * simpson(cdf * (1 - others), inner * (1 - inner_others))).sum(axis=-1)
-    return [np.average(each, axis=0, weights=weights[kept]) for each in (best, loss)]
-
-
-@pytest.mark.parametrize("lowest", [False, True])
-def test_groups_against_the_slow_reference(lowest):
-    table = jbb.rank(jbb.fit(jbb.Hierarchical(), HOSPITALS), lower_is_better=lowest).table
-    best, loss = exact_best(HOSPITALS, lowest)
-    assert list(table["probability_best"]) == pytest.approx(best, abs=2e-4)
-    assert list(table["expected_loss"]) == pytest.approx(loss, rel=2e-3)
+def test_groups_against_draws_from_the_slow_reference():
+    posterior, generator = jbb.fit(jbb.Hierarchical(), HOSPITALS), np.random.default_rng(0)
+    y, n, prior = HOSPITALS.successes, HOSPITALS.trials, posterior.model.mean
+    x, u, logs = (a.astype(float) for a in reference.hierarchical_grid(y, n, (0.5, prior.beta)))
+    nodes = generator.choice(u.size, (2_000_000, 1), p=special.softmax(logs).ravel())
+    variance, odds = np.exp(2 * x[nodes // u.shape[1]]), np.exp(u.flat[nodes])
+    rates = generator.beta((1 + odds) / variance + y, (1 + 1 / odds) / variance + n - y)
+    for sign in (1, -1):
+        table = jbb.rank(posterior, lower_is_better=sign < 0).table
+        losses = (sign * rates).max(axis=1, keepdims=True) - sign * rates
+        for column, drawn in (("probability_best", losses == 0), ("expected_loss", losses)):
+            np.testing.assert_array_less(
+                abs(table[column] - drawn.mean(axis=0)), 4 * stats.sem(drawn)
+            )
 
 
 def test_surgical(real_data, jbb_command):

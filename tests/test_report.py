@@ -70,7 +70,7 @@ def test_two_arms_lead_with_their_comparison(report):
     order = ["answer", "arms", "rates", "models", "checks", "data", "priors", "method"]
     assert list(page.sections)[1:] == order
     answer = page.sections["answer"]
-    assert answer.index("3.21 (95% interval 1.83 to 5.68)") < answer.index("Do the rates vary")
+    assert answer.index("3.24 (95% interval 1.83 to 5.90)") < answer.index("Do the rates vary")
     assert "without Silny 2006 (0/10)" in answer
     assert "Does the prior on the spread matter?" in page.drawn
     for words in ("log_odds_ratio ~ Normal(0, 1)", "spread ~ HalfNormal(1)"):
@@ -94,7 +94,7 @@ def test_excess_zeros_pick_the_model_and_the_page_is_the_same_each_time(report):
 
 def test_the_raw_eczema_file_needs_no_option(report, real_data):
     page = report(real_data / "raw" / "eczema.tsv")
-    assert "Treatment group against Control group is 3.21" in page.sections["answer"]
+    assert "Treatment group against Control group is 3.24" in page.sections["answer"]
     assert "left out totals" in page.sections["data"]
     assert str(real_data) not in page.path.read_text("utf-8")
 

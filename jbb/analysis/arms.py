@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from jbb.analysis.contrast import Contrast, contrast
-from jbb.analysis.display import Block, Heading, Result, in_prose
+from jbb.analysis.display import Block, Heading, Result
 from jbb.analysis.effect import Effect, effect
 from jbb.analysis.fit import fit
 from jbb.analysis.matching import shared_labels
@@ -19,6 +19,7 @@ from jbb.errors import InputError
 from jbb.limits import MOST_ARMS
 from jbb.models.base import Model
 from jbb.models.standard import choose_models
+from jbb.wording import in_prose
 
 _MOST_PRINTED = 5  # comparisons with a reference that nobody chose
 

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.display import Block, Result, abridged, formatted, in_prose, number, probability
+from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
 from jbb.analysis.fit import show_summary
 from jbb.arguments import flag
 from jbb.errors import InputError
 from jbb.inference.distributions import Distribution, tail_of
 from jbb.numerics.arrays import Array
+from jbb.wording import in_prose
 
 RATE_COLUMNS = ["mean", "sd", "median", "lower", "upper", "probability_best", "expected_loss"]
 
@@ -72,9 +74,7 @@ class Choice(Result):
             return f"No winner can be named, since {without}."
         chances, losses = self._best
         leader = int(chances.argmax())
-        tied = sorted(
-            (self.names[i] for i in np.flatnonzero(chances > chances[leader] - 1e-6)), key=str
-        )
+        tied = sorted(compress(self.names, chances > chances[leader] - 1e-6), key=str)
         name, chance = self.names[leader], probability(chances[leader])
         loss = (
             f"expected loss (how far, on average, its rate is "

@@ -4,14 +4,11 @@ import html
 import math
 import shutil
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
-
-from jbb.counts import listed
 
 # A paragraph, a heading, or a table whose cells are already text.
 Block: TypeAlias = str | pd.DataFrame
@@ -29,11 +26,6 @@ class Verbatim(str):
 def printable(text: Any) -> str:
     """With control characters spelt out, so that a label cannot drive the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-
-
-def in_prose(labels: Sequence[Any] | np.ndarray) -> str:
-    """The first few labels, as they stand in a sentence."""
-    return listed(labels, 8, quoted=False)
 
 
 def number(value: float, digits: int = 4) -> str:

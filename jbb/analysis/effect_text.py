@@ -10,23 +10,14 @@ import pandas as pd
 from scipy.special import softmax
 
 from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import (
-    MOST_ROWS,
-    Block,
-    decimals,
-    factor,
-    formatted,
-    in_prose,
-    number,
-    probability,
-)
+from jbb.analysis.display import MOST_ROWS, Block, decimals, factor, formatted, number, probability
 from jbb.analysis.fit import show_summary
 from jbb.analysis.matching import describe_alone
 from jbb.analysis.questions import STEP, Question, fitting_scale, resting_on
-from jbb.counts import plural
 from jbb.errors import InputError
 from jbb.inference.distributions import Distribution
 from jbb.models.effects import MEAN, SPREAD
+from jbb.wording import in_prose, plural
 
 if TYPE_CHECKING:
     from jbb.analysis.effect import Effect

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.display import in_prose
-from jbb.counts import Counts, plural
+from jbb.counts import Counts
 from jbb.errors import InputError
+from jbb.wording import in_prose, plural
 
 
 def shared_labels(first: Counts, second: Counts) -> set[str]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from jbb.analysis.choice import RATE_COLUMNS, Choice, default_names, distinct_names
 from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import Block, in_prose
+from jbb.analysis.display import Block
 from jbb.analysis.fit import Posterior, Posteriors, check_overall
 from jbb.errors import InputError
 from jbb.inference.best import best
@@ -19,6 +20,7 @@ from jbb.inference.ranks import group_ranks
 from jbb.limits import MOST_INDEPENDENT, MOST_RANKED
 from jbb.models.pooled import Pooled
 from jbb.numerics.arrays import Array
+from jbb.wording import in_prose
 
 
 class Arms(Choice):
@@ -213,7 +215,7 @@ def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95)
     {'A': 0.016, 'B': 0.126, 'C': 0.859}
     >>> together = jbb.fit(jbb.Hierarchical(), jbb.Counts([10, 14, 20], 100, groups=list("ABC")))
     >>> print(jbb.rank(together).table["probability_best"].round(2).to_dict())
-    {'A': 0.09, 'B': 0.22, 'C': 0.69}
+    {'A': 0.07, 'B': 0.19, 'C': 0.75}
     """
     if isinstance(posteriors, Posterior | Posteriors) and _has_groups_to_rank(posteriors):
         return GroupRanking(posteriors, lower_is_better, level)
@@ -222,7 +224,7 @@ def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95)
             "rank takes a list or a dict of posteriors, one for each arm; or one posterior whose "
             "groups have rates of their own, as under jbb.Hierarchical()"
         )
-    if (count := len(posteriors) if hasattr(posteriors, "__len__") else 0) > MOST_INDEPENDENT:
+    if (count := length_hint(posteriors)) > MOST_INDEPENDENT:
         raise InputError(f"there are {count:,} arms to rank; the limit is {MOST_INDEPENDENT:,}")
     arms = list(posteriors.values() if isinstance(posteriors, Mapping) else posteriors)
     if len(arms) < 2:

@@ -13,7 +13,6 @@ import jbb
 from jbb.analysis.frozen import check_unordered, checked_shares, priors_by_name, rounded_shares
 from jbb.analysis.screen_parts import NOT_CONVERGED, OK, screen_parts
 from jbb.arguments import flag
-from jbb.counts import plural
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.inference import mixture
 from jbb.inference.audit import LEVEL, audited_shares
@@ -26,6 +25,7 @@ from jbb.io.parts import open_parts, release_memory
 from jbb.models.base import Model
 from jbb.models.pooled import JEFFREYS
 from jbb.models.standard import Models, choose_models
+from jbb.wording import plural
 
 DEFAULT_MODELS = ("pooled", "hierarchical")
 

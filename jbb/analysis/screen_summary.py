@@ -5,8 +5,8 @@ import pandas as pd
 from jbb.analysis.display import Block, Verbatim, formatted, number, probability
 from jbb.analysis.frozen import as_options
 from jbb.analysis.screen_parts import OK, UNINFORMATIVE
-from jbb.counts import plural
 from jbb.inference.audit import LEVEL
+from jbb.wording import plural
 
 _MOST_LISTED = 10
 

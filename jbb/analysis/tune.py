@@ -18,7 +18,7 @@ from jbb.analysis.frozen import (
     priors_by_name,
     rounded_shares,
 )
-from jbb.counts import Counts, plural
+from jbb.counts import Counts
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.groups import Table
 from jbb.inference.ascent import Point
@@ -34,6 +34,7 @@ from jbb.io.parts import open_parts
 from jbb.models.base import Model
 from jbb.models.standard import Models, choose_models
 from jbb.progress import progress_bar
+from jbb.wording import plural
 
 _DIGITS = 7
 _LIMITS = {

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from jbb.counts import Counts, one_arm, plural
+from jbb.counts import Counts, one_arm
 from jbb.errors import ConvergenceWarning
 from jbb.groups import Table
 from jbb.inference.batch import integrate_many
@@ -19,6 +19,7 @@ from jbb.numerics.arrays import EPSILON, Array, in_jax, is_traced, stop_gradient
 from jbb.numerics.kernels import map_threads
 from jbb.numerics.rule import FLOOR
 from jbb.numerics.special import log_sum_exp
+from jbb.wording import plural
 
 LARGEST_ERROR = 0.01
 # Fewer data sets than these do not repay compiling a batch kernel, and more than one.
@@ -96,7 +97,7 @@ def _mixed(parts: list[tuple[Array, dict[str, np.ndarray]]]) -> dict[str, np.nda
     """The outputs under a mixture of priors, from each component's log weight and outputs."""
     logs = np.array([weight + outputs["log_evidence"] for weight, outputs in parts])
     shares = softmax(np.maximum(logs, FLOOR), axis=0)
-    means = {
+    means: dict[str, Array] = {
         name: sum(share * outputs[name] for share, (_, outputs) in zip(shares, parts, strict=True))
         for name in parts[0][1].keys() - {"log_evidence"}
     }

@@ -35,6 +35,8 @@ class Grid:
     With `eager`, a small data set is integrated without compiling anything.
     """
 
+    evidence: Evidence
+
     def __init__(
         self,
         model: Model,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from jbb.errors import InputError
+from jbb.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,8 +140,6 @@ def find_column(name: str, names: list[str], option: str) -> str:
         n for n in names if n.casefold() == name.strip().casefold()
     ]
     if len(matches) != 1:
-        from jbb.counts import listed  # which loads JAX, and --help must not
-
         raise InputError(
             f"--{option}: there is no column {name!r}; the columns are {listed(names)}"
         )

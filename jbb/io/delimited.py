@@ -13,12 +13,12 @@ from typing import AnyStr
 import pyarrow as pa
 import pyarrow.csv
 
-from jbb.counts import plural
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.io.header import distinct, find_header
 from jbb.io.table import SAMPLE_ROWS, Batches, Table, check_width, text_batch
 from jbb.limits import MOST_EXPANSION, MOST_LINE
+from jbb.wording import plural
 
 _HEAD_BYTES = 3 * MOST_LINE  # a header and a row, however long
 _BLOCK_BYTES = 4 << 20

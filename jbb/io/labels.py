@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbb.counts import listed
 from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import (
@@ -23,6 +22,7 @@ from jbb.io.columns import (
     rank,
 )
 from jbb.io.layout import Layout
+from jbb.wording import listed
 
 
 @dataclass(frozen=True)

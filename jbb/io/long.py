@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbb.counts import listed
 from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import Columns, find_column
@@ -21,6 +20,7 @@ from jbb.io.splits import is_suspect, pool_option, splitting_columns
 from jbb.io.table import Batches, Table
 from jbb.io.totals import TOTAL, rows_matching
 from jbb.limits import MOST_LONG_ROWS
+from jbb.wording import listed
 
 _TOTAL_CAUSE = "a row is labelled as a total; give --totals drop or --totals keep"
 

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from jbb.counts import listed
 from jbb.errors import InputError
 from jbb.io.table import SAMPLE_ROWS, Batches, Table, check_width, plain_type, plain_types
+from jbb.wording import listed
 
 # A path or a buffer, and the values that its folders' names give to columns.
 File = tuple[Any, dict[str, str | None]]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbb.counts import Counts, listed, plural
+from jbb.counts import Counts
 from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import Columns
@@ -22,6 +22,7 @@ from jbb.io.splits import pool_option, splitting_columns
 from jbb.io.table import Table
 from jbb.io.totals import TOTAL, find_totals, rows_matching
 from jbb.limits import MOST_CELLS, MOST_GROUPS, MOST_ROWS
+from jbb.wording import listed, plural
 
 _MANY_SETS = "; if the table holds many data sets, use `jbb screen --by`"
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from jbb.counts import listed
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.io.delimited import open_delimited
@@ -17,6 +16,7 @@ from jbb.io.header import distinct
 from jbb.io.parquet import open_folder, open_parquet
 from jbb.io.table import PIECE_ROWS, SAMPLE_ROWS, Batches, Table, check_width, plain_types
 from jbb.io.workbook import open_workbook
+from jbb.wording import listed
 
 
 @contextmanager

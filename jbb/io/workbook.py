@@ -7,12 +7,12 @@ import zipfile
 from contextlib import closing
 from typing import Any
 
-from jbb.counts import listed
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.io.header import distinct, find_header
 from jbb.io.table import Table, text_batch
 from jbb.limits import MOST_EXPANSION, MOST_SHEET_CELLS, MOST_WORKBOOK_BYTES
+from jbb.wording import listed
 
 # The text of each cell that has any, by row and column: one stray cell makes a sheet look huge.
 Sheet = dict[int, dict[int, str]]

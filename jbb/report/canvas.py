@@ -17,8 +17,8 @@ from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
 from jbb.analysis.display import printable
-from jbb.counts import plural
 from jbb.errors import InputError
+from jbb.wording import plural
 
 # Okabe and Ito's palette. Wherever two colours meet, so do two shapes or two kinds of line.
 BLUE, ORANGE, GREEN, SKY = "#0072B2", "#D55E00", "#009E73", "#56B4E9"

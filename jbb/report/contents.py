@@ -9,7 +9,7 @@ from jbb.analysis.contrast import Contrast
 from jbb.analysis.display import Block, Heading, abridged
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import group_table, show_summary
-from jbb.counts import Counts, plural
+from jbb.counts import Counts
 from jbb.io.write import to_csv
 from jbb.report import bars, curves, estimates, words
 from jbb.report.canvas import spoken
@@ -17,6 +17,7 @@ from jbb.report.forest import MOST_LABELLED
 from jbb.report.page import Download, Item, Pictures, Section
 from jbb.report.plots import panels
 from jbb.report.study import Study
+from jbb.wording import plural
 
 _MOST_SHOWN = 6  # arms beside the reference
 _EXTREMES = 10

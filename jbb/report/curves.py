@@ -12,7 +12,6 @@ from matplotlib.ticker import MaxNLocator
 from jbb.analysis.questions import DECISIVE
 from jbb.analysis.sensitivity import Sensitivity
 from jbb.analysis.tune import Tuning
-from jbb.counts import plural
 from jbb.errors import InputError
 from jbb.report.canvas import (
     BLUE,
@@ -28,6 +27,7 @@ from jbb.report.canvas import (
 )
 from jbb.report.scales import padded, scale_for_rates, set_scale
 from jbb.supports import POSITIVE, REAL
+from jbb.wording import plural
 
 _MOST_POINTS = 50_000
 _FDR = 0.05

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jbb.analysis.display import decimals, number
-from jbb.counts import plural
 from jbb.report.canvas import (
     BLUE,
     FAINT,
@@ -25,6 +24,7 @@ from jbb.report.canvas import (
 )
 from jbb.report.scales import coordinate, natural, padded, set_scale
 from jbb.supports import POSITIVE, REAL, Support
+from jbb.wording import plural
 
 MOST_LABELLED = 75
 _MOST_INTERVALS = 3000  # several to each pixel

@@ -128,7 +128,7 @@ def analyse(
     two_rows = data.arms is None and len(data.trials) == 2 and all(data.frequency == 1)
     compared = not alone or any(between.values()) or (two_rows and len({*data.labels}) == 2)
     named = with_arms(data) if compared else data
-    arms: dict[str | None, Counts] = {**data.by_arm()} or {None: data}
+    arms: dict[str | None, Counts] = dict(data.by_arm().items()) or {None: data}
     studied = [arm for arm, counts in arms.items() if alone or _groups_with_trials(counts) > 1]
     models = {
         arm: choose_models(
