@@ -32,28 +32,31 @@ def simulated(rate: float, spread: float, groups: int, events: int, count: int, 
     return jbb.simulate(model, np.full((count, groups), round(events / rate)), seed)
 
 
-def answers(question: str, models: dict, batch: jbb.Counts) -> dict[str, float]:
-    """The shares of data sets on which the verdict would be "yes" and "no"."""
-    yes, no = QUESTIONS[question]
+def answers(question: str, models: dict, batch: jbb.Counts) -> np.ndarray:
+    """The verdict on each data set, by the rules of docs/comparison.md: 1 for yes, -1 for no or 0.
 
-    def at_scale(scale: float) -> pd.DataFrame:
-        return log_evidences({n: models[n].with_wider_spread(scale) for n in yes + no}, batch)
+    `compare` gives the same in `answers`, but takes a hundred times as long.
+    """
+    yes, no = QUESTIONS[question]
+    rows = np.arange(len(batch.trials))
+
+    def at_scale(scale: float, wanted: np.ndarray) -> pd.DataFrame:
+        wider = {name: models[name].with_wider_spread(scale) for name in yes + no}
+        return log_evidences(wider, batch[wanted]).set_axis(rows[wanted]).reindex(rows)
 
     def log_factor(evidence: pd.DataFrame) -> np.ndarray:
         return logsumexp(evidence[yes], axis=1) - logsumexp(evidence[no], axis=1)
 
-    given = log_factor(evidence := at_scale(1))
     # The verdict names no winner without a success, without a failure, or with single trials.
-    informative = batch.successes.any(1) & batch.failures.any(1) & (batch.trials > 1).any(1)
-    said = {"yes": informative & (given >= DECISIVE), "no": informative & (given <= -DECISIVE)}
-    # Two rules can overturn those answers. Wherever one might, `compare` itself is asked.
-    misfit = (at_scale(4) - evidence > np.log(10)).any(axis=1).to_numpy()
-    doubtful = said["no"] & (log_factor(at_scale(1 / 4)) > -DECISIVE) | misfit
-    for index in np.flatnonzero(doubtful & informative):
-        answer = jbb.compare(batch[index], {n: models[n] for n in no + yes}).answers[question]
-        for word, flags in said.items():
-            flags[index] = answer == word
-    return {word: flags.mean() for word, flags in said.items()}
+    widening = batch.successes.any(1) & batch.failures.any(1) & (batch.trials > 1).any(1)
+    fitting = at_scale(1, widening)
+    narrower = at_scale(1 / 4, log_factor(fitting) <= -DECISIVE)
+    for scale in (4, 16, 64):
+        wider = at_scale(scale, widening)
+        widening = (wider - fitting > np.log(10)).any(axis=1).to_numpy()
+        narrower[widening], fitting[widening] = fitting[widening], wider[widening]
+    survives = (log_factor(narrower) <= -DECISIVE) | (question == "zeros")
+    return 1 * (log_factor(fitting) >= DECISIVE) - ((log_factor(fitting) <= -DECISIVE) & survives)
 
 
 def study(question: str, priors: dict, rates, designs, spreads, count: int) -> pd.DataFrame:
@@ -63,7 +66,8 @@ def study(question: str, priors: dict, rates, designs, spreads, count: int) -> p
         batch = simulated(rate, spread, groups, events, count, seed)
         cell = {"groups": groups, "events": events, "spread": spread, "rate": rate}
         for name, models in priors.items():
-            found = answers(question, models, batch)
+            said = answers(question, models, batch)
+            found = {"yes": np.mean(said > 0), "no": np.mean(said < 0)}
             rows.append({"question": question, "priors": name, **cell, "data_sets": count} | found)
     return pd.DataFrame(rows)
 

@@ -65,5 +65,6 @@ def log_evidences(models: dict[str, jbb.Model], batch: jbb.Counts) -> pd.DataFra
         {
             name: [jbb.evidence(model, data).log_evidence for data in data_sets]
             for name, model in models.items()
-        }
+        },
+        dtype=float,
     )

@@ -65,6 +65,16 @@ def test_a_uniform_mean_raises_false_alarms_at_rare_rates(study):
     assert alarms.loc["Stan's", 0.1] < 0.2 < 0.6 < alarms.loc["Stan's", 1e-5]
 
 
+def test_the_study_of_priors_gives_the_verdicts_of_compare(monkeypatch):
+    monkeypatch.syspath_prepend(EXPERIMENTS)
+    answers = runpy.run_path(str(EXPERIMENTS / "default_priors.py"))["answers"]
+    y = [[500, 510, 495], [5000, 5010, 4995], [1, 900, 99_000], [0, 0, 0], [500, 600, 700]]
+    batch, models = jbb.Counts(y, 100_000), jbb.standard_models()
+    said = [jbb.compare(batch[i], ["pooled", "hierarchical"]).answers for i in range(len(y))]
+    sides = [{"yes": 1, "no": -1}.get(own.get("variation"), 0) for own in said]
+    assert list(answers("variation", models, batch)) == sides and {*sides} == {-1, 0, 1}
+
+
 def test_peers_agree_with_the_reference_and_missing_ones_are_named(study, monkeypatch, capsys):
     monkeypatch.setattr("shutil.which", lambda program: None)
     monkeypatch.setitem(sys.modules, "dynesty", None)
