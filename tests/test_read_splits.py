@@ -31,6 +31,15 @@ SPLIT = [
     (TASKS.format("solver,correct", u="u", v="v"), {}, "solver"),
     (TASKS.format("step,correct", u=1000, v=2000), {}, "step"),
     ("task,model,correct|a,u,1|a,v,0|a,v,1|b,u,1|c,v,0", {}, "model"),
+    *(
+        (f"site,{name},response|a,u,1|a,v,0|a,v,1|b,u,1|b,u,0|b,v,0|c,v,0", {}, name)
+        for name in ("drug", "Intervention", "dose", "treatment_group", "prompt", "model_version")
+    ),
+    (TASKS.format("prompt_version,correct", u=1, v=2), {}, "prompt_version"),
+    (TASKS.format("shots,correct", u=0, v=1), {}, "shots"),
+    (TASKS.format("setting,correct", u=0, v=1), {}, "setting"),
+    (TASKS.format("run,correct", u="gpt4", v="llama"), {}, "run"),
+    ("site,year,y,n|a,2023,1,9|a,2024,2,9|b,2023,3,9|b,2024,4,9|c,2024,5,9", {}, "year"),
     (
         "site,sex,outcome,count|"
         + "|".join(f"{s},{x},{o},3" for s in "abc" for x in "fm" for o in "01"),
@@ -87,7 +96,9 @@ HARMLESS = [
     ("model,task,correct|u,a,1|u,b,0|v,a,1|v,b,1|w,a,0|w,b,0", {"group": "model"}, "task"),
     ("site,sex,outcome|a,f,1|a,m,0|a,m,1|b,f,1|b,f,0|c,m,0|c,f,1", {}, "sex"),
     ("site,replicate,y,n|a,1,1,9|a,2,2,9|b,1,3,9|b,2,4,9", {}, "replicate"),
-    ("study,year,y,n|a,1960,1,9|a,1961,2,9|b,1974,3,9", {}, "year"),
+    ("study,age,y,n|a,60,1,9|a,61,2,9|b,74,3,9", {}, "age"),
+    (TASKS.format("run,correct", u=7, v=42), {}, "run"),
+    ("task,prompt,correct|a,p,1|a,q,0|b,r,1|b,s,1", {}, "prompt"),
     ("study,outcome,y,n|a,death,1,9|a,death,2,9", {}, "outcome"),
     ("study,arm,y,n|a,T,1,9|a,C,2,9|b,T,3,9|b,C,4,9", {"arm": "", "group": "study"}, "arm"),
     ("study,T,C|a,1/9,2/9|b,3/9,4/9", {"successes": "T"}, "C"),
@@ -97,6 +108,131 @@ HARMLESS = [
 @pytest.mark.parametrize(("text", "options", "column"), HARMLESS)
 def test_other_columns_are_passed_over_and_mentioned(text, options, column):
     assert read(text, **options).reading.endswith(f"passed over '{column}'")
+
+
+PAIRED = "{},model,correct,category|1,u,1,p|1,v,0,p|2,u,1,p|2,v,1,p|3,u,0,q|3,v,0,q"
+RAMP = "user_id,date,variant,converted|" + "|".join(
+    f"{user},2024-01-0{day},{arm},{user % 2}"
+    for user, (day, arm) in enumerate(zip("11112222", "AAABABBB", strict=True))
+)
+SEGMENTS = "date,{},variant,visitors,conversions|" + "|".join(
+    f"2024-01-0{day},{part},{arm},9,{day}" for day in "12" for part in "pq" for arm in "AB"
+)
+CITED = "{},year,arm,events,total|" + "|".join(
+    f"{study},{arm},1,9" for study in ("Smith,2001", "Smith,2004", "Lee,2004") for arm in "TC"
+)
+STUDIES = ["Lee 2004", "Smith 2001", "Smith 2004"]
+STRATA = [f"2024-01-0{day} {part}" for day in "12" for part in "pq"]
+GROUPED = [
+    *(
+        (PAIRED.format(name), {"arm": "model"}, ["1", "2", "3"])
+        for name in ("question_id", "instance_id", "doc_id", "prompt_id", "id", "qid", "puzzle")
+    ),
+    (PAIRED.format("question_id"), {"arm": "model", "group": "question_id"}, ["1", "2", "3"]),
+    ("task,model,correct,tokens|a,u,1,9|a,v,0,8|b,u,1,7|b,v,1,9", {"arm": "model"}, ["a", "b"]),
+    (
+        "puzzle,seed,arm,correct|"
+        + "|".join(f"{p},{s},{a},1" for p in "ab" for s in "123" for a in "uv"),
+        {},
+        ["a", "b"],
+    ),
+    ("patient,arm,response|a,before,0|a,after,1|b,before,1|b,after,1", {}, ["a", "b"]),
+    (RAMP, {}, ["2024-01-01", "2024-01-02"]),
+    (RAMP, {"arm": "variant"}, ["2024-01-01", "2024-01-02"]),
+    (SEGMENTS.format("device"), {}, STRATA),
+    (SEGMENTS.format("shop"), {"pool": "shop"}, STRATA),
+    (CITED.format("study"), {}, STUDIES),
+    (CITED.format("study"), {"group": "study"}, STUDIES),
+    (CITED.format("author"), {}, STUDIES),
+]
+
+
+@pytest.mark.parametrize(("text", "options", "groups"), GROUPED)
+def test_the_groups_are_what_the_arms_share(text, options, groups):
+    data = read(text, **options)
+    assert [sorted(data.arm(arm).groups) for arm in data.arm_names] == [groups, groups]
+    assert "groups from" in data.reading
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("user_id,arm,converted|1,A,1|2,A,0|3,B,1|4,B,1", {}),
+        ("user_id,arm,converted|1,A,1|1,A,0|2,A,0|3,A,1|3,B,1|4,B,1|5,B,0", {}),
+        ("age,sex,arm,response|30,f,A,1|30,m,A,0|41,f,A,0|30,f,B,1|41,m,B,1|41,f,B,0", {}),
+        (RAMP, {"arm": "variant", "group": ""}),
+        (RAMP, {"arm": "variant", "pool": "date"}),
+    ],
+)
+def test_arms_that_share_no_units_are_added_up(text, options):
+    data = read(text, **options)
+    assert (data.groups, len(data.trials)) == (None, 2)
+
+
+def test_a_study_s_rare_events_are_not_taken_for_single_trials():
+    with pytest.raises(jbb.InputError, match="second row in an arm.*give --trials"):
+        read("study,arm,y,enrolled|a,T,1,30|a,C,0,31|b,T,0,50|b,C,1,48")
+
+
+def test_strata_of_any_name_are_offered_pooling_first():
+    with pytest.raises(jbb.InputError, match=r"\. Give --pool 'date' if they are strata"):
+        read(SEGMENTS.format("shop"))
+    data = read(SEGMENTS.format("shop"), pool="date")
+    assert len(set(data.arm("A").groups) & set(data.arm("B").groups)) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "groups"),
+    [
+        ("author,year,events,total|Lee,2004,1,9|Smith,2001,2,9|Smith,2004,3,9", STUDIES),
+        ("study,year,y,n|a,1960,1,9|a,1961,2,9|b,1974,3,9", ["a 1960", "a 1961", "b 1974"]),
+        ("study,year,y,n|a,1960,1,9|b,1960,2,9", ["a", "b"]),
+        ("dose,deaths,total|1,0,5|2,1,5|4,3,5", ["1", "2", "4"]),
+    ],
+)
+def test_a_year_or_a_dose_labels_rows_that_nothing_else_does(text, groups):
+    assert read(text).groups.tolist() == groups
+
+
+GAPS = [
+    "study,low,high,placebo|a,3/30,5/30,6/30|b,4/40,,8/40",
+    "study,low,high,placebo|a,3/30,5/30,6/30|b,4/40,NA,8/40|All,7/70,5/30,14/70",
+    "study,r_low,n_low,r_high,n_high,r_placebo,n_placebo|a,3,30,5,30,6,30|b,4,40,NA,,8,40",
+]
+
+
+@pytest.mark.parametrize("text", GAPS)
+def test_a_study_may_lack_one_of_three_arms(text):
+    data = read(text)
+    assert rows(data.arm("high")) == [("a", "high", 5, 30)]
+    assert rows(data.arm("low")) == [("a", "low", 3, 30), ("b", "low", 4, 40)]
+    assert "left out the arm 'high' in 1 row" in data.reading
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "study,T,C|a,3/30,5/30|b,4/40,",
+        "study,T,C,Total|a,3/30,5/30,8/60|b,4/40,,4/40",
+        "study,r1,n1,r2,n2,r3,n3|a,3,30,5,30,6,30|b,4,40,8,40,,40",
+        "study,low,high,placebo|a,3/30,5/30,6/30|b,,,",
+    ],
+)
+def test_other_blank_cells_are_errors(text):
+    with pytest.raises(jbb.InputError, match="line 3.*(missing|no counts)"):
+        read(text)
+
+
+@pytest.mark.parametrize("name", ["M/F", "male/female", "Sex (F / M)", "Gender"])
+def test_men_beside_women_are_no_arm(name):
+    data = read(f"who,{name},drug,placebo|Smith et al,12/18,3/15,5/15|Lee et al,22/18,4/20,8/20")
+    assert (data.arm_names, data.groups[0]) == (["drug", "placebo"], "Smith et al")
+    assert data.reading.endswith(f"passed over {name!r}")
+
+
+@pytest.mark.parametrize("name", ["drug n/N", "events/total", "5 mg/kg", "Women"])
+def test_other_names_with_a_stroke_are_arms(name):
+    assert read(f"study,{name},placebo|a,3/15,5/15").arm_names == [name, "placebo"]
 
 
 def test_real_covariates_are_read_and_real_analyses_are_not_mixed(real_data):
@@ -273,7 +409,8 @@ def test_a_screen_by_arm_is_refused(jbb_command, tmp_path, command):
 
 
 LABELLED = [
-    *((text, options) for text, options, _ in SPLIT + HARMLESS),
+    *((text, options) for text, options, _ in SPLIT + HARMLESS + GROUPED),
+    *((text, {}) for text in GAPS),
     *(
         (
             f"study,{h}|a,1,10,3,30|b,2,20,4,40",

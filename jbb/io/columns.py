@@ -96,18 +96,37 @@ USUAL_NAMES = {
 ARM_OR_GROUP_NAMES = _names("treatment trt variant condition")
 ARM_NAMES = USUAL_NAMES["arm"] + ARM_OR_GROUP_NAMES
 # The rows of one group that differ in such a column are not to be added up or mixed.
-MODEL_NAMES = ARM_NAMES + _names("model llm system agent method algorithm checkpoint temperature")
+MODEL_NAMES = tuple(
+    name + ending
+    for name in ARM_NAMES
+    + _names(
+        "model llm system agent method algorithm checkpoint temperature version template shots"
+        " promptversion promptvariant prompttemplate systemprompt drug medication vaccine"
+        " intervention therapy regimen dose dosage"
+    )
+    for ending in ("", "arm", "group", "type", "level", "version")
+)
 # Nor are any rows that differ in one of these.
 DATA_SET_NAMES = _names("dataset datasets")
 ANALYSIS_NAMES = DATA_SET_NAMES + _names(
     "analysis analyses analysisgroup comparison outcome outcomes outcometype outcomemeasure"
     " endpoint timepoint metric"
 )
-REPLICATE_NAMES = _names("replicate rep repeat repetition run seed epoch attempt iteration")
+REPLICATE_NAMES = _names(
+    "replicate replication rep repeat repetition run seed epoch attempt try iteration generation"
+    " rollout completion draw sampleindex sampleidx"
+)
 # What a row may be about, though the name alone does not make its column the groups.
-UNIT_NAMES = _names("author trial id question problem item subject patient participant user")
+UNIT_NAMES = _names(
+    "author trial id qid uid question problem item instance doc document example subject patient"
+    " participant user"
+)
+YEAR_NAMES = _names("year yr studyyear pubyear publicationyear yearpublication")
 DATE_NAMES = _names("date day week month year")
 STRATUM_NAMES = _names("trial stratum segment block batch period wave round") + DATE_NAMES
+# These divide an experiment's traffic, so their rows are never the same trials counted twice.
+SEGMENT_NAMES = _names("device devicetype platform browser os country region market channel")
+_SEX = "(m|males?|men|boys|f|females?|w|women|girls)"
 _FILLERS = _names("n no nr num number of total count id name")
 
 
@@ -123,6 +142,15 @@ def plain(name: str) -> str:
     if "%" in parts:
         return "%"
     return "".join([word for word in parts if word not in _FILLERS] or parts[:1])
+
+
+def is_sex_split(name: str) -> bool:
+    """Whether a name says that a cell like 12/18 is men beside women, not a part of a whole.
+
+    A stroke alone does not: arms have names like "5 mg/kg" and "lopinavir/ritonavir".
+    """
+    both = re.search(rf"(?i)(?<![a-z]){_SEX} *[/:] *{_SEX}(?![a-z])", name)
+    return bool(both) or plain(name) in ("sex", "gender", "sexratio")
 
 
 def is_known(name: str, columns: Columns) -> bool:

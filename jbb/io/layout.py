@@ -20,6 +20,7 @@ from jbb.io.columns import (
     USUAL_NAMES,
     Columns,
     find_column,
+    is_sex_split,
     plain,
     rank,
     words,
@@ -113,6 +114,7 @@ class _Search:
                 raise InputError(f"--{first} and --{role} both name the column {name!r}")
         self.pooled = _pooled(columns.pool, self.names)
         taken = {*self.given.values(), *keys, *self.pooled}
+        taken |= {n for n in self.names if is_sex_split(n) and self.share(n, cells.FRACTION)}
         self.free = [name for name in self.names if name not in taken]
         # R calls its row numbers X once it has read and written a file.
         if "X" in self.free and np.array_equal(self.numbers("X"), np.arange(len(sample)) + 1):

@@ -13,12 +13,19 @@ import pyarrow.compute as pc
 from jbb.counts import Counts
 from jbb.errors import InputError
 from jbb.io import cells
-from jbb.io.columns import Columns
-from jbb.io.labels import Labels, are_distinct, check_spelling, combinations, group_columns
+from jbb.io.columns import ARM_OR_GROUP_NAMES, USUAL_NAMES, Columns, is_sex_split, plain
+from jbb.io.labels import (
+    Labels,
+    are_distinct,
+    check_spelling,
+    combinations,
+    group_columns,
+    shared_column,
+)
 from jbb.io.layout import Layout, find_layout
 from jbb.io.measure import Measured, without_blank_rows
 from jbb.io.sources import naming, open_table
-from jbb.io.splits import pool_option, splitting_columns
+from jbb.io.splits import is_suspect, pool_option, splitting_columns
 from jbb.io.table import Table
 from jbb.io.totals import TOTAL, find_totals, rows_matching
 from jbb.limits import MOST_CELLS, MOST_GROUPS, MOST_ROWS
@@ -88,21 +95,29 @@ def _read(table: Table, columns: Columns) -> Counts:
     arms = labels_of(layout.arm) if layout.arm else None
     if len(parts) > 1:
         arms = Labels(pa.array(list(layout.parts)), np.arange(len(rows)) // len(batch))
+    absent = _absent(batch, layout)
+    for role in ("successes", "trials"):
+        counts[role][absent] = 0  # so that totals add up
     left_out = _totals(batch, layout, counts, rows, arms, columns.totals, place)
     kept = np.ones(len(rows), bool)
     kept[list(left_out)] = False
     if not kept.any():
         raise InputError("there are no rows but totals")
+    # Of two arms, beside which may stand a column of totals, a blank one is more likely a slip.
+    absent &= kept & (kept.reshape(len(parts), -1).any(axis=1).sum() > 2)
+    kept &= ~absent
     _refuse_faults(batch, parts, kept.reshape(len(parts), -1), place)
 
     counts = {role: column[kept] for role, column in counts.items()}
     ordinary = np.flatnonzero(kept.reshape(len(parts), -1).any(axis=0))
+
+    def ordinary_labels(name: str) -> Labels:
+        return labels_of(name).take(ordinary)
+
+    layout = _with_shared_groups(batch.schema.names, ordinary_labels, layout, columns)
+    arms = labels_of(layout.arm) if layout.arm else arms
     names = _groups_of_one_analysis(
-        batch.schema.names,
-        lambda name: labels_of(name).take(ordinary),
-        len(ordinary),
-        layout,
-        columns,
+        batch.schema.names, ordinary_labels, len(ordinary), layout, columns
     )
     groups = labels_of(*names).take(rows[kept]) if names else None
     arms = arms.take(kept) if arms else None
@@ -134,11 +149,16 @@ def _read(table: Table, columns: Columns) -> Counts:
         codes = combinations(present, int(kept.sum()))
         counts = {role: np.bincount(codes, column) for role, column in counts.items()}
         unused = len(batch.columns) > len(layout.count_columns) + len(present)
+        if groups and groups.distinct < len(codes):
+            # A row an arm is usual for a task or a patient. A study's rows are more likely counts.
+            is_study = plain(names[0]) in set(USUAL_NAMES["group"]) - {"task", "sample"}
+            unused = is_study and not set(others) <= set(layout.spare)
         if unused and columns.outcome is None and len(counts["trials"]) == len(codes) > 1:
             outcome = layout.parts[None]["outcome"]
             raise InputError(
-                f"no group has a second row. If {outcome!r} counts successes, give --trials with "
-                f"the column of trials; if a row is one trial, give --outcome {outcome!r}"
+                f"no group has a second row{' in an arm' if arms else ''}. If {outcome!r} counts "
+                "successes, give --trials with the column of trials; if a row is one trial, give "
+                f"--outcome {outcome!r}"
             )
         notes += passed
         # Codes are numbered as they appear, so their running maximum rises at each new one.
@@ -146,11 +166,17 @@ def _read(table: Table, columns: Columns) -> Counts:
         groups, arms = (labels.take(first) if labels else None for labels in (groups, arms))
     elif groups and not are_distinct(present, len(groups.codes)):
         notes += ["labels repeat, and each row is a group of its own", *passed]
-    elif len(parts) == 1 and (not groups or layout.has("fraction")):
+    elif (len(parts) == 1 or any(map(is_sex_split, others))) and (
+        not groups or layout.has("fraction")
+    ):
         notes += passed
-    elif not groups and len(parts) > 1 and "frequency" not in counts:
+    if not groups and len(parts) > 1 and "frequency" not in counts:
         # The arms of one row are the same group, which only a label can say.
         groups = Labels(pa.array(np.arange(1, len(batch) + 1)).cast(pa.string()), rows[kept])
+    for arm, gaps in zip(layout.parts, absent.reshape(len(parts), -1).sum(axis=1), strict=True):
+        notes += (
+            [f"left out the arm {arm!r} in {plural(int(gaps), 'row')} without it"] if gaps else []
+        )
     if mark := _thousands_mark(table, layout, columns):
         notes.append(f"{mark!r} separates thousands")
     if left_out:
@@ -165,6 +191,31 @@ def _read(table: Table, columns: Columns) -> Counts:
     )
     data.reading = "; ".join(notes)
     return data
+
+
+def _absent(batch: pa.RecordBatch, layout: Layout) -> np.ndarray:
+    """For each entry, whether it is an arm, of three or more, that its row does not have."""
+    if len(layout.parts) < 3:
+        return np.zeros(len(batch) * len(layout.parts), bool)
+    own = [
+        [n for role, n in roles.items() if role != "frequency"] for roles in layout.parts.values()
+    ]
+    missing = np.array([np.all([cells.is_missing(batch[n]) for n in arm], axis=0) for arm in own])
+    return (missing & ~missing.all(axis=0)).ravel()
+
+
+def _with_shared_groups(
+    names: list[str], labels_of: Callable[[str], Labels], layout: Layout, columns: Columns
+) -> Layout:
+    """The layout of single trials, with groups from a column that the arms share if it had none."""
+    arm = None if layout.group else layout.arm
+    # Variants were taken for the groups only for want of others.
+    if layout.group and plain(layout.group) in ARM_OR_GROUP_NAMES and not layout.arm:
+        arm = layout.group if columns.arm is None else None
+    if not arm or not layout.has("outcome") or columns.group is not None:
+        return layout
+    group = shared_column(layout.passed_over(names, [arm]), labels_of, arm)
+    return replace(layout, group=group, arm=arm) if group else layout
 
 
 def _groups_of_one_analysis(
@@ -183,17 +234,24 @@ def _groups_of_one_analysis(
         if found := splitting_columns(others, labels_of, units, bool(groups), layout, columns):
             own = labels_of(found[0])
             values = sorted(own.names.take(np.unique(own.codes)).to_pylist())
-            advice = "Give each a table of its own"
-            # With arms already, either would mix those arms.
+            pool = pool_option(found, layout)
+            otherwise = f"only if they belong in one data set, give {pool}"
+            # With arms already, --arm or a screen would mix those arms.
             if not layout.arm and len(layout.parts) == 1:
                 advice = (
                     f"Give --arm {found[0]!r} to keep them apart, or for many data sets use "
-                    f"`jbb screen --by {shlex.quote(found[0])}`"
+                    f"`jbb screen --by {shlex.quote(found[0])}`; {otherwise}"
+                )
+            elif is_suspect(found[0], columns):
+                advice = f"Give each a table of its own; {otherwise}"
+            else:
+                advice = (
+                    f"Give {pool} if they are strata of one data set, with no trial in two of "
+                    "them; if not, give each a table of its own"
                 )
             raise InputError(
                 f"column {found[0]!r} tells apart rows that may be different analyses, models or "
-                f"arms ({listed(values, 3)}). {advice}; only if they belong in one data set, give "
-                f"{pool_option(found, layout)}"
+                f"arms ({listed(values, 3)}). {advice}"
             )
     # Pooled rows keep labels of their own, by which their arms are matched.
     stay_apart = pooled and not layout.has("outcome") and columns.group != ""

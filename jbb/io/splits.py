@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pyarrow as pa
 
-from jbb.io import cells
 from jbb.io.columns import (
     ANALYSIS_NAMES,
     ARM_NAMES,
@@ -22,6 +21,8 @@ from jbb.io.layout import Layout
 _MEASURES = {
     n for role, names in USUAL_NAMES.items() if role not in ("group", "arm") for n in names
 }
+# A few prompts are wordings to be compared; many are the questions themselves.
+_FEW_PROMPTS = 10
 
 
 def is_suspect(name: str, columns: Columns) -> bool:
@@ -61,31 +62,25 @@ def splitting_columns(
             return len(np.unique(own.codes[~own.blank])) > 1
         if not repeats or _is_waived(name, columns):
             return False
-        if key not in MODEL_NAMES:
-            is_replicate = key in REPLICATE_NAMES + UNIT_NAMES + USUAL_NAMES["group"]
-            if not labelled or (by_trial and is_replicate):
-                return False
-            if not is_text and (key in REPLICATE_NAMES or key in _MEASURES):
-                return False
-        own = labels_of(name)
         if key in MODEL_NAMES:
-            return pairs(own) > len(sizes)
+            return pairs(labels_of(name)) > len(sizes)
+        if not labelled or (by_trial and key in UNIT_NAMES + USUAL_NAMES["group"]):
+            return False
+        if not is_text and (key in REPLICATE_NAMES or key in _MEASURES):
+            return False
+        own = labels_of(name)
         if own.distinct == len(units):  # it names the rows
             return False
+        if key == "prompt" and own.distinct <= _FEW_PROMPTS:
+            return pairs(own) > len(sizes)
         if _has_same_mix(own.codes, units):
-            return not (by_trial and _is_numbering(own))
+            return True
         # A measurement differs from row to row too, but takes many values.
         is_factor = is_text or own.distinct <= max(2 * sizes.max(), len(units) // 4)
         return not by_trial and bool(is_factor) and pairs(own) == len(units)
 
     found = filter(splits, names)
     return sorted(found, key=lambda n: (not is_suspect(n, columns), n not in layout.spare, n))
-
-
-def _is_numbering(labels: Labels) -> bool:
-    """Whether the labels are 0, 1, 2, ... or 1, 2, 3, ..., as the trials of a group would be."""
-    numbers = np.sort(cells.read_counts(labels.names, "."))
-    return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
 def _has_same_mix(codes: np.ndarray, units: np.ndarray) -> bool:
