@@ -48,12 +48,14 @@ def answers(question: str, models: dict, batch: jbb.Counts) -> np.ndarray:
         return logsumexp(evidence[yes], axis=1) - logsumexp(evidence[no], axis=1)
 
     # The verdict names no winner without a success, without a failure, or with single trials.
-    widening = batch.successes.any(1) & batch.failures.any(1) & (batch.trials > 1).any(1)
-    fitting = at_scale(1, widening)
-    narrower = at_scale(1 / 4, log_factor(fitting) <= -DECISIVE)
+    informative = batch.successes.any(1) & batch.failures.any(1) & (batch.trials > 1).any(1)
+    fitting, narrower = at_scale(1, informative), at_scale(1 / 4, informative)
+    widening = informative
     for scale in (4, 16, 64):
-        wider = at_scale(scale, widening)
-        widening = (wider - fitting > np.log(10)).any(axis=1).to_numpy()
+        gained = fitting - narrower > np.log(10)
+        wider = at_scale(scale, widening & gained.any(axis=1).to_numpy())
+        misfit = gained & (wider - fitting > np.log(10)) & wider.gt(fitting.max(axis=1), axis=0)
+        widening = misfit.any(axis=1).to_numpy()
         narrower[widening], fitting[widening] = fitting[widening], wider[widening]
     survives = (log_factor(narrower) <= -DECISIVE) | (question == "zeros")
     return 1 * (log_factor(fitting) >= DECISIVE) - ((log_factor(fitting) <= -DECISIVE) & survives)

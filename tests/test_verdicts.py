@@ -95,3 +95,26 @@ def test_effects_far_beyond_the_spreads_prior_are_not_an_average_effect():
 def test_an_unsettled_direction_favours_nobody():
     assert "leads, but this is not settled" in effect([12, 9], [10, 9], 50).findings[0]
     assert "that favours treatment" in effect([32, 29], [10, 9], 50).findings[0]
+
+
+@pytest.mark.parametrize("trials", [10**6, 10**7])
+def test_two_rare_events_do_not_widen_the_prior(trials):
+    assert jbb.compare(jbb.Counts([0, 2], trials)).answers["variation"] == "inconclusive"
+
+
+def test_plain_structural_zeros_do_not_widen_the_prior():
+    result = jbb.compare(jbb.Counts([0, 0, 0, 30, 31, 29, 28, 32, 30, 30], 100))
+    assert result.answers["zeros"] == "yes" and "times as wide" not in result.findings[-1]
+
+
+@pytest.mark.parametrize("arms", [([0, 0, 0], [12, 15, 9]), ([95, 96, 94], [5, 4, 5])])
+def test_a_large_constant_effect_is_not_taken_for_a_wide_spread(arms):
+    findings = effect(*arms, 100).findings
+    assert "vary between groups? Yes" not in findings[3] and len(findings) == 4
+
+
+def test_an_arm_is_favoured_only_where_the_arms_are_found_to_differ():
+    result = effect([1050] * 4, [1000] * 4, 100_000)
+    assert result.probability_greater > 0.95 and "? Yes" not in result.findings[1]
+    assert "favours" not in result.findings[0] and "from 0.75 beforehand" in result.findings[1]
+    assert "outside 1.000 to 1.097" in result.findings[1]

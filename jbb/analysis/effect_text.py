@@ -69,7 +69,9 @@ def _spread_scale(result: "Effect", asked: list[Question]) -> float:
     with suppress(InputError):
         prior, upper = model.priors[SPREAD], result[SPREAD].quantile(0.99)
         if SPREAD in model.free and prior.scaled(STEP).log_prob(upper) > prior.log_prob(upper):
-            return fitting_scale(asked, lambda scale: result.log_evidence_at(spread=scale))
+            # Not varying_around_zero, which gains from any large effect, however constant.
+            at_scale = cache(lambda scale: result.log_evidence_at(spread=scale))
+            return fitting_scale(asked, at_scale, ["varying"])
     return 1
 
 
@@ -78,14 +80,19 @@ def _ruled_out(size: Distribution, what: str) -> str:
     if size.sd == 0:
         return ""
     if size.support.lower < 0:
-        what += " outside {} to {}".format(*map(factor, size.interval(0.95)))
+        # The interval takes an effect for granted, so it cannot rule out that there is none.
+        ends = np.clip(size.interval(0.95), [-np.inf, 0], [0, np.inf])
+        places = 1 - math.floor(math.log10(np.abs(ends).max()))  # two digits of the gap from 1
+        shown = map(f"{{:.{places}f}}".format, np.exp(ends)) if places > 2 else map(factor, ends)
+        what += " outside {} to {}".format(*shown)
     else:
         what += f" above {number(size.quantile(0.95), 2)}"
     return f"With probability 0.95, the data rule out {what}."
 
 
-def _answers(result: "Effect", count: int) -> tuple[list[str], float]:
-    """To the first so many questions; and the factor on the spread's prior on which they rest."""
+def _answers(result: "Effect", count: int) -> tuple[list[str], bool, float]:
+    """To the first so many questions; whether the arms are found to differ; and the factor on the
+    spread's prior on which the answers rest."""
     prior = result.table["prior_probability"]
     asked = _questions(prior)[:count]
     scale = _spread_scale(result, asked)
@@ -98,17 +105,21 @@ def _answers(result: "Effect", count: int) -> tuple[list[str], float]:
         ({MEAN: 1 / STEP, SPREAD: scale}, "averaged", "an average odds ratio"),
         ({SPREAD: scale / STEP}, SPREAD, "a spread of the log odds ratios"),
     ]
-    said = []
+    said, sides = [], []
     for question, (narrower, size, what) in zip(asked, checks, strict=False):
-        _, answer = question.answer(
+        side, answer = question.answer(
             log_evidence, partial(at, **narrower), partial(_ruled_out, result[size], what)
         )
-        chance = probability(chances[prior.index.isin(question.for_yes)].sum())
-        said.append(f"{answer} The probability of {question.yes} is {chance}.")
-    return said, scale
+        models = prior.index.isin(question.for_yes)
+        said.append(
+            f"{answer} The probability of {question.yes} is {probability(chances[models].sum())}, "
+            f"from {prior[models].sum():.2g} beforehand."
+        )
+        sides.append(side)
+    return said, sides[0] == 1, scale
 
 
-def _direction(result: "Effect") -> str:
+def _direction(result: "Effect", differ: bool) -> str:
     (first, second), greater = result.names, result.probability_greater
     if abs(greater - 0.5) < 1e-6 or not result["averaged"].sd:
         return ""
@@ -119,7 +130,7 @@ def _direction(result: "Effect") -> str:
     return (
         f" If there is an effect, the odds are {side} in {first} than in {second} with probability "
         f"{probability(chance)}; if {better} is better, "
-        f"{f'that favours {leader}' if chance >= result.level else outcome}."
+        f"{f'that favours {leader}' if differ and chance >= result.level else outcome}."
     )
 
 
@@ -130,7 +141,7 @@ def findings(result: "Effect") -> list[str]:
             f"These data cannot compare {first} with {second}: no group has trials in both arms "
             "with both a success and a failure among them. The figures below are the priors'."
         ]
-    answers, scale = _answers(result, 1 if informative == 1 else 3)
+    answers, differ, scale = _answers(result, 1 if informative == 1 else 3)
     if informative == 1:
         answers.append(
             "One informative group cannot tell whether the arms would differ in other groups, nor "
@@ -141,7 +152,7 @@ def findings(result: "Effect") -> list[str]:
         answers[-1] += f" If it varies, expect an odds ratio of {new} in a new group."
     return [
         f"Within groups, the odds ratio of success for {first} against {second} is "
-        f"{_estimate(result['averaged'], result.level)}.{_direction(result)}",
+        f"{_estimate(result['averaged'], result.level)}.{_direction(result, differ)}",
         *answers,
         *[resting_on(scale)] * (scale != 1),
     ]

@@ -1,7 +1,7 @@
 """Questions of yes or no, and the rules by which Bayes factors answer them."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -79,25 +79,40 @@ class Question(NamedTuple):
 
 
 def fitting_scale(
-    asked: Iterable[Question], at_scale: Callable[[float], LogEvidence | None]
+    asked: Iterable[Question],
+    at_scale: Callable[[float], LogEvidence | None],
+    with_spread: Collection[str],
 ) -> float:
     """The factor on the spread's prior on which the answers rest.
 
     Where a model's spread lies far beyond its prior, the other models gain from that misfit alone.
-    The prior is then widened until it fits, unless that changes no answer.
+    The prior is then widened until it fits, unless that changes no answer. A misfit shows in one
+    of the models `with_spread`: widening puts it first, and gains tenfold, as the step before did.
+    One such step would not do, for a vast spread also gains by reaching from a few rare events up
+    to where the prior of their mean has its mass.
     """
 
     def grades(log_evidence: LogEvidence) -> list[tuple[int, str]]:
         sizes = [question.log_bayes_factor(log_evidence) for question in asked]
         return [(leaning(size), strength(size)) for size in sizes]
 
-    scale, given = 1, at_scale(1) or {}
-    fitting = given
-    while scale < STEP**_MOST_WIDENINGS and (wider := at_scale(scale * STEP)):
-        if not any(wider[name] > own + _FAR_BEYOND for name, own in fitting.items()):
-            break
-        scale, fitting = scale * STEP, wider
-    return scale if grades(fitting) != grades(given) else 1
+    def gaining(before: float, after: float) -> set[str]:
+        first, second = at_scale(before), at_scale(after)
+        if not first or not second:
+            return set()
+        return {name for name in with_spread if second[name] > first[name] + _FAR_BEYOND}
+
+    def misfit(scale: float) -> bool:
+        names = gaining(scale, scale * STEP)
+        if not names or not (names := names & gaining(scale / STEP, scale)):
+            return False
+        own, wider = at_scale(scale) or {}, at_scale(scale * STEP) or {}
+        return max(wider[name] for name in names) > max(own.values())
+
+    scale = 1
+    while scale < STEP**_MOST_WIDENINGS and misfit(scale):
+        scale *= STEP
+    return scale if grades(at_scale(scale) or {}) != grades(at_scale(1) or {}) else 1
 
 
 def resting_on(scale: float) -> str:

@@ -159,7 +159,7 @@ class Verdict:
     def _paragraphs(
         self, asked: Mapping[str, Question], data: Counts, loo: Mapping[str, np.ndarray]
     ) -> list[str]:
-        scale = fitting_scale(asked.values(), self._at_scale)
+        scale = fitting_scale(asked.values(), self._at_scale, self._given.keys())
         log_evidence = self._at_scale(scale) or self._given
         without = {name: self._given[name] - scores for name, scores in loo.items()}
         sides, paragraphs = {}, {}
