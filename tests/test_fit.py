@@ -316,3 +316,13 @@ def test_the_checks_name_an_outlying_group():
 def test_surgical(real_data):
     rate = jbb.fit(TEXTBOOK["separate"], jbb.read(real_data / "surgical.csv")).rate(position=3)
     assert (rate.mean, *rate.interval()) == pytest.approx((0.0578, 0.0430, 0.0746), abs=5e-4)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_tiny_group_with_no_event_does_not_set_the_scale(mirrored):
+    def fitted(events, trials):
+        counts = np.subtract(trials, events) if mirrored else events
+        return jbb.fit(jbb.Hierarchical(), jbb.Counts(counts, trials)).model
+
+    assert fitted([20, 20, 0], [20_000_000] * 2 + [3]) == fitted([20, 20], [20_000_000] * 2)
+    assert fitted([0, 0], [100_000, 2]) == fitted([0], [100_000])

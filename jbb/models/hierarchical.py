@@ -17,6 +17,8 @@ from jbb.priors import Beta, HalfCauchy, HalfNormal, Tails
 from jbb.supports import POSITIVE, UNIT, Value
 
 PAIRS = (("mean", "spread"), ("mean", "concentration"), ("alpha", "beta"))
+# A group with no event sets no scale if its smoothed rate is this many times any that was seen.
+_TOO_SMALL_TO_TELL = 30
 
 
 def beta_shape(values: Values) -> tuple[Value, Array, Array, Array]:
@@ -148,13 +150,21 @@ class Hierarchical(Model):
         of the groups' rates; and its mirror image where the failures are rare.
 
         Beta(0.5, 0.5) puts nearly all its mass far above a rare rate, which a few groups cannot
-        outweigh. This prior ends at about ten times the largest rate, however rare that is.
+        outweigh. This prior ends at about ten times the largest rate, however rare that is. A group
+        with no event has no say where it is far too small to have shown one.
         """
         if "mean" not in self.priors or not self.mean.is_default:
             return self
         counted = table.weight > 0
-        rates = (xp.stack([table.failures, table.successes]) + 0.5) / (table.trials + 1)
-        largest = xp.where(counted.any(), (rates * counted).max(axis=(1, 2)), 1.0)
+        events = xp.stack([table.failures, table.successes])
+        rates = (events + 0.5) / (table.trials + 1)
+        over_groups = {"axis": (1, 2), "keepdims": True}
+        seen = xp.maximum(
+            (rates * (counted & (events > 0))).max(**over_groups),
+            xp.where(counted, rates, 1.0).min(**over_groups),
+        )
+        telling = counted & (rates <= _TOO_SMALL_TO_TELL * seen)
+        largest = xp.where(counted.any(), (rates * telling).max(axis=(1, 2)), 1.0)
         return self.with_priors(mean=Beta(*xp.maximum(0.1 / largest, 0.5)))
 
     def with_wider_spread(self, factor: float) -> Model:
