@@ -21,6 +21,7 @@ def read(text, **options):
 @pytest.mark.parametrize(
     "names",
     [
+        *(("0 mg", "10 mg", "5 mg"), ("not treated", "treated"), ("conventional", "intensive")),
         *(("CTRL", "TREAT"), ("c", "t"), ("C", "E"), ("0", "1"), ("0", "5", "10"), ("no", "yes")),
         *(("Usual care", "Walking"), ("ControlGroup", "Drug"), ("control", "non-control")),
         *(("arm 10", "arm 9"), ("C", "B", "A"), ("placebo", "zinc", "vehicle only")),
@@ -124,3 +125,8 @@ def test_both_arms_of_metafors_columns_are_compared(jbb_command, tmp_path):
     common = next(row for row in json.loads(run.stdout) if row["quantity"] == "odds_ratio")
     expected = jbb.effect(jbb.Counts([9, 12], [20, 30]), jbb.Counts([2, 3], [20, 30]))
     assert common["median"] == pytest.approx(np.exp(expected["common"].median))
+
+
+def test_one_arm_with_trials_among_several_is_refused():
+    with pytest.raises(jbb.InputError, match="a, b have no trials"):
+        compare_arms(jbb.Counts([0, 0, 3], [0, 0, 10], arms=list("abc")))

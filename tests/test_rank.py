@@ -140,3 +140,20 @@ def test_arms_that_share_groups_are_not_ranked_as_independent():
 def test_refusals(call, message):
     with pytest.raises(jbb.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "lower_is_better"),
+    [((0, 5), (0, 5000), False), ((0, 5), (0, 5000), True), ((0, 25), (4, 100_000), True)],
+)
+def test_a_lead_from_the_prior_alone_names_no_winner(first, second, lower_is_better):
+    arms = [jbb.fit(jbb.Pooled(), jbb.Counts(*arm)) for arm in (first, second)]
+    result = jbb.rank(arms, lower_is_better=lower_is_better)
+    assert max(result.probability_best.values()) > 0.95 and result.winner is None
+    assert "through the prior alone" in result.findings[0]
+
+
+def test_no_event_can_win_against_many():
+    arms = [jbb.fit(jbb.Pooled(), jbb.Counts([[y], [y]], 100)) for y in (0, 20)]
+    assert list(jbb.rank(arms, lower_is_better=True).winner) == ["A", "A"]
+    assert list(jbb.rank(arms).winner) == ["B", "B"]

@@ -178,7 +178,9 @@ def compare_arms(
     steps = ["There is no arm column, so each row is taken as an arm."] * (data is not given)
     arms, asked = data.by_arm(), None if reference is None else data.find_arm(reference)
     empty = [name for name, arm in arms.items() if not arm.trials @ arm.frequency and name != asked]
-    if empty and len(arms) - len(empty) > 1:
+    if empty and len(arms) > 2 and len(arms) - len(empty) < 2:
+        raise InputError(f"{in_prose(empty)} have no trials, which leaves nothing to compare")
+    if empty and len(arms) > 2:
         arms = {name: arm for name, arm in arms.items() if name not in empty}
         steps.append(f"Having no trials, {in_prose(empty)} take{'s' * (len(empty) == 1)} no part.")
     reference, which, chosen = reference_arm([*arms], asked, listed_last=typed)

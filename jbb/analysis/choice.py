@@ -29,6 +29,7 @@ class Choice(Result):
     """
 
     unit = "arm"
+    independent = True
     names: Sequence[Any]
     shape: tuple[int, ...]
     table: pd.DataFrame
@@ -60,11 +61,26 @@ class Choice(Result):
     @property
     def winner(self) -> Any:
         """The name of the one that is best with a probability of at least `level`, or else None.
-        For a batch, an array of these."""
+        For a batch, an array of these. A lead that only the prior gives makes no winner."""
         chances = self._best[0]
         settled = (chances.max(axis=0) >= self.level) & (self._takes_part.sum(axis=0) > 1)
+        settled &= ~self._without_counts_to_show().any(axis=0)
         names = np.array([*self.names, None], object)
         return names[np.where(settled, chances.argmax(axis=0), -1)]
+
+    def _raw_rates(self) -> np.ndarray:
+        """(names, *batch): successes over trials; NaN with no trials, or with a user's prior."""
+        raise NotImplementedError
+
+    def _without_counts_to_show(self) -> np.ndarray:
+        """(names, *batch): those whose place is the prior's doing, which pulls a small arm further.
+
+        They are a leader with no good outcome, as 0/5 against 0/5000; and, among independent
+        arms, any other with no bad one.
+        """
+        raw, chances = self._raw_rates(), self._best[0]
+        good = 1 - raw if self.lower_is_better else raw
+        return np.where(chances == chances.max(axis=0), good == 0, (good == 1) & self.independent)
 
     def _choice(self) -> str:
         """The winner or else the leader, in a sentence."""
@@ -83,6 +99,13 @@ class Choice(Result):
         )
         if len(tied) > 1:
             said = f"There is nothing to choose between {in_prose(tied[:-1])} and {tied[-1]}."
+        elif self.winner is None and chances[leader] >= self.level:
+            doubtful = int(self._without_counts_to_show().argmax())
+            lacks = "failure" if self._raw_rates()[doubtful] else "success"
+            said = (
+                f"If {self.direction}, no winner can be named: {name} leads through the prior "
+                f"alone, since {self.names[doubtful]} has no {lacks}."
+            )
         elif self.winner is None:
             said = (
                 f"If {self.direction}, {name} leads, but this is not settled: it is best with "

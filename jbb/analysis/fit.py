@@ -78,6 +78,7 @@ class Posterior(Result):
     def __init__(self, model: Model, data: Counts, level: float = 0.95) -> None:
         model, table = on_host(model, data, "fit", batch=False)
         self.model, self.data, self.level = model.for_estimates(table), data, level
+        self.given_model = model  # before any default is scaled to the counts
         self.engine = posterior_of(self.model, table)
         self._quantities: dict[str, Distribution] = {}
 
@@ -293,6 +294,7 @@ class Posteriors(Result):
     def __init__(self, model: Model, data: Counts, level: float = 0.95) -> None:
         self.model, self._table = on_host(model, data, "fit")
         self.data, self.level, self.shape = data, level, data.batch_shape
+        self.given_model = self.model
         self._each: dict[tuple[int, ...], Posterior] = {}
 
     def __len__(self) -> int:

@@ -13,14 +13,28 @@ from jbb.analysis.choice import RATE_COLUMNS, Choice, default_names, distinct_na
 from jbb.analysis.compare import describe_priors
 from jbb.analysis.display import Block
 from jbb.analysis.fit import Posterior, Posteriors, check_overall
+from jbb.counts import Counts
 from jbb.errors import InputError
 from jbb.inference.best import best
 from jbb.inference.distributions import Distribution
 from jbb.inference.ranks import group_ranks
 from jbb.limits import MOST_INDEPENDENT, MOST_RANKED
+from jbb.models.base import Model
 from jbb.models.pooled import Pooled
 from jbb.numerics.arrays import Array
 from jbb.wording import in_prose
+
+
+@np.errstate(invalid="ignore")
+def _raw_rate(model: Model, successes: Array, trials: Array) -> np.ndarray:
+    by_default = all(prior.is_default for prior in model.priors.values())
+    return np.where(by_default, successes / trials, np.nan)
+
+
+def _scaling(posteriors: Iterable[Any]) -> list[str]:
+    means = [p.model.priors.get("mean") for p in posteriors if isinstance(p, Posteriors)]
+    scaled = any(prior is not None and prior.is_default for prior in means)
+    return ["Where a data set's rates are rare, the prior on mean is scaled to them."] * scaled
 
 
 class Arms(Choice):
@@ -84,6 +98,13 @@ class Arms(Choice):
         ]
         return np.array([np.broadcast_to(own, self.shape) for own in each])
 
+    def _raw_rates(self) -> np.ndarray:
+        def raw(model: Model, data: Counts) -> np.ndarray:
+            totals = ((cells * data.frequency).sum(-1) for cells in (data.successes, data.trials))
+            return np.broadcast_to(_raw_rate(model, *totals), self.shape)
+
+        return np.array([raw(p.given_model, p.data) for p in self.posteriors])
+
     def _contest(self, takes_part: np.ndarray) -> np.ndarray:
         copies: Any = [takes_part]
         if self._units[0] is not self.posteriors:
@@ -122,6 +143,7 @@ class Arms(Choice):
             *[note] * bool(self.shared_groups),
             f"Data: {'; '.join(counts + ['...'] * (len(arms) > 12))}.",
             f"Priors: {priors}.",
+            *_scaling(self.posteriors),
         ]
 
 
@@ -149,6 +171,8 @@ class GroupRanking(Choice):
     describes any one of the groups that it stands for.
     """
 
+    independent = False
+
     def __init__(
         self, posterior: Any, lower_is_better: bool, level: float, unit: str = "group"
     ) -> None:
@@ -174,6 +198,10 @@ class GroupRanking(Choice):
     def rate_of(self, position: int) -> Distribution:
         return self.posterior.rate(position=position)
 
+    def _raw_rates(self) -> np.ndarray:
+        model, data = self.posterior.given_model, self.posterior.data
+        return np.moveaxis(_raw_rate(model, data.successes, data.trials), -1, 0)
+
     @property
     def findings(self) -> list[str]:
         """The answer in words; none for a batch."""
@@ -190,6 +218,7 @@ class GroupRanking(Choice):
             *self._rate_blocks(table),
             f"Data: {self.posterior.data.describe()}.",
             f"Priors: in the {model.name} model, {describe_priors({'': model})}.",
+            *_scaling([self.posterior]),
         ]
 
 
@@ -222,7 +251,7 @@ def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95)
     if isinstance(posteriors, str) or not isinstance(posteriors, Iterable):
         raise InputError(
             "rank takes a list or a dict of posteriors, one for each arm; or one posterior whose "
-            "groups have rates of their own, as under jbb.Hierarchical()"
+            "groups, two or more, have rates of their own, as under jbb.Hierarchical()"
         )
     if (count := length_hint(posteriors)) > MOST_INDEPENDENT:
         raise InputError(f"there are {count:,} arms to rank; the limit is {MOST_INDEPENDENT:,}")

@@ -8,11 +8,12 @@ _WORDS = (
     *("control", "controls", "ctrl", "ctl", "cntrl", "ctr", "contr", "placebo", "pbo", "baseline"),
     *("reference", "comparator", "sham", "vehicle", "untreated", "unexposed", "unvaccinated"),
     *("usual care", "standard care", "standard of care", "no treatment", "wild type", "wildtype"),
-    *("holdout", "original"),
+    *("holdout", "original", "not treated", "non treated", "conventional", "standard"),
 )
 # These do so only as a whole name, and against one other arm or, for a dose of 0, any number.
 _NAMES = (
-    *("0", "con", "cont", "ref", "soc", "tau", "standard", "wt", "mock", "normal", "healthy"),
+    r"(dose )?0(\.0+)?( (mg|mcg|ug|μg|g|ml|iu|ppm|nm|μm|um|mm)\b.*)?",
+    *("con", "cont", "ref", "soc", "tau", "wt", "mock", "normal", "healthy"),
     *("default", "current", "old", "before", "pre", "none", "no", "false", "off", "female"),
 )
 # Letters that mark the treated arm beside a control called "c".
@@ -40,7 +41,7 @@ def _marked(words: dict[str, str]) -> tuple[str, str] | None:
             return within[0], f", for the word {word!r}"
     beside_treated = {*words.values()} - {"c"} in _TREATED
     for usual in ("c",) * beside_treated + (_NAMES if len(words) == 2 else _NAMES[:1]):
-        if whole := [name for name, own in words.items() if re.fullmatch(rf"{usual}(\.0)?", own)]:
+        if whole := [name for name, own in words.items() if re.fullmatch(usual, own)]:
             return whole[0], ", by its name"
     return None
 
