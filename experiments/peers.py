@@ -172,7 +172,8 @@ def draw(table: pd.DataFrame, path: Path) -> None:
         ax.axhline(1e-6, color="#BBBBBB", linewidth=1)
         for place, peer in enumerate(PEERS):
             if len(line := rows[rows["method"] == peer.name]):
-                look = style(place) | {"markersize": 7, "linewidth": 1.0 * (len(line) > 1)}
+                look = style(place) | {"markersize": 7, "linewidth": 1.0}
+                look |= {"linestyle": ""} if len(line) == 1 else {}
                 ax.loglog(line["seconds"], line["error"].clip(FLOOR), **look, label=peer.name)
         ax.set_xlabel("CPU seconds")
         title(ax, name.capitalize())

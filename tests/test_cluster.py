@@ -1,10 +1,12 @@
 """screen on Dask, with worker processes on this machine."""
 
+import json
 import os
 import signal
 import socket
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from batches import small_table
 
@@ -47,6 +49,12 @@ def frame():
     return frame
 
 
+def stored(path):
+    frame = pd.read_parquet(path)
+    frame.attrs = json.loads(pq.read_metadata(path).metadata[b"jbb"])
+    return frame
+
+
 def assert_same(result, expected):
     pd.testing.assert_frame_equal(result, expected, rtol=1e-11, atol=1e-13)
     assert result.attrs["priors"] == expected.attrs["priors"]
@@ -86,7 +94,7 @@ def test_the_command_takes_an_address(client, frame, jbb_command, tmp_path, name
     outputs = [tmp_path / "here.parquet", tmp_path / "there.parquet"]
     for path, where in zip(outputs, [(), ("--scheduler", client.scheduler.address)], strict=True):
         assert jbb_command("screen", source, "--by", "key", "-o", path, *where).returncode == 0
-    assert_same(*map(pd.read_parquet, outputs))
+    assert_same(*map(stored, outputs))
 
 
 def test_a_worker_s_refusal_is_an_input_error(client, tmp_path):

@@ -73,7 +73,7 @@ def test_two_arms_lead_with_their_comparison(report):
     assert answer.index("3.24 (95% interval 1.83 to 5.90)") < answer.index("Do the rates vary")
     assert "without Silny 2006 (0/10)" in answer
     assert "Does the prior on the spread matter?" in page.drawn
-    for words in ("log_odds_ratio ~ Normal(0, 1)", "spread ~ HalfNormal(1)"):
+    for words in ("log_odds_ratio ~ StudentT(3, 0, 1)", "spread ~ HalfNormal(1)"):
         assert words in page.sections["priors"] and words in page.sections["method"]
     assert f"jbb {jbb.__version__}" in page.sections["method"]
     assert page.path.stat().st_size < 400_000

@@ -9,7 +9,7 @@ from jbb.analysis.choice import Choice
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior
 from jbb.report.canvas import Panel, short, spoken
-from jbb.report.forest import MOST_LABELLED, SPAN, Estimates, forest, limits_of
+from jbb.report.forest import MOST_LABELLED, SPAN, Estimates, forest, limits_of, stacked
 from jbb.report.scales import scale_for_rates
 from jbb.supports import POSITIVE
 
@@ -50,8 +50,8 @@ def _rates(posterior: Posterior) -> Estimates:
 def rate_forests(posteriors: Sequence[Posterior]) -> list[Panel]:
     """On one scale, so that arms can be compared by eye."""
     each = [_rates(posterior) for posterior in posteriors]
-    rows, overall = pd.concat([e.rows for e in each]), pd.concat([e.overall for e in each])
-    scale = scale_for_rates(*pd.concat([rows, overall])[SPAN].to_numpy().T)
+    rows, overall = stacked(*(e.rows for e in each)), stacked(*(e.overall for e in each))
+    scale = scale_for_rates(*stacked(rows, overall)[SPAN].to_numpy().T)
     limits = limits_of(Estimates(rows, overall, "", 0, scale))
     return [
         forest(

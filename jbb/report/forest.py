@@ -81,10 +81,15 @@ def _significant(rate: float, digits: int) -> str:
     return number(rate, digits).replace("e-0", "e-")
 
 
+def stacked(*frames: pd.DataFrame) -> pd.DataFrame:
+    """Without the empty ones, of which pandas 2 warns."""
+    return pd.concat([frame for frame in frames if len(frame)] or frames)
+
+
 def forest(title: str, found: Estimates) -> Panel:
     if len(found.rows) > MOST_LABELLED:
         return Panel(title, lambda ax: _ranked(ax, found), 6.6, 3.8)
-    every = pd.concat([found.rows, found.overall])
+    every = stacked(found.rows, found.overall)
     counts = list(every["counts"].fillna("")) if "counts" in every else [""] * len(every)
     numbers = ["{} ({} to {})".format(*row) for row in interval_cells(every, found.scale)]
     columns = [list(map(short, every.index)), counts, numbers]
@@ -97,7 +102,7 @@ def forest(title: str, found: Estimates) -> Panel:
 def limits_of(found: Estimates) -> tuple[float, float]:
     if found.limits:
         return found.limits
-    every = pd.concat([found.rows, found.overall])
+    every = stacked(found.rows, found.overall)
     ends = [every["median"], [] if found.reference is None else [found.reference]]
     spans = every[["lower", "upper"]].to_numpy(float)
     raw = every["raw"].dropna().to_numpy(float) if "raw" in every else np.zeros(0)
