@@ -50,7 +50,7 @@ def answers(question: str, models: dict, batch: jbb.Counts) -> np.ndarray:
     # The verdict names no winner without a success, without a failure, or with single trials.
     informative = batch.successes.any(1) & batch.failures.any(1) & (batch.trials > 1).any(1)
     fitting, narrower = at_scale(1, informative), at_scale(1 / 4, informative)
-    widening = informative
+    widening = informative & ("spread" in models["hierarchical"].priors)  # the default alone
     for scale in (4, 16, 64):
         gained = fitting - narrower > np.log(10)
         wider = at_scale(scale, widening & gained.any(axis=1).to_numpy())

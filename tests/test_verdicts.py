@@ -118,3 +118,8 @@ def test_an_arm_is_favoured_only_where_the_arms_are_found_to_differ():
     assert result.probability_greater > 0.95 and "? Yes" not in result.findings[1]
     assert "favours" not in result.findings[0] and "from 0.75 beforehand" in result.findings[1]
     assert "outside 1.000 to 1.097" in result.findings[1]
+
+
+def test_a_chosen_prior_is_not_widened():
+    result = jbb.compare(jbb.Counts([18, 22], 200_000), priors="textbook")
+    assert result.answers["variation"] != "yes" and "times as wide" not in result.verdict

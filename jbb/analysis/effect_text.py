@@ -1,7 +1,6 @@
 """A comparison within groups, in words and printed tables."""
 
 import math
-from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,6 @@ from jbb.analysis.display import MOST_ROWS, Block, decimals, factor, formatted, 
 from jbb.analysis.fit import show_summary
 from jbb.analysis.matching import describe_alone
 from jbb.analysis.questions import STEP, Question, fitting_scale, resting_on
-from jbb.errors import InputError
 from jbb.inference.distributions import Distribution
 from jbb.models.effects import MEAN, SPREAD
 from jbb.wording import in_prose, plural
@@ -64,15 +62,16 @@ def _questions(prior: pd.Series) -> list[Question]:
 
 
 def _spread_scale(result: "Effect", asked: list[Question]) -> float:
-    model = result.models["varying"]
+    prior = result.models["varying"].priors[SPREAD]
+    if not prior.is_default:
+        return 1
     # A wider prior cannot gain where it has less density even at the posterior's upper end.
-    with suppress(InputError):
-        prior, upper = model.priors[SPREAD], result[SPREAD].quantile(0.99)
-        if SPREAD in model.free and prior.scaled(STEP).log_prob(upper) > prior.log_prob(upper):
-            # Not varying_around_zero, which gains from any large effect, however constant.
-            at_scale = cache(lambda scale: result.log_evidence_at(spread=scale))
-            return fitting_scale(asked, at_scale, ["varying"])
-    return 1
+    upper = result[SPREAD].quantile(0.99)
+    if prior.scaled(STEP).log_prob(upper) <= prior.log_prob(upper):
+        return 1
+    # Not varying_around_zero, which gains from any large effect, however constant.
+    at_scale = cache(lambda scale: result.log_evidence_at(spread=scale))
+    return fitting_scale(asked, at_scale, ["varying"])
 
 
 def _ruled_out(size: Distribution, what: str) -> str:

@@ -97,8 +97,7 @@ def fitting_scale(
         return [(leaning(size), strength(size)) for size in sizes]
 
     def gaining(before: float, after: float) -> set[str]:
-        first, second = at_scale(before), at_scale(after)
-        if not first or not second:
+        if not (with_spread and (first := at_scale(before)) and (second := at_scale(after))):
             return set()
         return {name for name in with_spread if second[name] > first[name] + _FAR_BEYOND}
 

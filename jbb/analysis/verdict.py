@@ -159,7 +159,10 @@ class Verdict:
     def _paragraphs(
         self, asked: Mapping[str, Question], data: Counts, loo: Mapping[str, np.ndarray]
     ) -> list[str]:
-        scale = fitting_scale(asked.values(), self._at_scale, self._given.keys())
+        # A prior that the user chose is the hypothesis, and is not widened.
+        spreads = {name: p.model.priors.get("spread") for name, p in self._posteriors.items()}
+        by_default = [name for name, prior in spreads.items() if prior and prior.is_default]
+        scale = fitting_scale(asked.values(), self._at_scale, by_default)
         log_evidence = self._at_scale(scale) or self._given
         without = {name: self._given[name] - scores for name, scores in loo.items()}
         sides, paragraphs = {}, {}

@@ -210,7 +210,7 @@ def effect_models(pairs: Pairs, given: Mapping[str, Any]) -> dict[str, PairedMod
             f"a comparison within groups has no parameter {unknown[0]!r}; its priors are on "
             f"{MEAN} and {SPREAD}"
         )
-    priors: dict[str, Prior] = {MEAN: StudentT(3, 0, 1), SPREAD: HalfNormal(0.5)}
+    priors: dict[str, Prior] = {MEAN: StudentT(3, 0, 1), SPREAD: HalfNormal(0.5).as_default()}
     for name, text in given.items():
         prior = as_prior(text, name, _SUPPORTS[name])
         priors[name] = HostPrior(prior) if isinstance(prior, NumPyroPrior) else prior
