@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -12,6 +13,9 @@ settings.load_profile("seeded")
 
 # For the workers, which fill the cores already: BLAS's idle threads would spin on them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Tracing is slowed by pytest's deep stacks, and by collections that walk all earlier traces.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(100_000)
 
 ROOT = Path(__file__).parent.parent
 
