@@ -77,23 +77,23 @@ def open_delimited(
         included = list(dict.fromkeys([*wanted, names[-1]]))
         raw = open_bytes()
         size = raw.size()
-        stream = unpacked(raw)  # not closed here: Arrow reads ahead, and would crash
-        stream.read(sum(map(len, raw_lines[:lines_above_body])))
-        reader = pyarrow.csv.open_csv(
-            stream,
-            pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in head),
-            pyarrow.csv.ConvertOptions(
-                include_columns=included, column_types=dict.fromkeys(included, pa.string())
-            ),
-        )
-        for blocks, batch in enumerate(reader, 1):
-            if len(batch) and {"\n", "\r"} & set(batch[names[-1]][-1].as_py()):
-                raise pa.ArrowInvalid("an open quotation may have swallowed rows")
-            yield (
-                batch.select(wanted),
-                None if gzipped else min(1, blocks * _BLOCK_BYTES / size),
+        with unpacked(raw) as stream:
+            stream.read(sum(map(len, raw_lines[:lines_above_body])))
+            reader = pyarrow.csv.open_csv(
+                stream,
+                pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in head),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=included, column_types=dict.fromkeys(included, pa.string())
+                ),
             )
+            for blocks, batch in enumerate(reader, 1):
+                if len(batch) and {"\n", "\r"} & set(batch[names[-1]][-1].as_py()):
+                    raise pa.ArrowInvalid("an open quotation may have swallowed rows")
+                yield (
+                    batch.select(wanted),
+                    None if gzipped else min(1, blocks * _BLOCK_BYTES / size),
+                )
 
     def batches(wanted: list[str]) -> Batches:
         done = 0
