@@ -16,12 +16,14 @@ from jbb.analysis.reference_arm import reference_arm
 from jbb.arguments import flag
 from jbb.counts import Counts
 from jbb.errors import InputError
+from jbb.inference.hyperparameters import RATES
 from jbb.limits import MOST_ARMS
 from jbb.models.base import Model
 from jbb.models.standard import choose_models
 from jbb.wording import in_prose
 
 _MOST_PRINTED = 5  # comparisons with a reference that nobody chose
+ON_THE_RATE = ("priors", *RATES)  # the keys of `priors` that bear on an arm of one rate
 
 Priors = str | Mapping[str, Any] | None
 
@@ -105,7 +107,7 @@ def with_arms(data: Counts) -> Counts:
 
 def _arm_model(name: str, priors: Priors) -> Model:
     (model,) = choose_models(name, priors).values()
-    allowed = {"priors", "rate", "mean", *model.priors}
+    allowed = {*ON_THE_RATE, *model.priors}
     if isinstance(priors, Mapping) and (unused := [n for n in priors if n not in allowed]):
         raise InputError(f"the arms are fitted by the {model.name} model, which has no {unused[0]}")
     return model
@@ -135,7 +137,7 @@ def _ranked_together(
 def _of_the_rate(priors: Priors) -> Priors:
     if not isinstance(priors, Mapping):
         return priors
-    return {name: prior for name, prior in priors.items() if name in ("priors", "rate", "mean")}
+    return {name: prior for name, prior in priors.items() if name in ON_THE_RATE}
 
 
 def _why_apart(arms: Mapping[str, Counts], reference: str) -> str:

@@ -82,6 +82,11 @@ class Choice(Result):
         good = 1 - raw if self.lower_is_better else raw
         return np.where(chances == chances.max(axis=0), good == 0, (good == 1) & self.independent)
 
+    @property
+    def findings(self) -> list[str]:
+        """The answer in words; none for a batch."""
+        return [] if self.shape else [self._choice()]
+
     def _choice(self) -> str:
         """The winner or else the leader, in a sentence."""
         absent = [name for name, has in zip(self.names, self._takes_part, strict=True) if not has]

@@ -1,6 +1,7 @@
 """A comparison within groups, in words and printed tables."""
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from jbb.analysis.compare import describe_priors
 from jbb.analysis.display import MOST_ROWS, Block, decimals, factor, formatted, number, probability
 from jbb.analysis.fit import show_summary
 from jbb.analysis.matching import describe_alone
-from jbb.analysis.questions import STEP, Question, fitting_scale, resting_on
+from jbb.analysis.questions import STEP, LogEvidence, Question, fitting_scale, resting_on
 from jbb.inference.distributions import Distribution
 from jbb.models.effects import MEAN, SPREAD
 from jbb.wording import in_prose, plural
@@ -61,7 +62,9 @@ def _questions(prior: pd.Series) -> list[Question]:
     ]
 
 
-def _spread_scale(result: "Effect", asked: list[Question]) -> float:
+def _spread_scale(
+    result: "Effect", asked: list[Question], at: Callable[..., LogEvidence | None]
+) -> float:
     prior = result.models["varying"].priors[SPREAD]
     if not prior.is_default:
         return 1
@@ -70,8 +73,7 @@ def _spread_scale(result: "Effect", asked: list[Question]) -> float:
     if prior.scaled(STEP).log_prob(upper) <= prior.log_prob(upper):
         return 1
     # Not varying_around_zero, which gains from any large effect, however constant.
-    at_scale = cache(lambda scale: result.log_evidence_at(spread=scale))
-    return fitting_scale(asked, at_scale, ["varying"])
+    return fitting_scale(asked, lambda scale: at(spread=scale), ["varying"])
 
 
 def _ruled_out(size: Distribution, what: str) -> str:
@@ -94,8 +96,8 @@ def _answers(result: "Effect", count: int) -> tuple[list[str], bool, float]:
     spread's prior on which the answers rest."""
     prior = result.table["prior_probability"]
     asked = _questions(prior)[:count]
-    scale = _spread_scale(result, asked)
     at = cache(result.log_evidence_at)
+    scale = _spread_scale(result, asked, at)
     log_evidence = at(spread=scale) or {}
     chances = softmax([log_evidence[name] + math.log(p) for name, p in prior.items()])
     # For each question: the priors to narrow, and the size that a "no" rules out.

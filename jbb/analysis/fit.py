@@ -20,6 +20,7 @@ from jbb.inference.approximation import MOST_FITTED, nearest_beta, nearest_mixtu
 from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
 from jbb.inference.evidence import on_host, warn_if_short
 from jbb.inference.group_rates import draw_rates
+from jbb.inference.hyperparameters import RATES
 from jbb.inference.marginals import quantities
 from jbb.inference.posterior import Conjugate, posterior_of
 from jbb.inference.prediction import CountDistribution, simulate_at
@@ -179,7 +180,7 @@ class Posterior(Result):
     def _has_single_trials(self) -> bool:
         """Whether how the groups differ is left to a default prior, as no trial was repeated."""
         model = self.model
-        unlearnt = [p for name, p in model.priors.items() if name not in ("rate", "mean")]
+        unlearnt = [p for name, p in model.priors.items() if name not in RATES]
         unlearnt += [model.rate] if model.rates_per_group else []
         return self.data.trials[self.data.frequency > 0].max(initial=0) == 1 and any(
             prior.is_default for prior in unlearnt

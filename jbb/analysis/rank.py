@@ -154,11 +154,6 @@ class Ranking(Arms):
     def _best(self) -> np.ndarray:  # type: ignore[override]
         return self._contest(self._takes_part)
 
-    @property
-    def findings(self) -> list[str]:
-        """The answer in words; none for a batch."""
-        return [] if self.shape else [self._choice()]
-
     def blocks(self) -> list[Block]:
         return [*self.findings, *self._rate_blocks(self.table), *self.inputs()]
 
@@ -201,11 +196,6 @@ class GroupRanking(Choice):
     def _raw_rates(self) -> np.ndarray:
         model, data = self.posterior.given_model, self.posterior.data
         return np.moveaxis(_raw_rate(model, data.successes, data.trials), -1, 0)
-
-    @property
-    def findings(self) -> list[str]:
-        """The answer in words; none for a batch."""
-        return [] if self.shape else [self._choice()]
 
     def blocks(self) -> list[Block]:
         model, table = self.posterior.model, self.table

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jbb.analysis.arms import ArmComparison, compare_arms, with_arms
+from jbb.analysis.arms import ON_THE_RATE, ArmComparison, compare_arms, with_arms
 from jbb.analysis.checks import Checks
 from jbb.analysis.compare import Comparison, compare, prior_probabilities
 from jbb.analysis.effect import Effect
@@ -142,7 +142,7 @@ def analyse(
         given = priors(named, arm)
         if named is data or _groups_with_trials(data) > 2:
             return given
-        return {n: p for n, p in given.items() if n in ("priors", "rate", "mean")}
+        return {n: p for n, p in given.items() if n in ON_THE_RATE}
 
     found = _between_arms(data, for_arms, level=level, **between) if compared else None
     return found, [_study(a, arms[a], models[a], model, alone, prior_odds, level) for a in models]
