@@ -148,25 +148,23 @@ def test_help_does_not_import_jax(tmp_path):
     assert jbb.__version__ in in_new_process("--version", cache=tmp_path).stdout
 
 
-def test_a_second_run_finds_every_kernel_in_the_cache(tmp_path):
-    rows = "".join(f"{i % 7},{10 + i}\n" for i in range(200))
-    (tmp_path / "many.csv").write_text(f"successes,trials\n{rows}")
-    listings = []
-    for _ in range(2):
-        in_new_process(
-            "compare", tmp_path / "many.csv", "--models", "zero_inflated", cache=tmp_path
-        )
-        listings.append(sorted(tmp_path.rglob("*")))
-    assert listings[0] == listings[1]
+def test_the_cache_serves_a_second_run_and_a_damaged_one_costs_only_time(control, tmp_path):
+    cache = tmp_path / "cache"
+    arguments = ("tune", control, "--model=hierarchical", "--prior=mean=0.4", "--steps=20")
 
+    def kept(pattern):
+        return {path: path.read_bytes() for path in cache.rglob(pattern)}
 
-def test_a_damaged_or_unwritable_cache_costs_only_time(control, tmp_path):
-    arguments, cache = ("compare", control, "--models", "pooled"), tmp_path / "cache"
     first = in_new_process(*arguments, cache=cache)
-    files = [path for path in cache.rglob("*") if path.is_file()]
-    assert files
-    for path in files:
-        path.write_bytes(path.read_bytes()[:40])
+    traced, compiled = kept("*.traced"), kept("*-cache")
+    assert traced and compiled
+    written = {path: path.stat().st_mtime_ns for path in traced | compiled}
+    assert in_new_process(*arguments, cache=cache).stdout == first.stdout
+    assert {p: p.stat().st_mtime_ns for p in kept("*.traced") | kept("*-cache")} == written
+
+    for path, content in (traced | compiled).items():
+        path.write_bytes(content[:40])
     for folder in (cache, control / "below a file"):
         again = in_new_process(*arguments, cache=folder)
         assert (again.stdout, again.stderr) == (first.stdout, "")
+    assert all(len(content) > 40 for content in (kept("*.traced") | kept("*-cache")).values())

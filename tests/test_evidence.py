@@ -174,11 +174,13 @@ def test_what_rounding_ruins_is_not_called_converged():
 
 def test_many_sizes_need_only_a_handful_of_compilations(caplog):
     generator = np.random.default_rng(0)
+    # No other test has this pair of families, so its kernel is yet to be compiled.
+    model = jbb.Hierarchical(spread=jbb.Exponential(2))
     with jax.log_compiles():
         for size in range(3, 103):
             data = jbb.Counts(generator.binomial(40, generator.beta(4, 6, size)), 40)
-            assert jbb.evidence(HIERARCHICAL, data).converged
-    assert caplog.text.count("Finished XLA compilation") <= 3
+            assert jbb.evidence(model, data).converged
+    assert 1 <= caplog.text.count("Finished XLA compilation") <= 3
 
 
 def test_tallies_under_a_rate_of_zero():
