@@ -7,9 +7,9 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import jbb` and `jbb --help` do not wait for JAX.
 _HOMES = {
-    "counts": ["Counts"],
+    "data.counts": ["Counts"],
     "errors": ["ConvergenceWarning", "InputError"],
-    "priors": [
+    "priors.families": [
         "Beta",
         "Exponential",
         "Gamma",
@@ -20,7 +20,7 @@ _HOMES = {
         "Pareto",
         "StudentT",
     ],
-    "beta_mixture": ["BetaMixture"],
+    "priors.beta_mixture": ["BetaMixture"],
     "models.base": ["Model", "Rates"],
     "models.pooled": ["Pooled"],
     "models.separate": ["Separate"],
@@ -29,11 +29,11 @@ _HOMES = {
     "io.read": ["read"],
     "models.standard": ["standard_models"],
     "numerics.arrays": ["xp"],
-    "supports": ["POSITIVE", "REAL", "UNIT"],
+    "priors.supports": ["POSITIVE", "REAL", "UNIT"],
     "inference.evidence": ["evidence"],
     "inference.traceable": ["log_evidence", "log_joint", "log_likelihood"],
     "inference.laplace": ["laplace"],
-    "inference.prediction": ["simulate"],
+    "inference.simulation": ["simulate"],
     "inference.sampling": ["numpyro_model", "sample"],
     "analysis.compare": ["compare"],
     "analysis.fit": ["fit"],

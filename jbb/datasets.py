@@ -1,6 +1,6 @@
 """Three small examples, also available on the command line as `--example NAME`."""
 
-from jbb.counts import Counts
+from jbb.data.counts import Counts
 from jbb.errors import InputError
 
 

@@ -13,7 +13,7 @@ import pytest
 from batches import small_table
 
 import jbb
-from jbb.numerics import blocks
+from jbb.runtime import blocks
 
 SCRIPT = """
 import jax, jbb.cli.main

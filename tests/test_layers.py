@@ -9,13 +9,16 @@ import jbb
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    {"errors", "limits", "progress", "wording"},
+    {"errors", "limits", "text.wording"},
     {"numerics"},
-    {"pytrees", "supports", "priors", "beta_mixture", "prior_input"}
-    | {"counts", "groups", "datasets", "arguments"},
+    {"runtime"},
+    {"priors", "data", "datasets", "arguments"},
+    {"distributions"},
     {"models"},
     {"inference"},
+    {"learning"},
     {"io"},
+    {"text"},
     {"analysis"},
     {"report"},
     {"cli", "__main__"},
@@ -25,20 +28,27 @@ SOURCES = [path for path in sorted((ROOT / "jbb").rglob("*.py")) if path.name !=
 
 
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    """Those that only a type checker makes are left out."""
+    tree = ast.parse(path.read_text())
+    tree.body = [n for n in tree.body if not ast.unparse(n).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
+def height(parts):
+    return HEIGHT.get(".".join(parts[:2]), HEIGHT.get(parts[0]))
+
+
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_imports_point_down(path):
-    own = HEIGHT[path.relative_to(ROOT / "jbb").parts[0].removesuffix(".py")]
+    own = height(path.relative_to(ROOT / "jbb").with_suffix("").parts)
     for package, *rest in imports(path):
         if package == "jbb" and rest and rest[0] != "__version__":
-            assert HEIGHT[rest[0]] <= own, rest
-        if own <= HEIGHT["inference"]:
+            assert height(rest) <= own, rest
+        if own <= HEIGHT["learning"]:
             assert package not in ("pandas", "pyarrow", "matplotlib", "typer")
 
 

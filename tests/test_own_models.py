@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 import jbb
 from jbb import xp
-from jbb.numerics import kernels
+from jbb.runtime import kernels
 
 Y, N = np.array([3, 0, 8]), np.array([9, 4, 10])
 DATA, BATCH = jbb.Counts(Y, N), jbb.Counts([Y] * 64, N)

@@ -23,7 +23,7 @@ ECZEMA = jbb.datasets.eczema()
 def no_compiling():
     """As in a command, small data sets are integrated on NumPy."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jbb.inference.grid.is_short_lived", lambda: True)
+        patch.setattr("jbb.inference.quadrature.grid.is_short_lived", lambda: True)
         yield
 
 

@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 import jbb
-from jbb.prior_input import as_prior, parse_prior, to_numpyro
+from jbb.priors.from_numpyro import to_numpyro
+from jbb.priors.parsing import as_prior, parse_prior
 
 FAMILIES = [
     (jbb.Beta(0.3, 40), stats.beta(0.3, 40)),

@@ -11,9 +11,9 @@ import reference
 from scipy import stats
 
 import jbb
-from jbb.groups import Table
-from jbb.inference import batch
+from jbb.data.tables import Table
 from jbb.inference.evidence import integrate
+from jbb.inference.quadrature import batch
 
 # Sizes for every route, with none to three groups of no success.
 DATA = [

@@ -18,8 +18,8 @@ from scipy import stats
 
 import jbb
 from jbb.analysis import screen_parts
-from jbb.inference import mixture
 from jbb.io import keys, parts, sources
+from jbb.learning import shares as mixture
 
 FROZEN = {"priors": {"rate": "Beta(8, 12)"}, "shares": {"pooled": 0.8, "hierarchical": 0.2}}
 NUMBERS = ["log_evidence_pooled", "log_evidence_hierarchical", "mean", "spread"]

@@ -10,8 +10,8 @@ import reference
 from scipy import integrate, special, stats
 
 import jbb
-from jbb.groups import Table
-from jbb.inference.gradients import evaluate
+from jbb.data.tables import Table
+from jbb.learning.gradients import evaluate
 
 # All of one shape, so that each model compiles once.
 ORDINARY = ([9, 11, 4, 0], [15, 18, 10, 10])

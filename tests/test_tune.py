@@ -12,9 +12,9 @@ from batches import long_table, simulate
 from scipy import optimize, stats
 
 import jbb
-from jbb.groups import Table
-from jbb.inference import tuning
-from jbb.inference.gradients import evaluate
+from jbb.data.tables import Table
+from jbb.learning import tuning
+from jbb.learning.gradients import evaluate
 
 
 def numbers(prior):

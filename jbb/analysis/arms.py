@@ -7,20 +7,20 @@ from typing import Any
 import pandas as pd
 
 from jbb.analysis.contrast import Contrast, contrast
-from jbb.analysis.display import Block, Heading, Result
 from jbb.analysis.effect import Effect, effect
 from jbb.analysis.fit import fit
 from jbb.analysis.matching import shared_labels
 from jbb.analysis.rank import GroupRanking, Ranking
 from jbb.analysis.reference_arm import reference_arm
 from jbb.arguments import flag
-from jbb.counts import Counts
+from jbb.data.counts import Counts
 from jbb.errors import InputError
-from jbb.inference.hyperparameters import RATES
+from jbb.learning.hyperparameters import RATES
 from jbb.limits import MOST_ARMS
 from jbb.models.base import Model
 from jbb.models.standard import choose_models
-from jbb.wording import in_prose
+from jbb.text.display import Block, Heading, Result
+from jbb.text.wording import in_prose
 
 _MOST_PRINTED = 5  # comparisons with a reference that nobody chose
 ON_THE_RATE = ("priors", *RATES)  # the keys of `priors` that bear on an arm of one rate

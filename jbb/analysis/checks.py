@@ -6,12 +6,13 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.display import Block, Result, decimals, formatted, number, probability
-from jbb.analysis.notes import pearson
 from jbb.arguments import generator_of
-from jbb.counts import Counts
+from jbb.data.counts import Counts
+from jbb.distributions.predicted_counts import count_cdf
 from jbb.inference.posterior import OnGrid
-from jbb.inference.prediction import count_cdf, simulate_at
+from jbb.inference.simulation import simulate_at
+from jbb.text.display import Block, Result, decimals, formatted, number, probability
+from jbb.text.notes import pearson
 
 _REPLICATES = 4000
 # Larger data sets are checked on a random sample of their groups, and with fewer replicates.

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.display import Block, Result, abridged, formatted, number, probability
-from jbb.analysis.fit import show_summary
 from jbb.arguments import flag
+from jbb.distributions.scalar import Distribution, tail_of
 from jbb.errors import InputError
-from jbb.inference.distributions import Distribution, tail_of
 from jbb.numerics.arrays import Array
-from jbb.wording import in_prose
+from jbb.text.display import Block, Result, abridged, formatted, number, probability
+from jbb.text.tables import show_summary
+from jbb.text.wording import in_prose
 
 RATE_COLUMNS = ["mean", "sd", "median", "lower", "upper", "probability_best", "expected_loss"]
 

@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis import notes
-from jbb.analysis.display import Block, Heading, Result, decimals, factor, formatted, probability
-from jbb.analysis.verdict import Verdict
-from jbb.counts import Counts
+from jbb.data.counts import Counts
 from jbb.errors import InputError
 from jbb.inference.criteria import Criteria
 from jbb.inference.evidence import on_host, warn_if_short
@@ -19,8 +16,12 @@ from jbb.inference.laplace import table_laplace
 from jbb.inference.posterior import OnGrid, posterior_of
 from jbb.models.base import Model
 from jbb.models.standard import Models, choose_models, standard_models
-from jbb.numerics.kernels import map_threads
 from jbb.numerics.special import log_sum_exp
+from jbb.runtime.kernels import map_threads
+from jbb.text import notes
+from jbb.text.display import Block, Heading, Result, decimals, factor, formatted, probability
+from jbb.text.tables import describe_priors
+from jbb.text.verdict import Verdict
 
 _EVIDENCE_COLUMNS = {
     "log_evidence": ("log evidence", decimals(6)),
@@ -131,20 +132,6 @@ class ByArm(Result, Mapping[str, Any]):
         return [
             b for arm, result in self.items() for b in (Heading(f"Arm: {arm}"), *result.blocks())
         ]
-
-
-def describe_priors(models: Mapping[str, Model]) -> str:
-    users: dict[tuple[str, str], list[str]] = {}
-    for label, model in models.items():
-        for name, prior in model.priors.items():
-            users.setdefault(
-                (name, f"{name} {'~' if name in model.free else '='} {prior}"), []
-            ).append(label)
-    names = [name for name, _ in users]
-    return "; ".join(
-        text + (f" in {' and '.join(labels)}" if names.count(name) > 1 else "")
-        for (name, text), labels in users.items()
-    )
 
 
 def _reference(names: Sequence[str]) -> str:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jbb.analysis.choice import RATE_COLUMNS, default_names
-from jbb.analysis.display import Block, abridged, number, probability
-from jbb.analysis.fit import show_summary
 from jbb.analysis.rank import Arms
+from jbb.distributions.contrasts import SCALES, Gap, Pair, natural
+from jbb.distributions.scalar import BetaDistribution, Distribution, tail_of
 from jbb.errors import InputError
-from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
-from jbb.inference.gaps import SCALES, Gap, Pair, natural
 from jbb.numerics.arrays import Array
+from jbb.text.display import Block, abridged, number, probability
+from jbb.text.tables import show_summary
 
 _ROWS = pd.Index(SCALES, name="quantity")
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.display import Block, Result, abridged
-from jbb.analysis.fit import group_table, show_summary
-from jbb.counts import Counts
-from jbb.groups import Table
-from jbb.inference.distributions import tail_of
+from jbb.analysis.fit import group_table
+from jbb.data.counts import Counts
+from jbb.data.tables import Table
+from jbb.distributions.scalar import tail_of
 from jbb.inference.sampling import diagnose, sample
 from jbb.models.base import Model
+from jbb.text.display import Block, Result, abridged
+from jbb.text.tables import show_summary
 
 
 @dataclass(frozen=True, repr=False, eq=False)

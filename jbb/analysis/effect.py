@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis import effect_text
 from jbb.analysis.choice import default_names, distinct_names
 from jbb.analysis.compare import prior_probabilities
-from jbb.analysis.display import Block, Result
 from jbb.analysis.matching import Matched, match
 from jbb.arguments import flag
-from jbb.counts import Counts, one_arm
+from jbb.data.counts import Counts, one_arm
+from jbb.distributions.scalar import Distribution, Mixture, Point, tail_of
 from jbb.errors import InputError
-from jbb.inference.distributions import Distribution, Mixture, Point, tail_of
 from jbb.inference.evidence import warn_if_short
 from jbb.inference.group_effects import group_effects
 from jbb.inference.marginals import marginal
@@ -25,6 +23,8 @@ from jbb.models.pairs import Pairs
 from jbb.numerics.arrays import Array
 from jbb.numerics.roots import normal_score
 from jbb.numerics.special import log_sum_exp
+from jbb.text import effect as effect_text
+from jbb.text.display import Block, Result
 
 ESTIMATES = ("common", "varying", "averaged", "new_group")
 _GROUPS_A_PASS = 2048

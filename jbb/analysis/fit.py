@@ -7,50 +7,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis import notes
 from jbb.analysis.checks import Checks, check
-from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import Block, Result, Verbatim, abridged, formatted, number, probability
 from jbb.arguments import check_drawn, generator_of, whole
-from jbb.beta_mixture import MOST_COMPONENTS
-from jbb.counts import Counts
+from jbb.data.counts import Counts
+from jbb.data.tables import Groups
+from jbb.distributions.nearest_beta import MOST_FITTED, nearest_beta, nearest_mixture
+from jbb.distributions.predicted_counts import CountDistribution
+from jbb.distributions.scalar import BetaDistribution, Distribution, tail_of
 from jbb.errors import IMPOSSIBLE, InputError
-from jbb.groups import Groups
-from jbb.inference.approximation import MOST_FITTED, nearest_beta, nearest_mixture
-from jbb.inference.distributions import BetaDistribution, Distribution, tail_of
 from jbb.inference.evidence import on_host, warn_if_short
 from jbb.inference.group_rates import draw_rates
-from jbb.inference.hyperparameters import RATES
 from jbb.inference.marginals import quantities
 from jbb.inference.posterior import Conjugate, posterior_of
-from jbb.inference.prediction import CountDistribution, simulate_at
+from jbb.inference.simulation import simulate_at
+from jbb.learning.hyperparameters import RATES
 from jbb.models.base import Model
 from jbb.numerics.arrays import Array
-from jbb.supports import Value
-
-
-def _moment(value: float) -> str:
-    return "infinite" if np.isinf(value) else "unknown" if np.isnan(value) else number(value)
-
-
-def show_summary(frame: pd.DataFrame, level: float = 0.95) -> pd.DataFrame:
-    """A table of estimates as text. The median leads, since it exists where a mean may not."""
-    tail = 50 * (1 - level)
-    columns = {
-        "successes": ("successes", "{:,}".format),
-        "trials": ("trials", "{:,}".format),
-        "frequency": ("groups", "{:,}".format),
-        "raw": ("raw", number),
-        "median": ("median", number),
-        "lower": (f"{tail:g}%", number),
-        "upper": (f"{100 - tail:g}%", number),
-        "mean": ("mean", _moment),
-        "sd": ("sd", _moment),
-        "structural_zero": ("structural", lambda p: probability(p) if p else "0"),
-        "r_hat": ("R-hat", "{:.3f}".format),
-        "ess": ("effective draws", "{:,.0f}".format),
-    }
-    return formatted(frame, columns)
+from jbb.priors.beta_mixture import MOST_COMPONENTS
+from jbb.priors.supports import Value
+from jbb.text import notes
+from jbb.text.display import Block, Result, Verbatim, abridged, number
+from jbb.text.tables import describe_priors, show_summary
 
 
 def group_table(data: Counts, estimates: dict[str, Array]) -> pd.DataFrame:

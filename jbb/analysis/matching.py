@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jbb.counts import Counts
+from jbb.data.counts import Counts
 from jbb.errors import InputError
-from jbb.wording import in_prose, plural
+from jbb.text.wording import in_prose, plural
 
 
 def shared_labels(first: Counts, second: Counts) -> set[str]:
@@ -93,12 +93,3 @@ def match(first: Counts, second: Counts, names: Sequence[str], in_order: bool) -
         )
     cells = np.array([first.successes, first.failures, second.successes, second.failures], float)
     return Matched(labels, cells, first.frequency, alone, notes)
-
-
-def describe_alone(alone: dict[str, list[str]], names: Sequence[str]) -> list[str]:
-    lacking = dict(zip(names, names[::-1], strict=True))
-    return [
-        f"{names[0]} against {names[1]} leaves out {plural(len(labels), 'group')} that "
-        f"{lacking[arm]} lacks: {in_prose(labels)}."
-        for arm, labels in alone.items()
-    ]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jbb.analysis import notes
-from jbb.analysis.display import Block, Result, abridged, formatted, number
-from jbb.counts import Counts
+from jbb.data.counts import Counts
 from jbb.errors import InputError
 from jbb.inference.evidence import on_host
-from jbb.inference.maximum import binomial_estimates, estimates
+from jbb.inference.profile_likelihood import binomial_estimates, estimates
 from jbb.models.base import Model
+from jbb.text import notes
+from jbb.text.display import Block, Result, abridged, formatted, number
 
 
 @dataclass(frozen=True, repr=False, eq=False)

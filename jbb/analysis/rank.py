@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from jbb.analysis.choice import RATE_COLUMNS, Choice, default_names, distinct_names
-from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import Block
 from jbb.analysis.fit import Posterior, Posteriors, check_overall
-from jbb.counts import Counts
+from jbb.data.counts import Counts
+from jbb.distributions.probability_best import best
+from jbb.distributions.scalar import Distribution
 from jbb.errors import InputError
-from jbb.inference.best import best
-from jbb.inference.distributions import Distribution
 from jbb.inference.ranks import group_ranks
 from jbb.limits import MOST_INDEPENDENT, MOST_RANKED
 from jbb.models.base import Model
 from jbb.models.pooled import Pooled
 from jbb.numerics.arrays import Array
-from jbb.wording import in_prose
+from jbb.text.display import Block
+from jbb.text.tables import describe_priors
+from jbb.text.wording import in_prose
 
 
 @np.errstate(invalid="ignore")

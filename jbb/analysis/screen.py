@@ -10,22 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import jbb
-from jbb.analysis.frozen import check_unordered, checked_shares, priors_by_name, rounded_shares
-from jbb.analysis.screen_parts import NOT_CONVERGED, OK, screen_parts
+from jbb.analysis.screen_parts import screen_parts
 from jbb.arguments import flag
 from jbb.errors import ConvergenceWarning, InputError
-from jbb.inference import mixture
-from jbb.inference.audit import LEVEL, audited_shares
-from jbb.inference.hyperparameters import RATES
-from jbb.inference.screening import null_of, share_weights
 from jbb.io import keys
 from jbb.io.columns import Columns
 from jbb.io.long import with_options
 from jbb.io.parts import open_parts, release_memory
+from jbb.learning import shares as mixture
+from jbb.learning.hyperparameters import RATES
+from jbb.learning.misfit import LEVEL, audited_shares
+from jbb.learning.options import check_unordered, checked_shares, priors_by_name, rounded_shares
+from jbb.learning.screening import null_of, share_weights
 from jbb.models.base import Model
 from jbb.models.pooled import JEFFREYS
 from jbb.models.standard import Models, choose_models
-from jbb.wording import plural
+from jbb.text.screen import NOT_CONVERGED, OK
+from jbb.text.wording import plural
 
 DEFAULT_MODELS = ("pooled", "hierarchical")
 

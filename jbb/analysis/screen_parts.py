@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbb.analysis.notes import REASONS, uninformative
-from jbb.groups import Table
-from jbb.inference.audit import Audit, audited_shares
-from jbb.inference.gradients import Evaluation
-from jbb.inference.screening import (
+from jbb.data.tables import Table
+from jbb.io.gather import DataSets
+from jbb.io.parts import Parts
+from jbb.learning.gradients import Evaluation
+from jbb.learning.misfit import Audit, audited_shares
+from jbb.learning.screening import (
     learn_rate,
     screened,
     share_weights,
@@ -20,15 +21,12 @@ from jbb.inference.screening import (
     with_estimates,
     with_rate_prior,
 )
-from jbb.io.gather import DataSets
-from jbb.io.parts import Parts
 from jbb.models.base import Model
 from jbb.models.pooled import JEFFREYS
-from jbb.progress import progress_bar
+from jbb.runtime.progress import progress_bar
+from jbb.text.notes import uninformative
+from jbb.text.screen import NO_MODEL_FITS, NOT_CONVERGED, STATUSES
 
-OK, NOT_CONVERGED, UNINFORMATIVE = "ok", "not converged", "uninformative"
-IMPOSSIBLE = "impossible under every model"
-_STATUSES = [OK, *(f"{UNINFORMATIVE}: {why}" for why in REASONS[1:]), NOT_CONVERGED, IMPOSSIBLE]
 _SAMPLE = 50_000  # data sets to learn from
 _FEWEST_TO_LEARN_FROM = 20
 
@@ -94,10 +92,10 @@ def _results(
         numbers[:, members] = np.vstack([logs, moments, error, second])
         status[members] = np.select(
             [np.isneginf(logs).all(axis=0), ~np.all([one.converged for one in found], axis=0)],
-            [_STATUSES.index(IMPOSSIBLE), _STATUSES.index(NOT_CONVERGED)],
+            [STATUSES.index(NO_MODEL_FITS), STATUSES.index(NOT_CONVERGED)],
             uninformative(table, plan.models.values()),
         )
-    statuses = pc.coalesce(sets.problems, pa.array(_STATUSES).take(status))
+    statuses = pc.coalesce(sets.problems, pa.array(STATUSES).take(status))
     return sets.keys, pa.table([*numbers, statuses], names=[*names, "status"])
 
 

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.compare import ByArm, describe_priors
-from jbb.analysis.display import Block, Result, decimals, factor, formatted, number
-from jbb.analysis.notes import REASONS, uninformative
-from jbb.analysis.questions import leaning
-from jbb.counts import Counts
+from jbb.analysis.compare import ByArm
+from jbb.data.counts import Counts
 from jbb.errors import InputError
 from jbb.inference.evidence import Evidence, on_host, warn_if_short
-from jbb.inference.gradients import Evaluation, evaluate
-from jbb.inference.hyperparameters import Hyperparameters
+from jbb.learning.gradients import Evaluation, evaluate
+from jbb.learning.hyperparameters import Hyperparameters
 from jbb.models.base import Model
 from jbb.models.standard import Models, choose_models
+from jbb.text.display import Block, Result, decimals, factor, formatted, number
+from jbb.text.notes import REASONS, uninformative
+from jbb.text.questions import leaning
+from jbb.text.tables import describe_priors
 
 _SCALES = 2.0 ** np.arange(-4, 4.5, 0.5)
 

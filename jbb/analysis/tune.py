@@ -9,32 +9,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.compare import describe_priors
-from jbb.analysis.display import Block, Result, Verbatim, number
-from jbb.analysis.frozen import (
+from jbb.data.counts import Counts
+from jbb.data.tables import Table
+from jbb.errors import ConvergenceWarning, InputError
+from jbb.inference.evidence import on_host
+from jbb.io.columns import Columns
+from jbb.io.gather import DataSets
+from jbb.io.long import with_options
+from jbb.io.parts import open_parts
+from jbb.learning.gradients import is_tunable
+from jbb.learning.hyperparameters import Hyperparameters
+from jbb.learning.lbfgs import Iterate
+from jbb.learning.options import (
     as_options,
     check_unordered,
     checked_shares,
     priors_by_name,
     rounded_shares,
 )
-from jbb.counts import Counts
-from jbb.errors import ConvergenceWarning, InputError
-from jbb.groups import Table
-from jbb.inference.ascent import Point
-from jbb.inference.evidence import on_host
-from jbb.inference.gradients import is_tunable
-from jbb.inference.hyperparameters import Hyperparameters
-from jbb.inference.mixture import NO_WEIGHT
-from jbb.inference.tuning import Search, SummedEvidence
-from jbb.io.columns import Columns
-from jbb.io.gather import DataSets
-from jbb.io.long import with_options
-from jbb.io.parts import open_parts
+from jbb.learning.shares import NO_WEIGHT
+from jbb.learning.tuning import Search, SummedEvidence
 from jbb.models.base import Model
 from jbb.models.standard import Models, choose_models
-from jbb.progress import progress_bar
-from jbb.wording import plural
+from jbb.runtime.progress import progress_bar
+from jbb.text.display import Block, Result, Verbatim, number
+from jbb.text.tables import describe_priors
+from jbb.text.wording import plural
 
 _DIGITS = 7
 _LIMITS = {
@@ -145,7 +145,7 @@ def _tables(
     return tables, notes, reading
 
 
-def _bounds(search: Search, point: Point, shares: Mapping[str, float]) -> dict[str, str]:
+def _bounds(search: Search, point: Iterate, shares: Mapping[str, float]) -> dict[str, str]:
     parameters, size = search.objective.parameters, len(search.objective)
     learnt = search.objective.shares is None
     absent = [label for label, share in shares.items() if learnt and share * size < 1e-4]
@@ -251,7 +251,7 @@ def tune(
     return result
 
 
-def _notes(models: Mapping[str, Model], point: Point, size: int) -> list[str]:
+def _notes(models: Mapping[str, Model], point: Iterate, size: int) -> list[str]:
     notes = []
     if size == 1:
         notes.append(

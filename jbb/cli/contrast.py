@@ -13,7 +13,7 @@ from jbb.errors import InputError
 from jbb.io.columns import Columns
 
 if TYPE_CHECKING:
-    from jbb.counts import Counts
+    from jbb.data.counts import Counts
 
 _NUMBER = r"\s*([-+]?[\d.,_]+(?:[eE][-+]?\d+)?)\s*"
 _FRACTION = re.compile(rf"(?:(.+)=)?{_NUMBER}/{_NUMBER}")

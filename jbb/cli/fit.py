@@ -48,8 +48,8 @@ def fit(
     """What are the rates, and does the model fit?"""
     import pandas as pd
 
-    from jbb.analysis.display import Block
     from jbb.cli.output import emit_by_arm, save_plot
+    from jbb.text.display import Block
 
     if method is not Method.quadrature and (predict is not None or check or plot):
         raise jbb.InputError("--predict, --check and --plot need --method quadrature")

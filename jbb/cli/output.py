@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from jbb.analysis.display import Block, Heading, as_text
 from jbb.cli.options import Format
 from jbb.io.write import to_csv
+from jbb.text.display import Block, Heading, as_text
 
 
 def _plain(cell: Any) -> Any:

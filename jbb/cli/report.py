@@ -35,8 +35,8 @@ def report(
     columns: Columns,
 ) -> None:
     """Write the whole analysis as one HTML page."""
-    from jbb.analysis.display import as_text
     from jbb.io.write import whole_file
+    from jbb.text.display import as_text
 
     if out.suffix.lower() not in (".html", ".htm", ""):
         raise InputError(f"cannot write {out}: end the name in .html")

@@ -43,11 +43,11 @@ def screen(
     """
     import pyarrow as pa
 
-    from jbb.analysis.display import as_text
     from jbb.analysis.screen import DEFAULT_MODELS
-    from jbb.analysis.screen_summary import strongest, summary
     from jbb.cli.output import emit, save_plot
     from jbb.io.write import TableWriter
+    from jbb.text.display import as_text
+    from jbb.text.screen import strongest, summary
 
     if file is None:
         raise InputError("give a FILE with a row for each group, and --by with its key column")

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jbb.groups import Groups, Table
-from jbb.inference.grid import MOST_EAGER_GROUPS, Grid
+from jbb.data.tables import Groups, Table
+from jbb.distributions.binomial import binomial
+from jbb.inference.quadrature.grid import MOST_EAGER_GROUPS, Grid
 from jbb.models.base import Model, Rates
-from jbb.models.pooled import binomial
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, xp
-from jbb.numerics.kernels import Kernel, map_threads
-from jbb.numerics.quadrature import Checks, Integral
-from jbb.supports import Value
+from jbb.numerics.quadrature import ErrorChecks, Integral
+from jbb.priors.supports import Value
+from jbb.runtime.kernels import Kernel, map_threads
 
 _GROUPS_A_CALL = 128
 
@@ -49,7 +49,7 @@ def _pointwise(
 ) -> Array:
     """One group's leave-one-out score on the full fit's nodes, its error, and its terms of DIC."""
     log_likelihood = model.likelihood(values)(group) + 0 * weights
-    log_mean, error = integral.reweighted(-log_likelihood, Checks.LOCAL)
+    log_mean, error = integral.reweighted(-log_likelihood, ErrorChecks.LOCAL)
     rate: Array = 0.0
     if model.dic_focus == "rates":
         rates = model.group_rates(values, group)

@@ -8,18 +8,18 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from jbb.counts import Counts, one_arm
+from jbb.data.counts import Counts, one_arm
+from jbb.data.tables import Table
 from jbb.errors import ConvergenceWarning
-from jbb.groups import Table
-from jbb.inference.batch import integrate_many
-from jbb.inference.integrand import tolerance
-from jbb.inference.single import Extras, arrange, integrate_one
+from jbb.inference.quadrature.batch import integrate_many
+from jbb.inference.quadrature.integrand import tolerance
+from jbb.inference.quadrature.single import Extras, arrange, integrate_one
 from jbb.models.base import Model, check_model
 from jbb.numerics.arrays import EPSILON, Array, in_jax, is_traced, stop_gradient, xp
-from jbb.numerics.kernels import map_threads
 from jbb.numerics.rule import FLOOR
 from jbb.numerics.special import log_sum_exp
-from jbb.wording import plural
+from jbb.runtime.kernels import map_threads
+from jbb.text.wording import plural
 
 LARGEST_ERROR = 0.01
 # Fewer data sets than these do not repay compiling a batch kernel, and more than one.
@@ -52,7 +52,7 @@ class Evidence(NamedTuple):
         )
 
 
-def judge(
+def with_rounding(
     model: Model, table: Table, log_evidence: Array, quadrature_error: Array = None
 ) -> Evidence:
     """Add the rounding error to the quadrature's, and hold the sum against the tolerance."""
@@ -151,11 +151,11 @@ def integrate(
 
 def table_evidence(model: Model, table: Table, *, as_batch: bool = False) -> Evidence:
     if (exact := model.closed_form(table)) is not None:
-        return judge(model, table, exact)
+        return with_rounding(model, table, exact)
     if not model.rates_per_group:
         found = integrate(model, table, as_batch=as_batch)
-        return judge(model, table, found["log_evidence"], found["error"])
-    return judge(model, table, *_independent_groups(model.pinned(), table))
+        return with_rounding(model, table, found["log_evidence"], found["error"])
+    return with_rounding(model, table, *_independent_groups(model.pinned(), table))
 
 
 def _independent_groups(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbb.inference.distributions import Distribution, Point, Tabulated
+from jbb.distributions.scalar import Distribution, Point, Tabulated
 from jbb.inference.paired import PairedGrid
 from jbb.models.effects import SPREAD
 from jbb.models.pairs import Pairs
 from jbb.numerics.arrays import Array
-from jbb.numerics.blur import Blurred
-from jbb.numerics.piecewise import LogSpline, side_by_side
+from jbb.numerics.convolution import Blurred
 from jbb.numerics.special import LOG_SQRT_TWO_PI
-from jbb.supports import REAL
+from jbb.numerics.splines import LogSpline, side_by_side
+from jbb.priors.supports import REAL
 
 _KNOTS = (40, 160, 640)  # tried in turn, until the density integrates to 1
 _INTEGRALS_A_PASS = 2**13

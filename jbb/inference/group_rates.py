@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbb.groups import Groups
-from jbb.inference.distributions import Distribution, Point, Tabulated
-from jbb.inference.grid import Grid
+from jbb.data.tables import Groups
+from jbb.distributions.scalar import Distribution, Point, Tabulated
+from jbb.inference.quadrature.grid import Grid
 from jbb.models.base import Model, Rates
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, pad, stored, xp
-from jbb.numerics.kernels import Kernel, map_threads
-from jbb.numerics.piecewise import LogSpline
-from jbb.priors import reach
-from jbb.supports import UNIT, Value
+from jbb.numerics.arrays import Array, materialised, pad, xp
+from jbb.numerics.splines import LogSpline
+from jbb.priors.families import reach
+from jbb.priors.supports import UNIT, Value
+from jbb.runtime.kernels import Kernel, map_threads
 
 _GROUPS_A_CALL = 256
 _KNOTS = (56, 256)  # tried in turn, until the density integrates to 1
@@ -26,7 +26,7 @@ def _gaps(rates: Rates) -> tuple[Array, Array]:
     """The distances from each node's mean to the next and the last along the first axis."""
     low = rates.mean[1:] < 0.5
     gaps = xp.abs(xp.where(low, xp.diff(rates.mean, axis=0), xp.diff(rates.complement, axis=0)))
-    gaps = stored(gaps + 1e-150)
+    gaps = materialised(gaps + 1e-150)
     return xp.concatenate([gaps, gaps[-1:]]), xp.concatenate([gaps[:1], gaps])
 
 
@@ -46,11 +46,11 @@ def _overlapping(rates: Rates, weights: Array) -> tuple[Array, Array, Array]:
     As the spread goes to 0 each Beta shrinks to a spike, and their sum to a comb. So they are
     widened, and the added variance is taken back out of the weights by a second difference.
     """
-    added = stored(_missing_variance(rates))
+    added = materialised(_missing_variance(rates))
     share = rates.dispersion / (1 + rates.dispersion) + added / (
         rates.mean * rates.complement + 1e-300
     )
-    total = stored(jnp.clip(1 / (share + 1e-300) - 1, 1e-9, 1e280))
+    total = materialised(jnp.clip(1 / (share + 1e-300) - 1, 1e-9, 1e280))
     if np.ndim(rates.mean):
         ahead, behind = _gaps(rates)
         moved = weights * added / (ahead + behind)
@@ -62,14 +62,14 @@ def _overlapping(rates: Rates, weights: Array) -> tuple[Array, Array, Array]:
 
 def _knots(a: Array, b: Array, weights: Array, size: int) -> Array:
     """Log odds that cover the whole mixture, and more at its narrowest part, which is a spike."""
-    centre, variance = stored(special.log(a) - special.log(b)), stored(1 / a + 1 / b)
-    depth = stored(jnp.maximum(19 + special.log(weights + 1e-300), 0))
+    centre, variance = materialised(special.log(a) - special.log(b)), materialised(1 / a + 1 / b)
+    depth = materialised(jnp.maximum(19 + special.log(weights + 1e-300), 0))
     normal = jnp.sqrt(2 * depth * jnp.minimum(variance, 2))
     left, right = (
         jnp.minimum(jnp.maximum(reach(p, depth), normal), _FARTHEST) + 0.3 * normal for p in (a, b)
     )
-    lower = jnp.min(stored(jnp.where(depth > 0, centre - left, np.inf)))
-    upper = jnp.max(stored(jnp.where(depth > 0, centre + right, -np.inf)))
+    lower = jnp.min(materialised(jnp.where(depth > 0, centre - left, np.inf)))
+    upper = jnp.max(materialised(jnp.where(depth > 0, centre + right, -np.inf)))
 
     mass = weights.sum(axis=0) + 1e-300
     middles = (weights * centre).sum(axis=0) / mass
@@ -110,18 +110,22 @@ def _mixture(
     weights = weights * (1 - rates.at_zero - rates.at_one + 1e-15)
     shape = np.broadcast_shapes(*map(np.shape, rates[:3]))
     weights = weights.sum(axis=tuple(range(weights.ndim - len(shape))))
-    rates = Rates(*(stored(jnp.broadcast_to(x, shape)) for x in rates[:3]))
+    rates = Rates(*(materialised(jnp.broadcast_to(x, shape)) for x in rates[:3]))
     mean = jnp.sum(weights * rates.mean) + at_one
     within = rates.mean * rates.complement * rates.dispersion / (1 + rates.dispersion)
     variance = jnp.sum(weights * (within + (rates.mean - mean) ** 2))
     variance += at_zero * mean**2 + at_one * (1 - mean) ** 2
 
-    weights = stored(weights / weights.sum())
+    weights = materialised(weights / weights.sum())
     a, b, sharpened = map(jnp.atleast_1d, _overlapping(rates, weights))
     knots = _knots(a, b, jnp.atleast_1d(weights), size)
-    rate = jax.tree.map(stored, Value.of_log_odds(knots))
-    a, b, sharpened = (stored(x).ravel() for x in (a, b, sharpened))
-    logs = rate.log[:, None] * a + rate.log_complement[:, None] * b - stored(special.log_beta(a, b))
+    rate = jax.tree.map(materialised, Value.of_log_odds(knots))
+    a, b, sharpened = (materialised(x).ravel() for x in (a, b, sharpened))
+    logs = (
+        rate.log[:, None] * a
+        + rate.log_complement[:, None] * b
+        - materialised(special.log_beta(a, b))
+    )
     density, with_a, with_b = (special.exp(logs) @ (sharpened * jnp.stack([1 + 0 * a, a, b])).T).T
     slope = with_a * rate.complement - with_b * rate.value
     moments = jnp.stack([mean, jnp.sqrt(variance), at_zero, at_one])

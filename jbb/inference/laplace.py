@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbb.counts import Counts
-from jbb.groups import Groups, Table
+from jbb.data.counts import Counts
+from jbb.data.tables import Groups, Table
 from jbb.inference.evidence import integrate, on_host, one_group_each
-from jbb.inference.grid import Grid
-from jbb.inference.integrand import Integrand
+from jbb.inference.quadrature.grid import Grid
+from jbb.inference.quadrature.integrand import Integrand
 from jbb.models.base import Model
 from jbb.numerics import special
 from jbb.numerics.arrays import EPSILON, Array, padded_size
-from jbb.numerics.kernels import Kernel, map_threads
 from jbb.numerics.newton import maximise
 from jbb.numerics.quadrature import Integral
+from jbb.runtime.kernels import Kernel, map_threads
 
 
 @dataclass(frozen=True)

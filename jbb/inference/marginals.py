@@ -8,14 +8,14 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.special import ndtr
 
-from jbb.inference.distributions import Distribution, Point, Tabulated
-from jbb.inference.grid import Grid
+from jbb.distributions.scalar import Distribution, Point, Tabulated
+from jbb.inference.quadrature.grid import Grid
 from jbb.models.base import Model
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
-from jbb.numerics.piecewise import LogSpline
-from jbb.priors import Tails
-from jbb.supports import POSITIVE, UNIT, Support, Value
+from jbb.numerics.splines import LogSpline
+from jbb.priors.base import Tails
+from jbb.priors.supports import POSITIVE, UNIT, Support, Value
 
 _MASS_ERROR = 2e-6
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jbb.groups import Summary
-from jbb.inference.grid import Grid
-from jbb.inference.integrand import Integrand, tolerance
+from jbb.data.tables import Summary
+from jbb.inference.quadrature.grid import Grid
+from jbb.inference.quadrature.integrand import Integrand, tolerance
 from jbb.models.effects import MEAN, SPREAD, PairedModel
 
 # Nodes for the mean cost little, since the likelihood is interpolated along it.

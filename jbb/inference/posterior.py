@@ -7,28 +7,30 @@ import jax
 import numpy as np
 from scipy.special import poch
 
-from jbb.beta_mixture import BetaMixture
-from jbb.errors import InputError
-from jbb.groups import Groups, Table
-from jbb.inference import marginals
-from jbb.inference.criteria import Criteria, criteria, deviance_criterion, mean_binomial
-from jbb.inference.distributions import (
+from jbb.data.tables import Groups, Table
+from jbb.distributions.binomial import binomial
+from jbb.distributions.scalar import (
     BetaDistribution,
     BetaMixtureDistribution,
     Distribution,
     Point,
     Tabulated,
 )
+from jbb.errors import InputError
+from jbb.inference import marginals
+from jbb.inference.criteria import Criteria, criteria, deviance_criterion, mean_binomial
 from jbb.inference.evidence import Evidence, table_evidence
-from jbb.inference.grid import COARSE, FINE, Grid
 from jbb.inference.group_rates import group_rates, is_comb
+from jbb.inference.quadrature.grid import COARSE, FINE, Grid
 from jbb.models.base import Model, Rates
-from jbb.models.pooled import BinomialRate, binomial
+from jbb.models.pooled import BinomialRate
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
-from jbb.numerics.piecewise import LogSpline, side_by_side
-from jbb.priors import Beta, Fixed
-from jbb.supports import UNIT, Value
+from jbb.numerics.splines import LogSpline, side_by_side
+from jbb.priors.base import Fixed
+from jbb.priors.beta_mixture import BetaMixture
+from jbb.priors.families import Beta
+from jbb.priors.supports import UNIT, Value
 
 _MOST_ON_THE_FINE_GRID = 32
 

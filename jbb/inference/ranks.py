@@ -12,15 +12,15 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 from scipy.special import digamma, expit
 
-from jbb.groups import Groups, Table
-from jbb.inference.best import LOGISTIC, best, contest, merged_knots
-from jbb.inference.distributions import BetaDistribution, tail_of
-from jbb.inference.grid import Grid
+from jbb.data.tables import Groups, Table
+from jbb.distributions.probability_best import LOGISTIC, best, contest, merged_knots
+from jbb.distributions.scalar import BetaDistribution, tail_of
 from jbb.inference.group_rates import draw_rates
 from jbb.inference.posterior import OnGrid, posterior_of
+from jbb.inference.quadrature.grid import Grid
 from jbb.models.base import Model, Rates
 from jbb.numerics.arrays import Array
-from jbb.numerics.running import RunningRule, mass_above, mass_below
+from jbb.numerics.cumulative import RunningRule, mass_above, mass_below
 
 # Groups that tie at an atom are put in order at random, which is a uniform variable for each. The
 # highest of many lies near 1, where this rule is finest.

@@ -13,20 +13,20 @@ from numpyro import handlers
 from numpyro.primitives import _PYRO_STACK
 
 from jbb.arguments import generator_of, whole
-from jbb.counts import Counts, one_arm
+from jbb.data.counts import Counts, one_arm
+from jbb.data.tables import Groups, Table
 from jbb.errors import ConvergenceWarning, InputError
-from jbb.groups import Groups, Table
-from jbb.inference.chains import run_chains
 from jbb.inference.evidence import on_host
 from jbb.inference.group_rates import draw_rates
 from jbb.inference.marginals import quantities
+from jbb.inference.nuts import run_chains
 from jbb.inference.posterior import posterior_of
 from jbb.inference.traceable import log_likelihood
 from jbb.limits import MOST_CHAINS, MOST_DRAWN, MOST_DRAWS
 from jbb.models.base import Model, check_model
 from jbb.numerics.arrays import Array
-from jbb.numerics.kernels import map_threads
-from jbb.prior_input import to_numpyro
+from jbb.priors.from_numpyro import to_numpyro
+from jbb.runtime.kernels import map_threads
 
 
 def _expanded(model: Model, data: Counts) -> tuple[Model, Counts]:

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbb.counts import Counts, one_arm
+from jbb.data.counts import Counts, one_arm
+from jbb.data.tables import Groups, Rows, Table
 from jbb.errors import InputError
-from jbb.groups import Groups, Rows, Table
-from jbb.inference.derivatives import log_evidence_change
-from jbb.inference.evidence import judge, one_group_each
-from jbb.inference.integrand import Integrand, report
+from jbb.inference.evidence import one_group_each, with_rounding
+from jbb.inference.quadrature.derivatives import log_evidence_change
+from jbb.inference.quadrature.integrand import Integrand, report
 from jbb.models.base import Model, check_model
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, require_float64
-from jbb.priors import Fixed
-from jbb.supports import Value
+from jbb.priors.base import Fixed
+from jbb.priors.supports import Value
 
 _SIZES = {0: (), 1: (256,), 2: (96, 96), 3: (64, 96, 48)}
 
@@ -122,7 +122,7 @@ def _log_evidence(model: Model, data: Counts) -> Array:
         value = table.total(value.reshape(table.weight.shape))
         error = error.reshape(table.weight.shape).max(axis=-1)
     # A factor, unlike a selection, carries the NaN into the gradient as well.
-    return value * jnp.where(judge(model, table, value, error).converged, 1.0, np.nan)
+    return value * jnp.where(with_rounding(model, table, value, error).converged, 1.0, np.nan)
 
 
 def log_evidence(model: Model, data: Counts) -> jax.Array:

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtr
 
-from jbb.groups import Table
-from jbb.inference.grid import Grid
+from jbb.data.tables import Table
+from jbb.inference.quadrature.grid import Grid
 from jbb.models.base import Model
 from jbb.numerics.arrays import Array
 

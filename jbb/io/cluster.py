@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from jbb.errors import InputError
 from jbb.io.columns import Columns
-from jbb.io.gather import BUCKETS, DataSets, Rows
+from jbb.io.gather import BUCKETS, DataSets, KeyedRows
 from jbb.io.long import LongReader
 from jbb.io.sources import naming, open_table
 from jbb.io.table import SAMPLE_ROWS
@@ -27,23 +27,25 @@ T = TypeVar("T")
 _CONNECTION_SECONDS = 10
 
 
-def _read(reader: LongReader, section: Any) -> list[Rows]:
+def _read(reader: LongReader, section: Any) -> list[KeyedRows]:
     """From a section of a Parquet file, or a partition of a frame."""
     with naming(None):
         if not callable(section):
             if not len(section):
                 return []
             section = open_table(section, Columns()).batches
-        return [Rows.of(p) for batch, _ in section(reader.wanted) for p in reader.pieces(batch)]
+        return [
+            KeyedRows.of(p) for batch, _ in section(reader.wanted) for p in reader.pieces(batch)
+        ]
 
 
-def _split(rows: list[Rows], parts: int) -> list[list[Rows]]:
+def _split(rows: list[KeyedRows], parts: int) -> list[list[KeyedRows]]:
     dealt = [piece.dealt() for piece in rows]
     # Copies, since a slice would take all of its table along to another worker.
     return [[piece.part(index, parts).copied() for piece in dealt] for index in range(parts)]
 
 
-def _gather(*pieces: list[Rows]) -> DataSets:
+def _gather(*pieces: list[KeyedRows]) -> DataSets:
     rows = [one for piece in pieces for one in piece]
     if not rows:
         raise InputError("the table has no rows with counts")
@@ -75,7 +77,7 @@ class ClusterParts:
                 read = [dask.delayed(_read)(shared, section) for section in sections]
             else:  # Text cannot be entered in the middle, so it is read here.
                 pieces = (p for b, _ in reader.batches(table) for p in reader.pieces(b))
-                read = [dask.delayed([Rows.of(piece)], traverse=False) for piece in pieces]
+                read = [dask.delayed([KeyedRows.of(piece)], traverse=False) for piece in pieces]
         threads = sum(client.nthreads().values()) if client else 1
         count = min(max(len(read) // 2, 2 * threads, 2), BUCKETS)
         split = [dask.delayed(_split, nout=count)(rows, count) for rows in read]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from jbb.errors import InputError
-from jbb.wording import listed
+from jbb.text.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True)

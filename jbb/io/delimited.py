@@ -16,9 +16,9 @@ import pyarrow.csv
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.io.header import distinct, find_header
-from jbb.io.table import SAMPLE_ROWS, Batches, Table, check_width, text_batch
+from jbb.io.table import SAMPLE_ROWS, Batches, TextTable, check_width, text_batch
 from jbb.limits import MOST_EXPANSION, MOST_LINE
-from jbb.wording import plural
+from jbb.text.wording import plural
 
 _HEAD_BYTES = 3 * MOST_LINE  # a header and a row, however long
 _BLOCK_BYTES = 4 << 20
@@ -31,7 +31,7 @@ _NOT_TEXT = "is not UTF-8 text; save the table as CSV in UTF-8, as .xlsx or as P
 
 def open_delimited(
     open_bytes: Callable[[], pa.NativeFile], gzipped: bool, columns: Columns
-) -> Table:
+) -> TextTable:
     """Python's parser finds the header and names lines; Arrow's, far faster, reads the rows."""
 
     def unpacked(raw: pa.NativeFile) -> pa.NativeFile:
@@ -109,7 +109,7 @@ def open_delimited(
     sample = [row for row in body if len(row) == len(names)]
     if body and not sample:
         sample = [cells for _, cells in islice(numbered_rows(), SAMPLE_ROWS)]
-    return Table(
+    return TextTable(
         sample=text_batch(sample, names),
         batches=batches,
         place=place,

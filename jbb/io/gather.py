@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jbb.data.ragged import Ragged
 from jbb.errors import InputError
-from jbb.inference.ragged import Ragged
 from jbb.io import cells, keys
 from jbb.io.long import Piece
 from jbb.io.splits import split_data_sets
@@ -25,7 +25,7 @@ _SUSPECT = "suspect: "
 
 
 @dataclass(frozen=True)
-class Rows:
+class KeyedRows:
     """Some rows, as compact as they can be made.
 
     Attributes:
@@ -37,7 +37,7 @@ class Rows:
     counts: pa.Table
 
     @classmethod
-    def of(cls, piece: Piece) -> "Rows":
+    def of(cls, piece: Piece) -> "KeyedRows":
         given = {"successes": piece.successes, "trials": piece.trials, "frequency": piece.frequency}
         columns = {
             name: column.astype(np.min_scalar_type(int(column.max(initial=0))))
@@ -57,16 +57,16 @@ class Rows:
         return cls(piece.keys, pa.table(columns))
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+    def joined(cls, parts: Sequence["KeyedRows"]) -> "KeyedRows":
         return cls(_joined([p.keys for p in parts]), _joined([p.counts for p in parts]))
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def take(self, index: np.ndarray) -> "Rows":
-        return Rows(self.keys.take(index), self.counts.take(index))
+    def take(self, index: np.ndarray) -> "KeyedRows":
+        return KeyedRows(self.keys.take(index), self.counts.take(index))
 
-    def copied(self) -> "Rows":
+    def copied(self) -> "KeyedRows":
         return self.take(np.arange(len(self)))
 
     def dealt(self) -> "Dealt":
@@ -80,12 +80,12 @@ class Rows:
 class Dealt:
     """Rows in order of their buckets."""
 
-    rows: Rows
+    rows: KeyedRows
     starts: np.ndarray
 
-    def part(self, index: int, parts: int) -> Rows:
+    def part(self, index: int, parts: int) -> KeyedRows:
         start, stop = (self.starts[BUCKETS * i // parts] for i in (index, index + 1))
-        return Rows(self.rows.keys[start:stop], self.rows.counts[start:stop])
+        return KeyedRows(self.rows.keys[start:stop], self.rows.counts[start:stop])
 
 
 def _joined(tables: Sequence[pa.Table]) -> pa.Table:
@@ -105,9 +105,9 @@ class DataSets:
     problems: pa.Array
 
     @classmethod
-    def of(cls, parts: Iterable[Rows]) -> "DataSets":
+    def of(cls, parts: Iterable[KeyedRows]) -> "DataSets":
         """From all the rows of some data sets."""
-        rows = Rows.joined(list(parts))
+        rows = KeyedRows.joined(list(parts))
         codes, examples = keys.numbered(rows.keys)
         labels, size = rows.keys.take(examples), len(examples)
         present = rows.counts.column_names

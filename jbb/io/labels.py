@@ -27,7 +27,7 @@ from jbb.io.columns import (
     rank,
 )
 from jbb.io.layout import Layout
-from jbb.wording import listed
+from jbb.text.wording import listed
 
 _ID = re.compile(r"(?i:[\W_]id)$|[a-z]I[dD]$")
 

@@ -28,7 +28,7 @@ from jbb.io.columns import (
 from jbb.io.header import is_unnamed
 from jbb.io.pairs import Roles, matching_pairs, usual_pairs
 from jbb.io.table import SAMPLE_ROWS
-from jbb.wording import listed
+from jbb.text.wording import listed
 
 DATES_ADVICE = (
     "A spreadsheet makes a date of a count like 3/10: format the column as text, and type it again"

@@ -17,10 +17,10 @@ from jbb.io.layout import Layout, find_layout
 from jbb.io.measure import Fault, Measured, without_blank_rows
 from jbb.io.sources import naming, open_table
 from jbb.io.splits import is_suspect, pool_option, splitting_columns
-from jbb.io.table import Batches, Table
+from jbb.io.table import Batches, TextTable
 from jbb.io.totals import TOTAL, rows_matching
 from jbb.limits import MOST_LONG_ROWS
-from jbb.wording import listed
+from jbb.text.wording import listed
 
 _TOTAL_CAUSE = "a row is labelled as a total; give --totals drop or --totals keep"
 
@@ -76,7 +76,7 @@ class LongReader:
         reading: How the table was understood.
     """
 
-    def __init__(self, table: Table, by: Sequence[str], columns: Columns) -> None:
+    def __init__(self, table: TextTable, by: Sequence[str], columns: Columns) -> None:
         if not by:
             raise InputError("give --by with the column that tells the data sets apart")
         names = table.sample.schema.names
@@ -106,7 +106,7 @@ class LongReader:
         self.wanted, self.reading = list(dict.fromkeys(wanted)), "; ".join([reading, *table.notes])
         self._groups, self._label, self._columns = groups, label, columns
         # Without its open source, so that the reader can be sent to a worker.
-        self._table = Table(table.sample, lambda _: iter(()), usual_decimal=table.usual_decimal)
+        self._table = TextTable(table.sample, lambda _: iter(()), usual_decimal=table.usual_decimal)
 
     def _find_suspects(
         self, sample: pa.RecordBatch, others: list[str], columns: Columns
@@ -144,7 +144,7 @@ class LongReader:
             {None: refusal("arm")} if len(layout.parts) > 1 and not is_settled else {}
         )
 
-    def batches(self, table: Table) -> Batches:
+    def batches(self, table: TextTable) -> Batches:
         return table.limited(self.wanted, MOST_LONG_ROWS, "; split the table by its keys")
 
     def pieces(self, batch: pa.RecordBatch) -> Iterator[Piece]:

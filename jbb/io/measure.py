@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from jbb.counts import explain, faults
+from jbb.data.counts import explain, faults
 from jbb.io import cells
 from jbb.io.layout import DATES_ADVICE, Layout
 from jbb.io.pairs import Roles
-from jbb.io.table import Table
+from jbb.io.table import TextTable
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,12 @@ class Measured:
     """
 
     def __init__(
-        self, batch: pa.RecordBatch, roles: Roles, layout: Layout, table: Table, decimal: str | None
+        self,
+        batch: pa.RecordBatch,
+        roles: Roles,
+        layout: Layout,
+        table: TextTable,
+        decimal: str | None,
     ) -> None:
         self._batch, self._roles, self._table, self._decimal = batch, roles, table, decimal
         self.faults: list[Fault] = []

@@ -5,7 +5,7 @@ from os.path import commonprefix
 
 from jbb.errors import InputError
 from jbb.io.columns import USUAL_NAMES, words
-from jbb.wording import listed
+from jbb.text.wording import listed
 
 # The column for each role. Beside the options' roles there is "fraction", for cells like "20/23".
 Roles = dict[str, str]

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from jbb.errors import InputError
-from jbb.io.table import SAMPLE_ROWS, Batches, Table, check_width, plain_type, plain_types
-from jbb.wording import listed
+from jbb.io.table import SAMPLE_ROWS, Batches, TextTable, check_width, plain_type, plain_types
+from jbb.text.wording import listed
 
 # A path or a buffer, and the values that its folders' names give to columns.
 File = tuple[Any, dict[str, str | None]]
@@ -23,7 +23,7 @@ _LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json
 _PIECE_CELLS = 1 << 24
 
 
-def open_folder(folder: Path, piece_rows: int) -> Table:
+def open_folder(folder: Path, piece_rows: int) -> TextTable:
     files: list[File] = []
     others = []
     for path in sorted(_visible_files(folder)):
@@ -65,7 +65,7 @@ def _visible_files(folder: Path) -> Iterator[Path]:
         yield from (path for path in paths if path.is_file() or not path.exists())
 
 
-def open_parquet(files: list[File], piece_rows: int) -> Table:
+def open_parquet(files: list[File], piece_rows: int) -> TextTable:
     import pyarrow.parquet as pq
 
     kinds: dict[str, set[pa.DataType]] = {}
@@ -88,7 +88,7 @@ def open_parquet(files: list[File], piece_rows: int) -> Table:
     check_width(len(kinds))
     types = {name: _common_type(own) for name, own in kinds.items()}
     sample, _ = next(_pieces(files, types, list(types), SAMPLE_ROWS))
-    return Table(
+    return TextTable(
         sample,
         partial(_pieces, files, types, rows=piece_rows),
         sections=lambda: [

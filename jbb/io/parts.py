@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from jbb.errors import InputError
 from jbb.io.columns import Columns
-from jbb.io.gather import BUCKETS, DataSets, Rows
+from jbb.io.gather import BUCKETS, DataSets, KeyedRows
 from jbb.io.long import read_long
 from jbb.io.table import PIECE_ROWS
-from jbb.numerics.kernels import map_threads
-from jbb.progress import progress_bar
+from jbb.runtime.kernels import map_threads
+from jbb.runtime.progress import progress_bar
 
 T = TypeVar("T")
 Advance = Callable[[float], None]
@@ -34,7 +34,7 @@ class Parts(Protocol):
 
 class LocalParts:
     def __init__(self, source: Any, by: Sequence[str], columns: Columns, progress: bool) -> None:
-        held: list[Rows] = []
+        held: list[KeyedRows] = []
         with progress_bar("Reading", 1, shown=progress) as advance:
             shares = [0.0]
 
@@ -43,7 +43,7 @@ class LocalParts:
                 advance(shares[-1] - shares[-2])
 
             for piece in read_long(source, by, columns, report):
-                held.append(Rows.of(piece))
+                held.append(KeyedRows.of(piece))
                 self.reading = piece.reading
         if not held:
             raise InputError("the table has no rows with counts")

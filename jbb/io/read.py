@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jbb.counts import Counts
+from jbb.data.counts import Counts
 from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import ARM_OR_GROUP_NAMES, USUAL_NAMES, Columns, is_sex_split, plain
@@ -26,10 +26,10 @@ from jbb.io.layout import Layout, find_layout
 from jbb.io.measure import Measured, without_blank_rows
 from jbb.io.sources import naming, open_table
 from jbb.io.splits import is_suspect, pool_option, splitting_columns
-from jbb.io.table import Table
+from jbb.io.table import TextTable
 from jbb.io.totals import TOTAL, find_totals, rows_matching
 from jbb.limits import MOST_CELLS, MOST_GROUPS, MOST_ROWS
-from jbb.wording import listed, plural
+from jbb.text.wording import listed, plural
 
 _MANY_SETS = "; if the table holds many data sets, use `jbb screen --by`"
 
@@ -72,7 +72,7 @@ def read(
         return _read(open_table(source, columns), columns)
 
 
-def _read(table: Table, columns: Columns) -> Counts:
+def _read(table: TextTable, columns: Columns) -> Counts:
     batch, positions = _all_rows(table)
     layout = find_layout(batch, columns)
     # Twice the limit leaves room for rows of totals; `Counts` holds the groups to it exactly.
@@ -260,7 +260,7 @@ def _groups_of_one_analysis(
     return groups
 
 
-def _all_rows(table: Table) -> tuple[pa.RecordBatch, np.ndarray | None]:
+def _all_rows(table: TextTable) -> tuple[pa.RecordBatch, np.ndarray | None]:
     names = table.sample.schema.names
     most = min(MOST_ROWS, MOST_CELLS // len(names))
     advice = f" for {len(names):,} columns" * (most < MOST_ROWS) + _MANY_SETS
@@ -350,7 +350,7 @@ def _refuse_faults(
         raise InputError(f"{place(row)}, column {fault.column!r}: {fault.cause(row)}{more}")
 
 
-def _thousands_mark(table: Table, layout: Layout, columns: Columns) -> str | None:
+def _thousands_mark(table: TextTable, layout: Layout, columns: Columns) -> str | None:
     """The mark that was taken, unasked, to separate thousands in the first rows."""
     mark = "," if table.usual_decimal == "." else "."
     roles = [(role, name) for part in layout.parts.values() for role, name in part.items()]

@@ -14,9 +14,9 @@ from jbb.io.columns import Columns
 from jbb.io.delimited import open_delimited
 from jbb.io.header import distinct
 from jbb.io.parquet import open_folder, open_parquet
-from jbb.io.table import PIECE_ROWS, SAMPLE_ROWS, Batches, Table, check_width, plain_types
+from jbb.io.table import PIECE_ROWS, SAMPLE_ROWS, Batches, TextTable, check_width, plain_types
 from jbb.io.workbook import open_workbook
-from jbb.wording import listed
+from jbb.text.wording import listed
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def naming(source: Any) -> Iterator[None]:
         raise InputError(f"{prefix}cannot be read: {cause}") from None
 
 
-def open_table(source: Any, columns: Columns) -> Table:
+def open_table(source: Any, columns: Columns) -> TextTable:
     table = _open(source, columns)
     if not table.sample.num_columns:
         raise InputError("the table is empty")
@@ -44,7 +44,7 @@ def open_table(source: Any, columns: Columns) -> Table:
     return table
 
 
-def _open(source: Any, columns: Columns) -> Table:
+def _open(source: Any, columns: Columns) -> TextTable:
     if isinstance(source, str) and source == "-":
         source = getattr(sys.stdin, "buffer", sys.stdin)
     if isinstance(source, str | os.PathLike):
@@ -62,7 +62,7 @@ def _open(source: Any, columns: Columns) -> Table:
     return _open_frame(source)
 
 
-def _open_file(file: str | bytes, columns: Columns) -> Table:
+def _open_file(file: str | bytes, columns: Columns) -> TextTable:
     def open_bytes() -> pa.NativeFile:
         return pa.OSFile(file) if isinstance(file, str) else pa.BufferReader(file)
 
@@ -78,7 +78,7 @@ def _open_file(file: str | bytes, columns: Columns) -> Table:
     return open_delimited(open_bytes, signature.startswith(b"\x1f\x8b"), columns)
 
 
-def _open_frame(frame: Any) -> Table:
+def _open_frame(frame: Any) -> TextTable:
     library = type(frame).__module__.partition(".")[0]
     if library == "polars" and hasattr(frame, "lazy"):
         frame = frame.lazy().collect().to_arrow()
@@ -113,7 +113,7 @@ def _open_frame(frame: Any) -> Table:
         for start in range(0, len(frame), PIECE_ROWS):
             yield piece(wanted, start, PIECE_ROWS), min(1, (start + PIECE_ROWS) / len(frame))
 
-    return Table(piece(names, 0, SAMPLE_ROWS), batches, rows=len(frame))
+    return TextTable(piece(names, 0, SAMPLE_ROWS), batches, rows=len(frame))
 
 
 def _from_pandas(series: Any) -> pa.Array:

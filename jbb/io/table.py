@@ -19,7 +19,7 @@ Batches = Iterator[tuple[pa.RecordBatch, float | None]]
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """An open table.
 
     Attributes:

@@ -10,9 +10,9 @@ from typing import Any
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.io.header import distinct, find_header
-from jbb.io.table import Table, text_batch
+from jbb.io.table import TextTable, text_batch
 from jbb.limits import MOST_EXPANSION, MOST_SHEET_CELLS, MOST_WORKBOOK_BYTES
-from jbb.wording import listed
+from jbb.text.wording import listed
 
 # The text of each cell that has any, by row and column: one stray cell makes a sheet look huge.
 Sheet = dict[int, dict[int, str]]
@@ -22,7 +22,7 @@ _HARMLESS_BYTES = 4 << 20
 _TOO_LARGE = "; save the table as CSV or Parquet"
 
 
-def open_workbook(content: bytes, columns: Columns) -> Table:
+def open_workbook(content: bytes, columns: Columns) -> TextTable:
     try:
         import openpyxl
     except ImportError:
@@ -55,7 +55,7 @@ def open_workbook(content: bytes, columns: Columns) -> Table:
     rows = [[sheet.get(number, {}).get(column, "") for column in used] for number in numbers]
     header, names = find_header(rows, columns)
     body = text_batch(rows[header + 1 :], distinct(names))
-    return Table(
+    return TextTable(
         sample=body,
         batches=lambda wanted: iter([(body.select(wanted), 1.0)]),
         place=lambda row: f"row {numbers[header + 1 + row]}",

@@ -7,16 +7,16 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jbb.beta_mixture import BetaMixture
+from jbb.data.tables import Groups, Likelihood, Rows, Summary, Table
 from jbb.errors import InputError
-from jbb.groups import Groups, Likelihood, Rows, Summary, Table
-from jbb.numerics import digest
 from jbb.numerics.arrays import Array, in_float64, xp
 from jbb.numerics.rule import Window
-from jbb.prior_input import as_prior
-from jbb.priors import Fixed, Prior, Tails
-from jbb.pytrees import Attributes, Pytree
-from jbb.supports import Support, Value
+from jbb.priors.base import Fixed, Prior, Tails
+from jbb.priors.beta_mixture import BetaMixture
+from jbb.priors.parsing import as_prior
+from jbb.priors.supports import Support, Value
+from jbb.runtime import digest
+from jbb.runtime.pytrees import Attributes, Pytree
 
 Values = Mapping[str, Value]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from jbb.data.tables import Summary, Table
 from jbb.errors import InputError
-from jbb.groups import Summary, Table
 from jbb.models.base import Model, Term, Values
 from jbb.models.host_prior import HostPrior
 from jbb.models.pairs import Pairs, room
@@ -19,9 +19,11 @@ from jbb.numerics.chebyshev import by_columns
 from jbb.numerics.roots import concave_peak
 from jbb.numerics.rule import Window
 from jbb.numerics.survey import survey
-from jbb.prior_input import NumPyroPrior, as_prior
-from jbb.priors import HalfNormal, Prior, StudentT, Tails
-from jbb.supports import HEAVY_TAILED, POSITIVE, REAL, Value
+from jbb.priors.base import Prior, Tails
+from jbb.priors.families import HalfNormal, StudentT
+from jbb.priors.from_numpyro import NumPyroPrior
+from jbb.priors.parsing import as_prior
+from jbb.priors.supports import HEAVY_TAILED, POSITIVE, REAL, Value
 
 MEAN, SPREAD = "log_odds_ratio", "spread"
 _SUPPORTS = {MEAN: REAL, SPREAD: POSITIVE}

@@ -4,16 +4,17 @@ A guess need not be right, since windows adapt, but it must span every mode. Its
 were fitted so that most real data sets need no second pass.
 """
 
-from jbb.beta_mixture import BetaMixture, spanning
-from jbb.groups import Summary
+from jbb.data.tables import Summary
 from jbb.numerics.arrays import Array, xp
 from jbb.numerics.rule import DEPTH, Window
 from jbb.numerics.special import log
-from jbb.priors import Beta, Prior, beta_window, reach
+from jbb.priors.base import Prior
+from jbb.priors.beta_mixture import BetaMixture, spanning
+from jbb.priors.families import Beta, beta_window, reach
 
 
 def log_odds(summary: Summary) -> Array:
-    failures = summary.failures + summary.doubtful_failures / 2
+    failures = summary.failures + summary.zero_failures / 2
     return log((summary.successes + 0.5) / (failures + 0.5))
 
 
@@ -25,7 +26,7 @@ def rate_window(prior: Prior, summary: Summary, variance: Array = 0.0) -> Window
         if prior.support.kind != "unit":
             return prior.window()
         return rate_window(Beta(0.5, 0.5), summary, variance).including(prior.window())
-    doubtful = summary.doubtful_failures / 2
+    doubtful = summary.zero_failures / 2
     groups = xp.maximum(summary.groups * summary.evenness, 1)
     successes, failures = summary.successes, summary.failures + doubtful
     a, b = prior.alpha + successes, prior.beta + failures

@@ -5,16 +5,17 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jbb.data.tables import Groups, Separable, Summary, Table
 from jbb.errors import InputError
-from jbb.groups import Groups, Separable, Summary, Table
 from jbb.models.base import Model, Rates, Values
 from jbb.models.guesses import log_odds, rate_window, spread_window
 from jbb.models.pooled import JEFFREYS
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, xp
 from jbb.numerics.rule import Window
-from jbb.priors import Beta, HalfCauchy, HalfNormal, Tails
-from jbb.supports import POSITIVE, UNIT, Value
+from jbb.priors.base import Tails
+from jbb.priors.families import Beta, HalfCauchy, HalfNormal
+from jbb.priors.supports import POSITIVE, UNIT, Value
 
 PAIRS = (("mean", "spread"), ("mean", "concentration"), ("alpha", "beta"))
 # A group with no event sets no scale if its smoothed rate is this many times any that was seen.

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from jbb.numerics.arrays import Array, pad, padded_size
-from jbb.numerics.kernels import Kernel
 from jbb.numerics.rule import DEPTH, Window
-from jbb.prior_input import NumPyroPrior
-from jbb.priors import Prior, Tails
-from jbb.supports import HEAVY_TAILED, REAL
+from jbb.priors.base import Prior, Tails
+from jbb.priors.from_numpyro import NumPyroPrior
+from jbb.priors.supports import HEAVY_TAILED, REAL
+from jbb.runtime.kernels import Kernel
 
 
 @Kernel

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbb.groups import Table
-from jbb.numerics.blur import Blurred, blur
+from jbb.data.tables import Table
 from jbb.numerics.chebyshev import Tabulation
+from jbb.numerics.convolution import Blurred, blur
 from jbb.numerics.hypergeometric import log_cross_ratio, log_probability
 
 _INTEGRALS_A_PASS = 2**13

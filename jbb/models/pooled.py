@@ -2,25 +2,19 @@
 
 from typing import Any
 
-from jbb.beta_mixture import BetaMixture
-from jbb.groups import Groups, Separable, Summary, Table
+from jbb.data.tables import Groups, Separable, Summary, Table
+from jbb.distributions.binomial import binomial
 from jbb.models.base import Model, Rates, Values
 from jbb.models.guesses import rate_window
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.numerics.rule import Window
-from jbb.priors import Beta, Tails
-from jbb.supports import UNIT, Value
+from jbb.priors.base import Tails
+from jbb.priors.beta_mixture import BetaMixture
+from jbb.priors.families import Beta
+from jbb.priors.supports import UNIT, Value
 
 JEFFREYS = Beta(0.5, 0.5).as_default()
-
-
-def binomial(rate: Value) -> Separable:
-    return Separable(
-        lambda successes: special.times(successes, rate.log),
-        lambda failures: special.times(failures, rate.log_complement),
-        lambda trials: 0 * trials,
-    )
 
 
 class BinomialRate(Model):

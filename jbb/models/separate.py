@@ -3,14 +3,16 @@
 import jax
 import numpy as np
 
-from jbb.beta_mixture import BetaMixture
+from jbb.data.tables import Groups, Table
+from jbb.distributions.binomial import binomial
 from jbb.errors import InputError
-from jbb.groups import Groups, Table
-from jbb.models.pooled import BinomialRate, binomial
+from jbb.models.pooled import BinomialRate
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
-from jbb.priors import Beta, Fixed
-from jbb.supports import Value
+from jbb.priors.base import Fixed
+from jbb.priors.beta_mixture import BetaMixture
+from jbb.priors.families import Beta
+from jbb.priors.supports import Value
 
 
 class Separate(BinomialRate):

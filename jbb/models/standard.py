@@ -9,7 +9,7 @@ from jbb.models.hierarchical import Hierarchical
 from jbb.models.pooled import JEFFREYS, Pooled
 from jbb.models.separate import Separate
 from jbb.models.zero_inflated import UNIFORM, ZeroInflated
-from jbb.priors import Beta, Gamma
+from jbb.priors.families import Beta, Gamma
 
 NAMES = ("pooled", "separate", "hierarchical", "zero_inflated", "zero_inflated_hierarchical")
 PARAMETERS = ("rate", "mean", "spread", "concentration", "alpha", "beta", "zero_share")

@@ -6,15 +6,16 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
+from jbb.data.tables import Groups, Likelihood, Summary, Table
 from jbb.errors import InputError
-from jbb.groups import Groups, Likelihood, Summary, Table
 from jbb.models.base import Model, Rates, Term, Values
 from jbb.models.pooled import Pooled
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, stop_gradient, xp
 from jbb.numerics.rule import Window
-from jbb.priors import Beta, Prior, Tails, beta_window, reach
-from jbb.supports import UNIT, Support, Value
+from jbb.priors.base import Prior, Tails
+from jbb.priors.families import Beta, beta_window, reach
+from jbb.priors.supports import UNIT, Support, Value
 
 UNIFORM = Beta(1.0, 1.0).as_default()
 # The numbers of zero groups for which `_FewZeros` is compiled.
@@ -139,7 +140,7 @@ class ZeroInflated(Model):
         if prior.support.kind != "unit":
             return prior.window()
         beta = prior if isinstance(prior, Beta) else UNIFORM
-        zeros, groups = summary.doubtful_groups, summary.groups
+        zeros, groups = summary.zero_groups, summary.groups
         fewest = beta_window(beta.alpha, beta.beta + groups)
         most = beta_window(beta.alpha + zeros, beta.beta + groups - zeros)
         window = Window(fewest.lower, fewest.start, most.stop, most.upper)
@@ -166,7 +167,7 @@ class ZeroInflated(Model):
     def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
         def zeros(values: Values, shape: tuple[int, ...]) -> Array:
             share, inner = values["zero_share"], self.inner.likelihood(values)
-            others = special.times(summary.groups - summary.doubtful_groups, share.log_complement)
+            others = special.times(summary.groups - summary.zero_groups, share.log_complement)
             return others + parts[1].sum(lambda groups: _log_zero(share, inner(groups)), shape)
 
         return [*self.inner.terms(parts[:1], summary), Term(self.free, zeros)]
@@ -213,7 +214,7 @@ class _FewZeros(ZeroInflated):
         return (others, zeros.repeated(self.most)) if self.most else (others,)
 
     def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
-        prior, zeros = self.zero_share, summary.doubtful_groups
+        prior, zeros = self.zero_share, summary.zero_groups
         others = summary.groups - zeros
         log_moment = special.log_beta_ratio(prior.alpha, prior.beta, zeros, others)
         # Moment j has j zeros sampled and the rest structural, relative to moment 0.

@@ -78,7 +78,7 @@ def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapped
 
 
-def stored(array: Array) -> Array:
+def materialised(array: Array) -> Array:
     """The same values, which XLA will compute once and keep.
 
     Its CPU compiler repeats cheap arithmetic in every consumer, and ignores optimization barriers,

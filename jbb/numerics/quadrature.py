@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.numerics import rule, special
-from jbb.numerics.arrays import Array, in_jax, stored, xp
+from jbb.numerics.arrays import Array, in_jax, materialised, xp
 from jbb.numerics.rule import FLOOR, Window
 
 MOST_PASSES = 16
 
 
-class Checks(IntEnum):
+class ErrorChecks(IntEnum):
     """How much is done to find an error; each level includes the ones before."""
 
     SPECTRUM = 0  # enough where the innermost integrand has no features outside its core
@@ -45,14 +45,14 @@ class Integral(NamedTuple):
     steps: tuple[Array, ...] = ()
     log_shares: tuple[Array, ...] = ()  # each node's part of the integral along its own axis
 
-    def reweighted(self, log_factor: Array, checks: Checks) -> tuple[Array, Array]:
+    def reweighted(self, log_factor: Array, checks: ErrorChecks) -> tuple[Array, Array]:
         """The log mean of a factor at the innermost nodes, and that mean's relative error."""
         error: Array = 0.0
         for log_shares in self.log_shares[::-1]:
-            log_masses = stored(xp.maximum(log_shares + log_factor, FLOOR))
+            log_masses = materialised(xp.maximum(log_shares + log_factor, FLOOR))
             log_factor, log_error = _sum(log_masses, checks, centred=False)
             inner = rule.total(special.exp(log_masses - log_factor) * error)
-            error, checks = special.exp(xp.minimum(log_error, 300)) + inner, Checks.ALL
+            error, checks = special.exp(xp.minimum(log_error, 300)) + inner, ErrorChecks.ALL
         return log_factor, error
 
 
@@ -61,7 +61,7 @@ _State = tuple[Array, Array, Window, Integral]
 
 
 def integrate(
-    axes: Sequence[Axis], sizes: Sequence[int], tolerance: Array, checks: Checks
+    axes: Sequence[Axis], sizes: Sequence[int], tolerance: Array, checks: ErrorChecks
 ) -> Integral:
     """Integrate the product of the axes' factors, for each entry of `tolerance`.
 
@@ -77,7 +77,7 @@ def _integrate(
     outer: tuple[Array, ...],
     outer_log_mass: Array,
     tolerance: Array,
-    checks: Checks,
+    checks: ErrorChecks,
 ) -> Integral:
     def one_pass(window: Window) -> tuple[Integral, Array]:
         nodes, steps = rule.place(window, sizes[0])
@@ -89,10 +89,10 @@ def _integrate(
             )
         log_masses = log_masses + inner.log_value
         # The outer axes have few nodes, so every check is cheap there.
-        own_checks = Checks.ALL if axes[1:] else checks
-        if own_checks > Checks.SPECTRUM:
-            log_masses = stored(xp.maximum(log_masses, FLOOR))
-        log_value, log_error = _sum(log_masses, own_checks, centred=own_checks < Checks.ALL)
+        own_checks = ErrorChecks.ALL if axes[1:] else checks
+        if own_checks > ErrorChecks.SPECTRUM:
+            log_masses = materialised(xp.maximum(log_masses, FLOOR))
+        log_value, log_error = _sum(log_masses, own_checks, centred=own_checks < ErrorChecks.ALL)
         log_shares = log_masses - log_value
         if axes[1:] or not outer:
             # The inner integral lacks this axis's prior, whose steep tails would be false alarms.
@@ -111,7 +111,7 @@ def _integrate(
         return integral, log_masses
 
     guess = axes[0].guess(outer)
-    if checks < Checks.ALL:
+    if checks < ErrorChecks.ALL:
         shape = np.broadcast_shapes(*map(np.shape, guess), (1,) * outer_log_mass.ndim)
         return one_pass(Window(*(xp.broadcast_to(end, shape) for end in guess)))[0]
 
@@ -146,20 +146,20 @@ def _integrate(
     return state[3]
 
 
-def _sum(log_masses: Array, checks: Checks, *, centred: bool) -> tuple[Array, Array]:
+def _sum(log_masses: Array, checks: ErrorChecks, *, centred: bool) -> tuple[Array, Array]:
     """The log of the sum along axis 0, and the log of its relative error as an integral.
 
     If `centred`, the middle node stands in for the highest, and the error is NaN where it cannot.
     """
-    careful = checks == Checks.ALL
-    top = stored(log_masses[len(log_masses) // 2] if centred else log_masses.max(axis=0))
+    careful = checks == ErrorChecks.ALL
+    top = materialised(log_masses[len(log_masses) // 2] if centred else log_masses.max(axis=0))
     masses = special.exp(log_masses - top)
     total, aliasing = rule.total_and_aliasing(masses)
-    if checks > Checks.SPECTRUM:
+    if checks > ErrorChecks.SPECTRUM:
         aliasing += rule.local_error(log_masses, top) / total
-    log_value = stored(top + special.log(total))
-    if checks == Checks.SPECTRUM:
-        # The masses are stored, where their logs would have to be computed again.
+    log_value = materialised(top + special.log(total))
+    if checks == ErrorChecks.SPECTRUM:
+        # The masses are materialised, where their logs would have to be computed again.
         missed = top + rule.log_edge_error(special.log(xp.concatenate([masses[:4], masses[-4:]])))
     else:
         missed = rule.log_edge_error(log_masses)
@@ -167,7 +167,7 @@ def _sum(log_masses: Array, checks: Checks, *, centred: bool) -> tuple[Array, Ar
         missed = xp.maximum(missed, rule.hidden_peaks(log_masses).max(axis=0))
     log_error = xp.maximum(special.log(aliasing + 1e-300), missed - log_value + 0.7) + 0.7
     # An integrand that is zero throughout has no error to speak of.
-    return log_value, stored(xp.where(careful & (top <= FLOOR), FLOOR, log_error))
+    return log_value, materialised(xp.where(careful & (top <= FLOOR), FLOOR, log_error))
 
 
 def _falls_short(integral: Integral, outer_log_mass: Array, tolerance: Array) -> Array:

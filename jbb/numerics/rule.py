@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, stored, xp
+from jbb.numerics.arrays import Array, materialised, xp
 
 # A window ends where the log integrand has dropped this far below its peak.
 DEPTH = 23.0
@@ -51,7 +51,7 @@ def place(window: Window, size: int) -> tuple[Array, Array]:
     shape = np.broadcast_shapes(*map(np.shape, window))
     t = np.linspace(0, 1, size).reshape(-1, *[1] * len(shape))
     wing = np.exp(-_STRETCH * t)
-    lower, start, stop, upper = map(stored, window)
+    lower, start, stop, upper = map(materialised, window)
     left, core, right = (start - lower) * wing, stop - start, (upper - stop) * wing[::-1]
     return start + core * t + right - left, (core + _STRETCH * (left + right)) / (size - 1)
 

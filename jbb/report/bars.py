@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from jbb.analysis.checks import Checks
-from jbb.analysis.display import probability
 from jbb.report.canvas import BLUE, FAINT, INK, SMALL, Panel, legend, line_style, short, spoken
 from jbb.report.scales import set_scale
+from jbb.text.display import probability
 
 _MOST_BARS = 30
 

@@ -16,9 +16,9 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from jbb.analysis.display import printable
 from jbb.errors import InputError
-from jbb.wording import plural
+from jbb.text.display import printable
+from jbb.text.wording import plural
 
 # Okabe and Ito's palette. Wherever two colours meet, so do two shapes or two kinds of line.
 BLUE, ORANGE, GREEN, SKY = "#0072B2", "#D55E00", "#009E73", "#56B4E9"

@@ -6,10 +6,9 @@ import pandas as pd
 
 from jbb.analysis.arms import ArmComparison
 from jbb.analysis.contrast import Contrast
-from jbb.analysis.display import Block, Heading, abridged
 from jbb.analysis.effect import Effect
-from jbb.analysis.fit import group_table, show_summary
-from jbb.counts import Counts
+from jbb.analysis.fit import group_table
+from jbb.data.counts import Counts
 from jbb.io.write import to_csv
 from jbb.report import bars, curves, estimates, words
 from jbb.report.canvas import spoken
@@ -17,7 +16,9 @@ from jbb.report.forest import MOST_LABELLED
 from jbb.report.page import Download, Item, Pictures, Section
 from jbb.report.plots import panels
 from jbb.report.study import Study
-from jbb.wording import plural
+from jbb.text.display import Block, Heading, abridged
+from jbb.text.tables import show_summary
+from jbb.text.wording import plural
 
 _MOST_SHOWN = 6  # arms beside the reference
 _EXTREMES = 10

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from jbb.analysis.questions import DECISIVE
 from jbb.analysis.sensitivity import Sensitivity
 from jbb.analysis.tune import Tuning
 from jbb.errors import InputError
+from jbb.priors.supports import POSITIVE, REAL
 from jbb.report.canvas import (
     BLUE,
     FAINT,
@@ -26,8 +26,8 @@ from jbb.report.canvas import (
     spoken,
 )
 from jbb.report.scales import padded, scale_for_rates, set_scale
-from jbb.supports import POSITIVE, REAL
-from jbb.wording import plural
+from jbb.text.questions import DECISIVE
+from jbb.text.wording import plural
 
 _MOST_POINTS = 50_000
 _FDR = 0.05

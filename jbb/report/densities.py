@@ -14,12 +14,12 @@ from jbb.analysis.choice import Choice
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior
-from jbb.inference.distributions import Distribution, Point
+from jbb.distributions.scalar import Distribution, Point
 from jbb.models.effects import MEAN
-from jbb.priors import Prior
+from jbb.priors.base import Prior
+from jbb.priors.supports import REAL, UNIT, Support
 from jbb.report.canvas import BLUE, GREY, INK, Panel, legend, line_style, say, short, spoken
 from jbb.report.scales import coordinate, natural, padded, set_scale, usual
-from jbb.supports import REAL, UNIT, Support
 
 _POINTS = 160
 _MOST_NAMED, _MOST_CURVES = 6, 60

@@ -8,10 +8,10 @@ import pandas as pd
 from jbb.analysis.choice import Choice
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior
+from jbb.priors.supports import POSITIVE
 from jbb.report.canvas import Panel, short, spoken
 from jbb.report.forest import MOST_LABELLED, SPAN, Estimates, forest, limits_of, stacked
 from jbb.report.scales import scale_for_rates
-from jbb.supports import POSITIVE
 
 _MOST_RANKED = 25_000
 

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from jbb.analysis.display import decimals, number
+from jbb.priors.supports import POSITIVE, REAL, Support
 from jbb.report.canvas import (
     BLUE,
     FAINT,
@@ -23,8 +23,8 @@ from jbb.report.canvas import (
     short,
 )
 from jbb.report.scales import coordinate, natural, padded, set_scale
-from jbb.supports import POSITIVE, REAL, Support
-from jbb.wording import plural
+from jbb.text.display import decimals, number
+from jbb.text.wording import plural
 
 MOST_LABELLED = 75
 _MOST_INTERVALS = 3000  # several to each pixel

@@ -8,8 +8,8 @@ from matplotlib.patches import Patch
 
 from jbb.analysis.fit import Posterior
 from jbb.errors import InputError
-from jbb.inference.grid import Grid
 from jbb.inference.laplace import table_laplace
+from jbb.inference.quadrature.grid import Grid
 from jbb.report.canvas import INK, ORANGE, Panel, legend, spoken
 from jbb.report.scales import natural, padded, set_scale, usual
 

@@ -11,9 +11,9 @@ import pandas as pd
 from markupsafe import Markup
 
 import jbb
-from jbb.analysis.display import Block, Heading, printable
 from jbb.report.canvas import Panel
 from jbb.report.svg import inline_svg
+from jbb.text.display import Block, Heading, printable
 
 
 class Pictures(list[tuple[Panel, str]]):

@@ -17,8 +17,8 @@ from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior, Posteriors
 from jbb.analysis.sensitivity import Sensitivity
 from jbb.analysis.tune import Tuning
+from jbb.distributions.contrasts import SCALES
 from jbb.errors import InputError
-from jbb.inference.gaps import SCALES
 from jbb.io.write import whole_file
 from jbb.report import bars, curves, densities, estimates
 from jbb.report.canvas import Panel, new_figure, on_axes, one_font_warning, short

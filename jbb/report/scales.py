@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import Formatter, Locator, MaxNLocator, NullLocator
 
-from jbb.supports import POSITIVE, REAL, UNIT, Support
+from jbb.priors.supports import POSITIVE, REAL, UNIT, Support
 
 _POWERS = sorted(range(-300, 50), key=abs)
 

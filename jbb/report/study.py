@@ -10,15 +10,15 @@ from jbb.analysis.checks import Checks
 from jbb.analysis.compare import Comparison, compare, prior_probabilities
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior, fit
-from jbb.analysis.notes import uninformative
-from jbb.analysis.questions import leaning
 from jbb.analysis.sensitivity import Sensitivity, sensitivity
-from jbb.counts import Counts
-from jbb.groups import Table
-from jbb.inference.distributions import tail_of
+from jbb.data.counts import Counts
+from jbb.data.tables import Table
+from jbb.distributions.scalar import tail_of
 from jbb.models.base import Model
 from jbb.models.effects import MEAN, SPREAD
 from jbb.models.standard import NAMES, choose_models
+from jbb.text.notes import uninformative
+from jbb.text.questions import leaning
 
 _MOST_STUDIED = 4  # arms, each of which fills several screens
 _MOST_CHECKED_TWICE = 5000  # groups

@@ -6,16 +6,16 @@ import pandas as pd
 
 import jbb
 from jbb.analysis.arms import ArmComparison
-from jbb.analysis.compare import describe_priors
 from jbb.analysis.contrast import Contrast
-from jbb.analysis.display import number
 from jbb.analysis.effect import Effect
 from jbb.analysis.rank import GroupRanking
-from jbb.inference.distributions import Distribution
+from jbb.distributions.scalar import Distribution
+from jbb.priors.supports import UNIT
 from jbb.report.canvas import spoken
 from jbb.report.forest import interval_cells
 from jbb.report.study import Study
-from jbb.supports import UNIT
+from jbb.text.display import number
+from jbb.text.tables import describe_priors
 
 
 def _stated(distribution: Distribution, level: float, named: bool = False) -> str:

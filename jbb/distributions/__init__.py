@@ -1,0 +1,1 @@
+"""Distributions of one quantity: posteriors, mixtures, contrasts and predicted counts."""

@@ -1,0 +1,1 @@
+"""Nested quadrature, the engine for up to three free parameters."""

@@ -1,0 +1,1 @@
+"""Prior distributions: the families, their supports, and how users give them."""

@@ -1,0 +1,1 @@
+"""Whether and where to compile: kernels, their cache, blocks and devices."""

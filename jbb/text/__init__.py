@@ -1,0 +1,1 @@
+"""What jbb says: numbers as text, verdicts, findings and notes."""

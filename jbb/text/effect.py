@@ -1,0 +1,245 @@
+"""A comparison within groups, in words and printed tables."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from jbb.distributions.scalar import Distribution
+from jbb.models.effects import MEAN, SPREAD
+from jbb.text.display import MOST_ROWS, Block, decimals, factor, formatted, number, probability
+from jbb.text.questions import STEP, LogEvidence, Question, fitting_scale, resting_on
+from jbb.text.tables import describe_priors, show_summary
+from jbb.text.wording import in_prose, plural
+
+if TYPE_CHECKING:
+    from jbb.analysis.effect import Effect
+
+_EVIDENCE_COLUMNS = {
+    "log_evidence": ("log evidence", decimals(6)),
+    "error": ("error", "{:.0e}".format),
+    "log_bayes_factor": ("Bayes factor", factor),
+    "probability": ("probability", probability),
+}
+
+
+def _estimate(logs: Distribution, level: float) -> str:
+    lower, upper = map(factor, logs.interval(level))
+    return f"{factor(logs.median)} ({100 * level:g}% interval {lower} to {upper})"
+
+
+def _questions(prior: pd.Series) -> list[Question]:
+    def question(models: list[str], asked: str, yes: str, no: str, *undecided: str) -> Question:
+        return Question(asked, yes, no, dict(prior[models]), dict(prior.drop(models)), *undecided)
+
+    return [
+        question(
+            ["common", "varying", "varying_around_zero"],
+            "Do the arms differ in these groups?",
+            "a difference",
+            "none",
+        ),
+        question(
+            ["common", "varying"],
+            "Would they differ on average, in other groups like these?",
+            "an average effect",
+            "none",
+            "These groups do not settle that",
+        ),
+        question(
+            ["varying", "varying_around_zero"],
+            "Does the effect vary between groups?",
+            "varying effects",
+            "the same effect in all",
+            "These groups do not settle that",
+        ),
+    ]
+
+
+def _spread_scale(
+    result: "Effect", asked: list[Question], at: Callable[..., LogEvidence | None]
+) -> float:
+    prior = result.models["varying"].priors[SPREAD]
+    if not prior.is_default:
+        return 1
+    # A wider prior cannot gain where it has less density even at the posterior's upper end.
+    upper = result[SPREAD].quantile(0.99)
+    if prior.scaled(STEP).log_prob(upper) <= prior.log_prob(upper):
+        return 1
+    # Not varying_around_zero, which gains from any large effect, however constant.
+    return fitting_scale(asked, lambda scale: at(spread=scale), ["varying"])
+
+
+def _ruled_out(size: Distribution, what: str) -> str:
+    """A sentence on the spread, or on an odds ratio from its log."""
+    if size.sd == 0:
+        return ""
+    if size.support.lower < 0:
+        # The interval takes an effect for granted, so it cannot rule out that there is none.
+        ends = np.clip(size.interval(0.95), [-np.inf, 0], [0, np.inf])
+        places = 1 - math.floor(math.log10(np.abs(ends).max()))  # two digits of the gap from 1
+        shown = map(f"{{:.{places}f}}".format, np.exp(ends)) if places > 2 else map(factor, ends)
+        what += " outside {} to {}".format(*shown)
+    else:
+        what += f" above {number(size.quantile(0.95), 2)}"
+    return f"With probability 0.95, the data rule out {what}."
+
+
+def _answers(result: "Effect", count: int) -> tuple[list[str], bool, float]:
+    """To the first so many questions; whether the arms are found to differ; and the factor on the
+    spread's prior on which the answers rest."""
+    prior = result.table["prior_probability"]
+    asked = _questions(prior)[:count]
+    at = cache(result.log_evidence_at)
+    scale = _spread_scale(result, asked, at)
+    log_evidence = at(spread=scale) or {}
+    chances = softmax([log_evidence[name] + math.log(p) for name, p in prior.items()])
+    # For each question: the priors to narrow, and the size that a "no" rules out.
+    checks = [
+        ({MEAN: 1 / STEP, SPREAD: scale / STEP}, "common", "a common odds ratio"),
+        ({MEAN: 1 / STEP, SPREAD: scale}, "averaged", "an average odds ratio"),
+        ({SPREAD: scale / STEP}, SPREAD, "a spread of the log odds ratios"),
+    ]
+    said, sides = [], []
+    for question, (narrower, size, what) in zip(asked, checks, strict=False):
+        side, answer = question.answer(
+            log_evidence, partial(at, **narrower), partial(_ruled_out, result[size], what)
+        )
+        models = prior.index.isin(question.for_yes)
+        said.append(
+            f"{answer} The probability of {question.yes} is {probability(chances[models].sum())}, "
+            f"from {prior[models].sum():.2g} beforehand."
+        )
+        sides.append(side)
+    return said, sides[0] == 1, scale
+
+
+def _direction(result: "Effect", differ: bool) -> str:
+    (first, second), greater = result.names, result.probability_greater
+    if abs(greater - 0.5) < 1e-6 or not result["averaged"].sd:
+        return ""
+    side, chance = ("higher", greater) if greater >= 0.5 else ("lower", 1 - greater)
+    better = "lower" if result.lower_is_better else "higher"
+    leader = first if side == better else second
+    outcome = f"{leader} leads, but this is not settled"
+    return (
+        f" If there is an effect, the odds are {side} in {first} than in {second} with probability "
+        f"{probability(chance)}; if {better} is better, "
+        f"{f'that favours {leader}' if differ and chance >= result.level else outcome}."
+    )
+
+
+def findings(result: "Effect") -> list[str]:
+    (first, second), informative = result.names, result.pairs.weight.sum()
+    if not informative:
+        return [
+            f"These data cannot compare {first} with {second}: no group has trials in both arms "
+            "with both a success and a failure among them. The figures below are the priors'."
+        ]
+    answers, differ, scale = _answers(result, 1 if informative == 1 else 3)
+    if informative == 1:
+        answers.append(
+            "One informative group cannot tell whether the arms would differ in other groups, nor "
+            "whether the effect varies between groups."
+        )
+    else:
+        new = _estimate(result["new_group"], result.level)
+        answers[-1] += f" If it varies, expect an odds ratio of {new} in a new group."
+    return [
+        f"Within groups, the odds ratio of success for {first} against {second} is "
+        f"{_estimate(result['averaged'], result.level)}.{_direction(result, differ)}",
+        *answers,
+        *[resting_on(scale)] * (scale != 1),
+    ]
+
+
+def notes(result: "Effect") -> list[str]:
+    matched, said = result.matched, describe_alone(result.unmatched, result.names)
+    if labels := result.uninformative:
+        count = matched.frequency[result.pairs.place == 0].sum()
+        said.append(
+            f"{plural(count, 'group carries', 'groups carry')} no information, having no success, "
+            f"no failure or an empty arm: {in_prose(labels)}."
+        )
+    totals = matched.cells @ matched.frequency
+    if totals.all() and result.pairs.weight.sum() > 1:
+        crude = math.log(totals[0] * totals[3] / (totals[1] * totals[2]))
+        within = [np.array(result[name].interval()) for name in ("common", "varying")]
+        # The gap must matter in practice, and be more than the prior's pull towards 1.
+        gap = max(np.min(within) - crude, crude - np.max(within))
+        if gap > 0.05 and abs(crude - _mantel_haenszel(matched.cells, matched.frequency)) > 0.1:
+            said.append(
+                f"Adding up each arm would give an odds ratio of {factor(crude)}. That figure "
+                "mixes the comparison with the differences between the groups."
+            )
+    return said + matched.notes
+
+
+def _mantel_haenszel(cells: np.ndarray, frequency: np.ndarray) -> float:
+    weight = frequency / np.maximum(cells.sum(axis=0), 1)
+    above, below = (cells[:2] * cells[:1:-1]) @ weight + 1e-300
+    return math.log(above) - math.log(below)
+
+
+def _odds_ratios(frame: pd.DataFrame, level: float) -> pd.DataFrame:
+    shown = show_summary(
+        frame[[c for c in ("raw", "median", "lower", "upper") if c in frame]], level
+    )
+    shown["P(above 1)"] = frame["probability_greater"].map(probability).to_numpy()
+    return shown
+
+
+def _groups(result: "Effect") -> list[Block]:
+    count = len(result.matched.labels)
+    frame = result.groups(first=MOST_ROWS if count > 2 * MOST_ROWS else None)
+    shown = _odds_ratios(frame, result.level)
+    if "frequency" in frame:
+        shown.insert(0, "groups", frame["frequency"].map("{:,}".format).to_numpy())
+    for name, prefix in zip(result.names[::-1], ("reference_", ""), strict=True):
+        counts = zip(frame[f"{prefix}successes"], frame[f"{prefix}trials"], strict=True)
+        shown.insert(0, name, [f"{y:,}/{n:,}" for y, n in counts], allow_duplicates=True)
+    more = f"... and {count - len(frame):,} more; groups() and --format csv give them all."
+    return [
+        "Each group's odds ratio, raw and then shrunk towards the others' (under varying):",
+        shown,
+        *[more] * (count > len(frame)),
+    ]
+
+
+def details(result: "Effect") -> list[Block]:
+    """All but the findings."""
+    (first, second), table, spread = result.names, result.table, result["spread"]
+    lower, upper = (number(end, 3) for end in spread.interval(result.level))
+    caption = "Bayes factors are against none."
+    if not table["converged"].all():
+        caption += f" Not converged: {', '.join(table.index[~table['converged']])}."
+    a, b, c, d = result.matched.cells @ result.matched.frequency
+    odds = table["prior_probability"]
+    each = "equal" if odds.nunique() == 1 else ", ".join(f"{n} {p:.3g}" for n, p in odds.items())
+    return [
+        f"Odds ratios for {first} against {second}:",
+        _odds_ratios(result.summary().rename_axis(""), result.level),
+        "common: one odds ratio for all groups. varying: the centre of odds ratios that vary; "
+        f"their logs have standard deviation (spread) {number(spread.median, 3)}, interval {lower} "
+        f"to {upper}. averaged: those two, weighted by their probabilities.",
+        formatted(table, _EVIDENCE_COLUMNS),
+        caption,
+        *_groups(result),
+        *(f"Note: {note}" for note in result.notes),
+        f"Data: {plural(result.matched.frequency.sum(), 'group')} with both arms; {first} "
+        f"{a:,.0f}/{a + b:,.0f}, {second} {c:,.0f}/{c + d:,.0f}.",
+        f"Priors: {describe_priors({'': result.models['varying']})}. Prior model odds: {each}.",
+    ]
+
+
+def describe_alone(alone: dict[str, list[str]], names: Sequence[str]) -> list[str]:
+    lacking = dict(zip(names, names[::-1], strict=True))
+    return [
+        f"{names[0]} against {names[1]} leaves out {plural(len(labels), 'group')} that "
+        f"{lacking[arm]} lacks: {in_prose(labels)}."
+        for arm, labels in alone.items()
+    ]

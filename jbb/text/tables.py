@@ -1,0 +1,47 @@
+"""Estimates and priors as they are printed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from jbb.models.base import Model
+from jbb.text.display import formatted, number, probability
+
+
+def _moment(value: float) -> str:
+    return "infinite" if np.isinf(value) else "unknown" if np.isnan(value) else number(value)
+
+
+def show_summary(frame: pd.DataFrame, level: float = 0.95) -> pd.DataFrame:
+    """A table of estimates as text. The median leads, since it exists where a mean may not."""
+    tail = 50 * (1 - level)
+    columns = {
+        "successes": ("successes", "{:,}".format),
+        "trials": ("trials", "{:,}".format),
+        "frequency": ("groups", "{:,}".format),
+        "raw": ("raw", number),
+        "median": ("median", number),
+        "lower": (f"{tail:g}%", number),
+        "upper": (f"{100 - tail:g}%", number),
+        "mean": ("mean", _moment),
+        "sd": ("sd", _moment),
+        "structural_zero": ("structural", lambda p: probability(p) if p else "0"),
+        "r_hat": ("R-hat", "{:.3f}".format),
+        "ess": ("effective draws", "{:,.0f}".format),
+    }
+    return formatted(frame, columns)
+
+
+def describe_priors(models: Mapping[str, Model]) -> str:
+    users: dict[tuple[str, str], list[str]] = {}
+    for label, model in models.items():
+        for name, prior in model.priors.items():
+            users.setdefault(
+                (name, f"{name} {'~' if name in model.free else '='} {prior}"), []
+            ).append(label)
+    names = [name for name, _ in users]
+    return "; ".join(
+        text + (f" in {' and '.join(labels)}" if names.count(name) > 1 else "")
+        for (name, text), labels in users.items()
+    )
