@@ -52,7 +52,7 @@ def jbb_command(monkeypatch, capsys, tmp_path_factory):
         monkeypatch.setattr(sys, "argv", ["jbb", *map(str, arguments)])
         capsys.readouterr()
         with pytest.raises(SystemExit) as stopped, pytest.MonkeyPatch.context() as patch:
-            patch.setattr("jbb.runtime.kernels._cache_folder", None)  # and again afterwards
+            patch.setattr("jbb.runtime.cache.folder", None)  # and again afterwards
             main()
         for name, value in before.items():
             jax.config.update(name, value)

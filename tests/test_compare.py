@@ -4,7 +4,7 @@ import pytest
 from scipy import special, stats
 
 import jbb
-from jbb.numerics.quadrature import ErrorChecks, Integral
+from jbb.numerics.quadrature import Integral
 
 ECZEMA = jbb.datasets.eczema()
 
@@ -81,7 +81,7 @@ def test_a_node_that_peaks_at_its_edge_does_not_spoil_the_leave_one_out_error():
     outer = -0.5 * np.linspace(-8, 8, 32)[:, None] ** 2
     outer[-1] = -400
     integral = Integral(0.0, log_shares=(outer - special.logsumexp(outer), inner))
-    log_mean, error = integral.reweighted(np.zeros(inner.shape), ErrorChecks.LOCAL)
+    log_mean, error = integral.reweighted(np.zeros(inner.shape))
     assert (log_mean[0], error[0]) == six((0, 0))
 
 

@@ -1,6 +1,7 @@
 import io
 import json
 
+import jax
 import mpmath
 import numpy as np
 import pandas as pd
@@ -10,18 +11,25 @@ from scipy import integrate, stats
 from scipy.special import expit, gammaln, logsumexp, sici
 
 import jbb
-from jbb.models.pairs import Pairs
+from jbb.inference.problem import Problem
 
 MODELS = ["none", "common", "varying", "varying_around_zero"]
 NORMAL = {"log_odds_ratio": jbb.Normal(0, 1)}
 BERKELEY = {"successes": "admit", "failures": "reject", "group": "dept", "arm": "applicant.gender"}
 
 
-def effect(cells, frequency=None, **options):
+def arms(cells, frequency=None):
     """From a row for each group: successes and failures in one arm, then in the other."""
-    a, b, c, d = np.transpose(cells)
-    arms = (jbb.Counts(y, failures=f, frequency=frequency) for y, f in ((a, b), (c, d)))
-    return jbb.effect(*arms, **options)
+    a, b, c, d = np.moveaxis(cells, -1, 0)
+    return [jbb.Counts(y, failures=f, frequency=frequency) for y, f in ((a, b), (c, d))]
+
+
+def paired(cells):
+    return jbb.PairedCounts(*arms(cells))
+
+
+def effect(cells, frequency=None, **options):
+    return jbb.effect(*arms(cells, frequency), **options)
 
 
 def eczema(**options):
@@ -161,12 +169,15 @@ def test_likelihood_against_high_precision():
     generator = np.random.default_rng(0)
     cells = np.floor(10 ** (generator.uniform(-0.3, 1, (4, 80)) * np.linspace(0.5, 11.7, 80)))
     cells = np.hstack([cells, generator.integers(100, 900, (4, 20))])
-    pairs = Pairs(cells, np.ones(100))
+    a, b, c, d = cells + 0.5
     away = generator.normal(size=100) * 10 ** generator.uniform(-4, 2.3, 100)
-    theta = pairs.centres[pairs.place] + away
+    theta = np.log(a * d / (b * c)) + away
     exact = np.array([exact_log_likelihood(*x) for x in zip(cells.T, theta, strict=True)])
-    error = np.abs(pairs.log_likelihood(pairs.place, theta)[0] - exact)
-    assert (error < 1e-11 + 4e-15 * (cells.sum(axis=0) + np.abs(exact))).all()
+    model, data = jbb.CommonEffect(jbb.Normal()), paired(cells.T[:, None])
+    with jax.enable_x64():
+        compiled = jbb.log_likelihood(model, {"log_odds_ratio": theta}, data)
+    for found in (Problem.of(model, data, "").log_likelihood([theta]), np.asarray(compiled)):
+        assert (np.abs(found - exact) < 1e-11 + 4e-15 * (cells.sum(axis=0) + np.abs(exact))).all()
 
 
 class PlainGrid:
@@ -284,14 +295,17 @@ def test_a_spread_with_two_modes_far_apart():
     cells, frequency = [[5e8] * 4, [6, 2, 2, 6], [2, 6, 6, 2]], [192, 1193, 1193]
     result, logs = effect(cells, frequency, priors=NORMAL), np.arange(-32, 2, 0.01)
     spread = np.exp(logs)
-    given = result.pairs.sums(0 * spread, spread)
-    masses = given.value + stats.halfnorm.logpdf(spread, scale=0.5) + logs + np.log(0.01)
+    rows = Problem.of(result.models["varying"], result.data, "").rows
+    weight, given = rows.weight[:, 0], rows.groups.given(0.0, spread)
+    at_zero, curvature = weight @ given.log_mean, weight @ given.curvature
+    masses = at_zero + stats.halfnorm.logpdf(spread, scale=0.5) + logs + np.log(0.01)
     # By symmetry the mean's posterior is centred on zero.
-    step = 0.7 / np.sqrt(given.bend + 1)
+    step = 0.7 / np.sqrt(curvature + 1)
     mean = np.arange(-10, 11)[:, None] * step
-    over_mean = result.pairs.sums(mean, spread).value + stats.norm.logpdf(mean) + np.log(step)
+    each = [weight @ rows.groups.given(own, spread).log_mean for own in mean]
+    over_mean = each + stats.norm.logpdf(mean) + np.log(step)
     assert 0.05 < np.exp(logsumexp(masses[logs > -3]) - logsumexp(masses)) < 0.95
-    expected = [logsumexp(over_mean - given.value + masses), logsumexp(masses)]
+    expected = [logsumexp(over_mean - at_zero + masses), logsumexp(masses)]
     assert list(result.table["log_evidence"][2:]) == pytest.approx(expected, abs=1e-4)
 
 
@@ -374,7 +388,6 @@ def test_other_priors_against_quadrature(prior, density):
         (jbb.Counts([1, 2, 3], 5), {}, "has 3 groups"),
         (jbb.Counts([1, 2], 5, groups=["x", "y"]), {}, "no group in common"),
         (jbb.Counts([1, 2], 5, frequency=[1, 2]), {}, "frequency 2"),
-        (jbb.Counts([[1, 2]], 5), {}, "not a batch"),
         ([1, 2], {}, "takes jbb.Counts"),
         (jbb.Counts([1, 2], 5), {"priors": {"rate": 0.5}}, "no parameter 'rate'"),
         (jbb.Counts([1, 2], 5), {"priors": "textbook"}, "takes a dict"),

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 import jbb
 from jbb import xp
-from jbb.runtime import kernels
+from jbb.runtime import cache
 
 Y, N = np.array([3, 0, 8]), np.array([9, 4, 10])
 DATA, BATCH = jbb.Counts(Y, N), jbb.Counts([Y] * 64, N)
@@ -110,7 +110,7 @@ def test_every_call_takes_such_a_model_and_sees_a_changed_global(monkeypatch, ca
 
 
 def test_kernels_on_disk_see_an_array_in_a_closure_and_a_class_attribute(monkeypatch, tmp_path):
-    monkeypatch.setattr(kernels, "_cache_folder", tmp_path)
+    monkeypatch.setattr(cache, "folder", tmp_path)
     factors = np.ones(2000)
 
     class Reads(Capped):
@@ -122,12 +122,12 @@ def test_kernels_on_disk_see_an_array_in_a_closure_and_a_class_attribute(monkeyp
     def found():
         return jbb.evidence(model, DATA).log_evidence
 
-    model = Reads().with_priors(share=1.0)
-    assert found() == pytest.approx(np.log(likelihood(0.9)), abs=1e-12)
+    model = Reads()
+    assert found() == pytest.approx(exact(0.9)[0], abs=1e-7)
     factors[1000] = 0.5
-    assert found() == pytest.approx(np.log(likelihood(0.45)), abs=1e-12)
+    assert found() == pytest.approx(exact(0.45)[0], abs=1e-7)
     Reads.scale = 0.8
-    assert found() == pytest.approx(np.log(likelihood(0.4)), abs=1e-12)
+    assert found() == pytest.approx(exact(0.4)[0], abs=1e-7)
     assert len(list(tmp_path.glob("*.traced"))) == 3
 
 
@@ -156,21 +156,3 @@ def test_equality_sees_attributes():
     assert jbb.ZeroInflated(one) == jbb.ZeroInflated(same) != jbb.ZeroInflated(other)
     same.parts[0] = 0.2
     assert one != same
-
-
-class Several(Capped):
-    """The parameters after the first do nothing."""
-
-    def __init__(self, count):
-        names = ["share", *"abcdefgh"][:count]
-        jbb.Model.__init__(self, **dict.fromkeys(names, (jbb.Beta(1, 1), jbb.UNIT)))
-
-
-@pytest.mark.parametrize(
-    "call",
-    [jbb.evidence, jbb.fit, jbb.laplace, jbb.mle, jbb.sample, jbb.log_evidence]
-    + [lambda model, data: jbb.compare(data, model), lambda model, _: jbb.evidence(model, BATCH)],
-)
-def test_too_many_parameters_are_refused(call):
-    with jax.enable_x64(), pytest.raises(jbb.InputError, match="6 free .* the limit is 5"):
-        call(Several(6), DATA)

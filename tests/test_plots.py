@@ -19,14 +19,6 @@ HOSTILE = ["<b>x</b>", "[red]", "$a_b$", "=1+1", "$\\frac$", "_x"]
 ECZEMA = jbb.datasets.eczema()
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_compiling():
-    """As in a command, small data sets are integrated on NumPy."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jbb.inference.quadrature.grid.is_short_lived", lambda: True)
-        yield
-
-
 @pytest.fixture(scope="module")
 def control():
     return jbb.fit(jbb.Hierarchical(), ECZEMA.arm("control"))

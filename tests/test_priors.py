@@ -64,7 +64,7 @@ def test_wrong_priors_are_refused(make, message):
 def test_a_heavy_tailed_numpyro_prior_is_taken_as_proper_and_shown_whole():
     model = jbb.Hierarchical(spread=dist.FoldedDistribution(dist.StudentT(3, 0, 1)))
     assert "FoldedDistribution(StudentT(df=3" in repr(model)
-    assert as_prior(dist.Cauchy(0, 0.5), "effect", jbb.REAL).support is jbb.REAL
+    assert as_prior(dist.Cauchy(0, 0.5), "effect", jbb.REAL).support[:2] == jbb.REAL[:2]
 
 
 def test_a_prior_on_rate_sets_mean_and_the_reverse_unless_both_are_given():

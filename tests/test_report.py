@@ -42,7 +42,6 @@ class Page(HTMLParser):
 def report(jbb_command, tmp_path, monkeypatch):
     """The page for a table, in which | ends a line, or for other arguments."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jbb.inference.quadrature.grid.is_short_lived", lambda: True)
 
     def write(*arguments, table=None):
         if table:

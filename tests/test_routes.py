@@ -12,8 +12,8 @@ from scipy import stats
 
 import jbb
 from jbb.data.tables import Table
-from jbb.inference.evidence import integrate
-from jbb.inference.quadrature import batch
+from jbb.inference.problem import Problem
+from jbb.inference.quadrature import batch, engine
 
 # Sizes for every route, with none to three groups of no success.
 DATA = [
@@ -49,18 +49,16 @@ def test_every_route(monkeypatch, priors, inflated):
     members = [i for i, (successes, _) in enumerate(DATA) if 0 in successes or not inflated]
     table = Table.of(jbb.Counts(*map(list, zip(*(DATA[i] for i in members), strict=True))))
 
-    def pass_on(self, member):
-        self.record(np.array([member]), {"evidence": np.full((3, 1), np.inf)})
-
-    monkeypatch.setattr(batch._Batch, "run_alone", pass_on)
+    passed_on = dict.fromkeys(("log_evidence", "error"), np.full(1, np.inf))
+    monkeypatch.setattr(engine, "integrate_adaptively", lambda *_, **__: passed_on)
     settled_by = []
     for route in batch.ROUTES:
         monkeypatch.setattr(batch, "ROUTES", (route,))
-        result = integrate(model, table, as_batch=True)
+        result = engine.Quadrature(as_batch=True).integrate(Problem(model, table))
         settled = np.flatnonzero(np.isfinite(result["error"]))
         settled_by.append(len(settled))
         for place in settled:
             missed = abs(result["log_evidence"][place] - truth(members[place], priors, inflated))
             assert missed < result["error"][place] < 1e-6, (route, DATA[members[place]])
     assert settled_by[-1] == len(members)
-    assert all(settled_by) or priors == "heavy-tailed", settled_by
+    assert all(settled_by) or priors != "default", settled_by

@@ -8,7 +8,7 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 import jbb
-from jbb.inference.sampling import diagnose
+from jbb.inference.nuts import diagnose
 
 CONTROL = jbb.datasets.eczema().arm("control")
 MODELS = jbb.standard_models()

@@ -19,7 +19,7 @@ from scipy import stats
 import jbb
 from jbb.analysis import screen_parts
 from jbb.io import keys, parts, sources
-from jbb.learning import shares as mixture
+from jbb.learning.shares import best_shares
 
 FROZEN = {"priors": {"rate": "Beta(8, 12)"}, "shares": {"pooled": 0.8, "hierarchical": 0.2}}
 NUMBERS = ["log_evidence_pooled", "log_evidence_hierarchical", "mean", "spread"]
@@ -178,7 +178,7 @@ def test_a_batch_that_all_varies_is_no_misfit():
 def test_the_shares_are_a_fixed_point_of_em(seed, models, log_scale, weight):
     generator = np.random.default_rng(seed)
     logs = generator.normal(size=(models, 200)) * 10**log_scale + generator.normal(size=(models, 1))
-    shares = mixture.best_shares(logs, np.full(models, float(weight)))
+    shares = best_shares(logs, np.full(models, float(weight)))
     joint = np.exp(logs - logs.max(axis=0)) * shares[:, None]
     expected = (joint / joint.sum(axis=0)).sum(axis=1) + weight
     assert shares == pytest.approx(expected / expected.sum(), rel=1e-5)

@@ -1,7 +1,6 @@
 """The comparison that suits a table of arms: within groups where they are shared."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -9,17 +8,17 @@ import pandas as pd
 from jbb.analysis.contrast import Contrast, contrast
 from jbb.analysis.effect import Effect, effect
 from jbb.analysis.fit import fit
-from jbb.analysis.matching import shared_labels
 from jbb.analysis.rank import GroupRanking, Ranking
 from jbb.analysis.reference_arm import reference_arm
+from jbb.analysis.result import Result
 from jbb.arguments import flag
 from jbb.data.counts import Counts
+from jbb.data.paired import shared_labels
 from jbb.errors import InputError
-from jbb.learning.hyperparameters import RATES
 from jbb.limits import MOST_ARMS
-from jbb.models.base import Model
+from jbb.models.base import RATES, Model
 from jbb.models.standard import choose_models
-from jbb.text.display import Block, Heading, Result
+from jbb.text.display import Block, Heading
 from jbb.text.wording import in_prose
 
 _MOST_PRINTED = 5  # comparisons with a reference that nobody chose
@@ -28,7 +27,6 @@ ON_THE_RATE = ("priors", *RATES)  # the keys of `priors` that bear on an arm of 
 Priors = str | Mapping[str, Any] | None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class ArmComparison(Result):
     """What `compare_arms` found.
 
@@ -50,6 +48,18 @@ class ArmComparison(Result):
     def headline(self) -> Result:
         """The ranking if there is one, and otherwise the first arm's result."""
         return self.ranking or next(iter(self.results.values()))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.headline.table
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for own in self.results.values() for note in own.notes))
+
+    @property
+    def converged(self) -> bool:
+        return all(own.converged for own in (self.headline, *self.results.values()))
 
     @property
     def findings(self) -> list[str]:
@@ -83,9 +93,6 @@ class ArmComparison(Result):
             frames + ([self.ranking.records()] if self.ranking else []), ignore_index=True
         )
 
-    def plot(self, kind: str | None = None, *, ax: Any = None) -> Any:
-        return self.headline.plot(kind, ax=ax)
-
 
 def with_arms(data: Counts) -> Counts:
     """The data, in which each row is an arm if there is no arm column."""
@@ -95,7 +102,7 @@ def with_arms(data: Counts) -> Counts:
         names = data.labels if data.groups is not None else [f"row {row}" for row in data.labels]
         if len(set(names)) == len(names) > 1:
             return Counts(data.successes, data.trials, arms=names)
-    if len(data.by_arm()) < 2:
+    if len(data.arm_names) < 2:
         found = f"only the arm {data.arm_names[0]!r}" if data.arm_names else "no arms"
         raise InputError(
             f"a comparison needs two arms or more, and the data have {found}; --arm names the "
@@ -131,7 +138,7 @@ def _ranked_together(
         *((arm.successes[0], arm.trials[0]) for arm in arms.values()), strict=True
     )
     posterior = fit(_arm_model("hierarchical", priors), Counts(successes, trials, groups=[*arms]))
-    return GroupRanking(posterior, lower_is_better, level, unit="arm")
+    return GroupRanking(lower_is_better, level, posterior, "arm")
 
 
 def _of_the_rate(priors: Priors) -> Priors:
@@ -241,7 +248,7 @@ def compare_arms(
     elif apart:
         steps.append(_why_apart(apart, reference))
     if not ranking and len(fits) > 2 and not within:
-        ranking = Ranking([*fits.values()], [*fits], **options)
+        ranking = Ranking(lower_is_better, level, [*fits.values()], (*fits,))
         ranking = None if ranking.shared_groups and not asked_apart else ranking
     buried = ranking and not chosen and margin is None and len(results) > _MOST_PRINTED
     if isinstance(ranking, GroupRanking):

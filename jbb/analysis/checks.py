@@ -1,17 +1,16 @@
 """Posterior predictive checks: the data beside what the fitted model would produce."""
 
-from dataclasses import dataclass
-
 import jax
 import numpy as np
 import pandas as pd
 
+from jbb.analysis.result import Result
 from jbb.arguments import generator_of
 from jbb.data.counts import Counts
 from jbb.distributions.predicted_counts import count_cdf
-from jbb.inference.posterior import OnGrid
+from jbb.inference.posterior import Solution
 from jbb.inference.simulation import simulate_at
-from jbb.text.display import Block, Result, decimals, formatted, number, probability
+from jbb.text.display import Block, decimals, formatted, number, probability
 from jbb.text.notes import pearson
 
 _REPLICATES = 4000
@@ -20,7 +19,6 @@ _MOST_GROUPS, _MOST_DRAWS = 25_000, 10**7
 _MOST_LISTED = 30
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Checks(Result):
     """Tail probabilities near 0 mark what the model does not explain.
 
@@ -34,6 +32,10 @@ class Checks(Result):
     statistics: pd.DataFrame
     frequencies: pd.DataFrame
     groups: pd.DataFrame
+    converged: bool
+
+    table = property(lambda self: self.statistics)
+    notes = property(lambda self: [])
 
     @property
     def findings(self) -> list[str]:
@@ -41,7 +43,7 @@ class Checks(Result):
             "zeros": ("fewer zeros", "more zeros"),
             "dispersion": ("less variation between groups", "more variation between groups"),
         }
-        found = [
+        said = [
             f"The data have {subject} than the model predicts "
             f"(tail probability {probability(tail)})."
             for name, both in subjects.items()
@@ -56,8 +58,8 @@ class Checks(Result):
             names = ", ".join(map(str, odd.index[:5])) + (
                 f" and {len(odd) - 5:,} more" * (len(odd) > 5)
             )
-            found.append(f"These groups are out of line with the model: {names}.")
-        return found or ["The checks find nothing that the model fails to explain."]
+            said.append(f"These groups are out of line with the model: {names}.")
+        return said or ["The checks find nothing that the model fails to explain."]
 
     def blocks(self) -> list[Block]:
         columns = {
@@ -89,27 +91,28 @@ def _edges(data: Counts) -> np.ndarray:
 
 
 def _cumulative(
-    posterior: OnGrid, data: Counts, edges: np.ndarray
+    solution: Solution, data: Counts, edges: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The expected number of groups below each edge, and each group's two tail probabilities."""
-    y, n, weight = data.successes, data.trials, posterior.table.weight[0]
+    y, n, weight = data.successes, data.trials, solution.table.weight[0]
     limits = np.concatenate([np.tile(edges - 1, (len(y), 1)), y[:, None], y[:, None] - 1], axis=1)
-    if posterior.model.rates_per_group:
-        cdf = np.array([count_cdf(posterior.rates(i), row, n[i]) for i, row in enumerate(limits)])
+    if solution.model.rates_per_group:
+        rates = solution.rates(np.arange(len(y)))
+        cdf = np.array([count_cdf(rates.take(i), row, n[i]) for i, row in enumerate(limits)])
     else:
-        cdf = count_cdf(posterior.rates(None), limits, n[:, None])
+        cdf = count_cdf(solution.rates(None).take(0), limits, n[:, None])
     tails = np.where(data.frequency > 0, [cdf[:, -2], 1 - cdf[:, -1]], np.nan)
     return weight @ cdf[:, :-2], tails
 
 
-def check(posterior: OnGrid, data: Counts, seed: int) -> Checks:
-    generator, model = generator_of(seed), posterior.model
-    y, n, weight = data.successes, data.trials, posterior.table.weight[0]
+def check(solution: Solution, data: Counts, seed: int) -> Checks:
+    generator, model = generator_of(seed), solution.model
+    y, n, weight = data.successes, data.trials, solution.table.weight[0]
     order = np.lexsort([y, n])  # so that the order of the rows changes nothing
     rows = np.repeat(order, weight[order].astype(int))
     rows = generator.choice(rows, min(len(rows), _MOST_GROUPS), replace=False)
     replicates = min(_REPLICATES, _MOST_DRAWS // max(len(rows), 1))
-    values = posterior.draw(replicates, generator)
+    values = solution.draw(replicates, generator)
     if model.rates_per_group:
         values = jax.tree.map(lambda x: x[:, rows], values)
     drawn = np.zeros((replicates, 0), int)
@@ -117,7 +120,7 @@ def check(posterior: OnGrid, data: Counts, seed: int) -> Checks:
         drawn = simulate_at(model, values, np.tile(n[rows], (replicates, 1)), generator).successes
 
     edges = _edges(data)
-    below, tails = _cumulative(posterior, data, edges)
+    below, tails = _cumulative(solution, data, edges)
     scale = weight.sum() / max(len(rows), 1)
     expected = np.diff(below, append=weight.sum())
     observed = np.bincount(np.searchsorted(edges, y, side="right") - 1, weight, len(edges))
@@ -152,4 +155,5 @@ def check(posterior: OnGrid, data: Counts, seed: int) -> Checks:
             dict(zip(("at_most", "at_least"), tails, strict=True)),
             index=pd.Index(data.labels, name="group"),
         ),
+        bool(solution.is_exact or solution.evidence.converged[0]),
     )

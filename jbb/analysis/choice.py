@@ -1,22 +1,21 @@
 """Rates side by side: which is best, and how sure that is."""
 
-import math
 from collections.abc import Iterable, Sequence
+from dataclasses import field
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from jbb.analysis.result import Result
 from jbb.arguments import flag
 from jbb.distributions.scalar import Distribution, tail_of
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array
-from jbb.text.display import Block, Result, abridged, formatted, number, probability
+from jbb.text.display import Block, abridged, formatted, number, probability
 from jbb.text.tables import show_summary
 from jbb.text.wording import in_prose
-
-RATE_COLUMNS = ["mean", "sd", "median", "lower", "upper", "probability_best", "expected_loss"]
 
 
 class Choice(Result):
@@ -28,17 +27,20 @@ class Choice(Result):
         table: A row for each: its rate, `probability_best` and `expected_loss`.
     """
 
-    unit = "arm"
-    independent = True
-    names: Sequence[Any]
-    shape: tuple[int, ...]
-    table: pd.DataFrame
-    _best: np.ndarray  # (P(best) and the loss, names, *batch)
-    _takes_part: np.ndarray  # (names, *batch)
+    lower_is_better: bool
+    level: float
 
-    def __init__(self, lower_is_better: bool, level: float) -> None:
-        tail_of(level)
-        self.lower_is_better, self.level = flag(lower_is_better, "lower_is_better"), level
+    independent = True
+    if TYPE_CHECKING:
+        unit: str = field(init=False)
+        names: Sequence[Any] = field(init=False)
+        shape: tuple[int, ...] = field(init=False)
+        _best: np.ndarray = field(init=False)  # (P(best) and the loss, names, *batch)
+        _takes_part: np.ndarray = field(init=False)  # (names, *batch)
+
+    def __post_init__(self) -> None:
+        tail_of(self.level)
+        flag(self.lower_is_better, "lower_is_better")
 
     def rate_of(self, position: int) -> Distribution:
         """For one data set: the rate in this row of the table."""
@@ -122,14 +124,6 @@ class Choice(Result):
                 f"{chance}, and its {loss}."
             )
         return said + f" Since {without}, the ranking is of the others." * bool(absent)
-
-    def _frame(self, values: np.ndarray, rows: pd.Index, columns: Sequence[str]) -> pd.DataFrame:
-        """From (columns, rows, *batch), with a batch's flat position as a first index level."""
-        if self.shape:
-            data_sets = range(math.prod(self.shape))
-            rows = pd.MultiIndex.from_product([data_sets, rows], names=["data_set", rows.name])
-        flat = values.reshape(*values.shape[:2], -1).T.reshape(-1, len(columns))
-        return pd.DataFrame(flat, index=rows, columns=pd.Index(columns))
 
     def _rate_blocks(self, table: pd.DataFrame) -> list[Block]:
         def show(rows: pd.DataFrame) -> pd.DataFrame:

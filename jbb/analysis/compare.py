@@ -1,35 +1,33 @@
 """Models side by side on one data set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
+from jbb.analysis.result import ByArm, Result, as_columns, batch_frame
 from jbb.data.counts import Counts
 from jbb.errors import InputError
-from jbb.inference.criteria import Criteria
-from jbb.inference.evidence import on_host, warn_if_short
-from jbb.inference.laplace import table_laplace
-from jbb.inference.posterior import OnGrid, posterior_of
+from jbb.inference.accuracy import warn_if_short
+from jbb.inference.laplace import laplace_of
+from jbb.inference.posterior import Solution, solve
+from jbb.inference.problem import Problem
 from jbb.models.base import Model
-from jbb.models.standard import Models, choose_models, standard_models
-from jbb.numerics.special import log_sum_exp
+from jbb.models.standard import (
+    ONE_RATE_OR_MANY,
+    Models,
+    choose_models,
+    reference_of,
+    standard_models,
+)
 from jbb.runtime.kernels import map_threads
 from jbb.text import notes
-from jbb.text.display import Block, Heading, Result, decimals, factor, formatted, probability
-from jbb.text.tables import describe_priors
+from jbb.text.display import Block, decimals, formatted
+from jbb.text.tables import priors_and_odds, show_evidence, unconverged
 from jbb.text.verdict import Verdict
 
-_EVIDENCE_COLUMNS = {
-    "log_evidence": ("log evidence", decimals(6)),
-    "error": ("error", "{:.0e}".format),
-    "laplace_gap": ("Laplace gap", decimals(2)),
-    "log_bayes_factor": ("Bayes factor", factor),
-    "probability": ("probability", probability),
-}
 _PREDICTION_COLUMNS = {
     "dic": ("DIC", decimals(2)),
     "p_d": ("pD", decimals(2)),
@@ -39,7 +37,6 @@ _PREDICTION_COLUMNS = {
 }
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Result):
     """What `compare` found.
 
@@ -63,15 +60,17 @@ class Comparison(Result):
     def verdict(self) -> str:
         return " ".join(self.findings)
 
+    @property
+    def converged(self) -> bool:
+        return bool(self.table["converged"].all())
+
     def tables(self) -> list[Block]:
         table = self.table
         caption = (
-            f"Bayes factors are against {_reference(table.index)}. The Laplace gap is how far a "
+            f"Bayes factors are against {reference_of(table.index)}. The Laplace gap is how far a "
             "normal approximation lands from the log evidence; it is large where a posterior is "
             "skewed or there are many parameters, and says nothing against the result."
-        )
-        if not table["converged"].all():
-            caption += f" Not converged: {', '.join(table.index[~table['converged']])}."
+        ) + unconverged(table)
         scores = (
             "Lower DIC and higher leave-one-out scores predict better; neither enters the verdict."
         )
@@ -79,21 +78,14 @@ class Comparison(Result):
         if len(ranked) > 1 and (gap := ranked.iloc[1] - ranked.iloc[0]) < 3:
             scores += f" DIC is inconclusive: the best two differ by {gap:.1f}, under 3."
         return [
-            formatted(table, _EVIDENCE_COLUMNS),
+            show_evidence(table),
             caption,
             formatted(table, _PREDICTION_COLUMNS),
             scores,
         ]
 
     def inputs(self) -> list[Block]:
-        odds = self.table["prior_probability"]
-        each = (
-            "equal" if odds.nunique() == 1 else ", ".join(f"{n} {p:.3g}" for n, p in odds.items())
-        )
-        return [
-            f"Data: {self.data.describe()}.",
-            f"Priors: {describe_priors(self.models)}. Prior model odds: {each}.",
-        ]
+        return [f"Data: {self.data.describe()}.", priors_and_odds(self.models, self.table)]
 
     def blocks(self) -> list[Block]:
         return [
@@ -102,40 +94,6 @@ class Comparison(Result):
             *(f"Note: {note}" for note in self.notes),
             *self.inputs(),
         ]
-
-
-class ByArm(Result, Mapping[str, Any]):
-    """A result for each arm, by the arm's name."""
-
-    def __init__(self, results: Mapping[str, Any]) -> None:
-        self._results = dict(results)
-
-    def __getitem__(self, arm: str) -> Any:
-        return self._results[arm]
-
-    def __iter__(self) -> Any:
-        return iter(self._results)
-
-    def __len__(self) -> int:
-        return len(self._results)
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """The arms' tables, with the arm as a first level of the index."""
-        return pd.concat({arm: result.table for arm, result in self.items()}, names=["arm"])
-
-    @property
-    def verdict(self) -> str:
-        return "\n".join(f"{arm}: {result.verdict}" for arm, result in self.items())
-
-    def blocks(self) -> list[Block]:
-        return [
-            b for arm, result in self.items() for b in (Heading(f"Arm: {arm}"), *result.blocks())
-        ]
-
-
-def _reference(names: Sequence[str]) -> str:
-    return "pooled" if "pooled" in names else names[0]
 
 
 def prior_probabilities(
@@ -154,40 +112,40 @@ def prior_probabilities(
     return pd.Series(weights / weights.sum(), index=list(names))
 
 
-def _table(posteriors: Mapping[str, OnGrid], prior: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
-    def laplace(posterior: OnGrid) -> float:
-        grid = posterior.grid if type(posterior) is OnGrid else None
-        return table_laplace(posterior.model, posterior.table, grid).log_evidence[0]
-
-    @np.errstate(invalid="ignore", divide="ignore")
-    def all_criteria() -> list[Criteria]:
-        return [posterior.criteria() for posterior in posteriors.values()]
-
-    table = pd.DataFrame(
-        [p.evidence for p in posteriors.values()], index=pd.Index(posteriors, name="model")
-    )
-    for name, posterior in posteriors.items():
-        warn_if_short(posterior.model, posterior.evidence)
-        if np.isnan(posterior.evidence.log_evidence):
+def evidence_columns(
+    solutions: Mapping[str, Solution], prior: pd.Series, reference: str
+) -> dict[str, np.ndarray]:
+    """Arrays (data sets, models): the evidence, the Bayes factors and the probabilities."""
+    for name, solution in solutions.items():
+        warn_if_short(solution.model, solution.evidence)
+        if np.isnan(solution.evidence.log_evidence).any():
             raise InputError(f"the evidence of {name} is not a number; check its priors")
-    log_evidence = table["log_evidence"]
-    if np.isneginf(log_evidence).all():
+    columns = as_columns([solution.evidence._asdict() for solution in solutions.values()])
+    logs = columns["log_evidence"]
+    if np.isneginf(logs).all(axis=1).any():
         raise InputError("the counts are impossible under every model; check the fixed parameters")
-    # Largest first, since compiling these is most of a first run; NumPy's work fills the waits.
-    jobs: list[Any] = [all_criteria, *(partial(laplace, p) for p in [*posteriors.values()][::-1])]
-    criteria, *approximations = map_threads(lambda job: job(), jobs)
-    table["laplace_gap"] = approximations[::-1] - log_evidence
-    table["log_bayes_factor"] = log_evidence - log_evidence[_reference(table.index)]
-    with np.errstate(over="ignore"):
-        table["bayes_factor"] = np.exp(table["log_bayes_factor"])
-    table["prior_probability"] = prior
-    joint = log_evidence + np.log(prior)
-    table["probability"] = np.exp(joint - log_sum_exp(joint.to_numpy()))
+    with np.errstate(invalid="ignore"):
+        columns["log_bayes_factor"] = logs - solutions[reference].evidence.log_evidence[:, None]
+    columns["prior_probability"] = np.broadcast_to(prior, logs.shape)
+    return columns | {"probability": softmax(logs + np.log(prior.to_numpy()), axis=1)}
 
+
+def _table(
+    posteriors: Mapping[str, Solution], prior: pd.Series
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    columns = evidence_columns(posteriors, prior, reference_of(posteriors))
+    table = batch_frame(columns, pd.Index(posteriors, name="model"), ())
+    approximations = map_threads(
+        lambda p: laplace_of(p.problem).log_evidence[0], posteriors.values()
+    )
+    table.insert(3, "laplace_gap", approximations - table["log_evidence"])
+    with np.errstate(over="ignore"):
+        table.insert(5, "bayes_factor", np.exp(table["log_bayes_factor"]))
     weight = next(iter(posteriors.values())).table.weight[0]
     with np.errstate(invalid="ignore", divide="ignore"):
-        table["dic"], table["p_d"], scores = zip(*criteria, strict=True)
-        pointwise, groups = np.array(scores), weight.sum()
+        criteria = zip(*(posterior.criteria() for posterior in posteriors.values()), strict=True)
+        table["dic"], table["p_d"], pointwise = map(np.concatenate, criteria)
+        groups = weight.sum()
         table["loo"] = (pointwise * weight).sum(axis=1)
         differences = pointwise - pointwise[np.nanargmax(table["loo"])]
         table["loo_difference"] = total = (differences * weight).sum(axis=1)
@@ -224,7 +182,7 @@ def compare(
         )
     prior = prior_probabilities(list(chosen), prior_odds)
     posteriors = {
-        name: posterior_of(*on_host(model, data, "compare", batch=False), eager=True)
+        name: solve(Problem.of(model, data, "compare", batch=False), fine=False)
         for name, model in chosen.items()
     }
     table, pointwise = _table(posteriors, prior)
@@ -232,9 +190,9 @@ def compare(
     loo = {name: scores.to_numpy() for name, scores in pointwise.items()}
     verdict = Verdict(data, posteriors, dict(prior), loo)
     remarks, defaults = notes.beyond_every_model(counts), standard_models()
-    for name in ("pooled", "hierarchical"):
+    for name in ONE_RATE_OR_MANY:
         if name in chosen and chosen[name] != defaults[name]:
-            remarks += notes.prior_conflict(posteriors[name])
+            remarks += notes.prior_conflict(posteriors[name].problem)
     return Comparison(
         table,
         verdict.findings,

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.choice import RATE_COLUMNS, default_names
+from jbb.analysis.choice import default_names, distinct_names
+from jbb.analysis.fit import Posterior
 from jbb.analysis.rank import Arms
+from jbb.analysis.result import batch_frame
 from jbb.distributions.contrasts import SCALES, Gap, Pair, natural
+from jbb.distributions.probability_best import best
 from jbb.distributions.scalar import BetaDistribution, Distribution, tail_of
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array
-from jbb.text.display import Block, abridged, number, probability
-from jbb.text.tables import show_summary
+from jbb.text.display import Block, number, probability
+from jbb.text.tables import show_estimates
 
 _ROWS = pd.Index(SCALES, name="quantity")
 
@@ -33,12 +36,12 @@ def _factors(posterior: Any, rate: Distribution, sign: int) -> list[tuple[Array,
             plain = (over(total - 1, a - 1), over(b / np.abs(total - 1), a - 2))
             a, b = b, a
         return [plain, (over(a, b - 1), over((total - 1) / a, b - 2))]
-    found = []
+    factors = []
     for rest in (0, -sign):
-        mean, square = (np.float64(posterior.overall_moment(k * sign, k * rest)) for k in (1, 2))
-        spread = np.inf if np.isinf(square) else np.maximum(square / mean**2 - 1, 0)
-        found.append((mean, spread if rate.sd else 0.0))
-    return found
+        mean, square = (posterior.overall_moment(k * sign, k * rest) for k in (1, 2))
+        spread = np.where(np.isinf(square), np.inf, np.maximum(square / mean**2 - 1, 0))
+        factors.append((mean, np.where(rate.sd, spread, 0.0)))
+    return factors
 
 
 @np.errstate(all="ignore")
@@ -51,22 +54,6 @@ def _moments(posteriors: Sequence[Any], rates: Sequence[Distribution]) -> np.nda
         spread = np.where(np.isinf(spread), np.inf, spread + one_spread * other_spread)
         rows.append((mean, np.where(np.isinf(mean), np.inf, mean * np.sqrt(spread))))
     return np.array(rows).swapaxes(0, 1)
-
-
-class _EachGap(Gap):
-    """A batch whose data sets are integrated one by one."""
-
-    def __init__(self, gaps: list[Gap], shape: tuple[int, ...]) -> None:
-        mean, sd = np.array([(gap.mean, gap.sd) for gap in gaps]).T.reshape(2, *shape)
-        super().__init__(gaps[0].pair, gaps[0].scale, mean, sd)
-        self._gaps, self._members = gaps, np.arange(len(gaps)).reshape(shape)
-
-    def ask(self, question: str, argument: Array) -> np.ndarray:
-        members, argument = np.broadcast_arrays(self._members, argument)
-        found = np.empty((2 if question == "cdf" else 1, *members.shape))
-        for member, gap in enumerate(self._gaps):
-            found[:, members == member] = gap.ask(question, argument[members == member])
-        return found
 
 
 class Contrast(Arms):
@@ -82,38 +69,39 @@ class Contrast(Arms):
     @cached_property
     def _best(self) -> np.ndarray:  # type: ignore[override]
         # An arm with no trials has its prior, which a contrast may be meant to use.
-        return self._contest(np.ones_like(self._takes_part))
+        return best(self._rates, self.lower_is_better)
 
     @cached_property
-    def _pairs(self) -> list[Pair]:
-        return [Pair(*rates) for rates in self._rates]
+    def _pair(self) -> Pair:
+        return Pair(*self._rates)
 
     @cached_property
-    def _moments(self) -> list[np.ndarray]:
-        return list(map(_moments, self._units, self._rates))
+    def _moments(self) -> np.ndarray:
+        return _moments(self.posteriors, self._rates)
 
     def __getitem__(self, name: str) -> Distribution:
         if name not in SCALES:
             raise InputError(f"a contrast has no {name!r}; it has {', '.join(SCALES)}")
         scale = SCALES.index(name)
-        each = zip(self._pairs, self._moments, strict=True)
-        gaps = [Gap(pair, scale, *moments[:, scale]) for pair, moments in each]
-        return gaps[0] if gaps[0].pair.shape == self.shape else _EachGap(gaps, self.shape)
+        return Gap(self._pair, scale, *self._moments[:, scale])
 
     __iter__ = None
 
     def summary(self, level: float | None = None) -> pd.DataFrame:
         """Rows difference, ratio and odds_ratio: mean, sd, median, and the interval's ends."""
         tail = tail_of(self.level if level is None else level)
-
-        def quantiles(pair: Pair) -> np.ndarray:
-            room = (1,) * len(pair.shape)
-            scale, wanted = np.arange(3), np.array([[0.5], [tail], [1 - tail]])
-            scale, wanted = scale.reshape(3, *room), wanted.reshape(3, 1, *room)
-            return natural(scale, pair.ask(pair.quantile, scale, wanted))
-
-        values = [self._gathered(self._moments), self._gathered(map(quantiles, self._pairs))]
-        return self._frame(np.concatenate(values), _ROWS.copy(), RATE_COLUMNS[:5])
+        pair, room = self._pair, (1,) * len(self.shape)
+        scale, wanted = (
+            np.arange(3).reshape(3, *room),
+            np.reshape([0.5, tail, 1 - tail], (3, 1, *room)),
+        )
+        values = np.concatenate(
+            [self._moments, natural(scale, pair.ask(pair.quantile, scale, wanted))]
+        )
+        columns = zip(
+            ("mean", "sd", "median", "lower", "upper"), np.moveaxis(values, 1, -1), strict=True
+        )
+        return batch_frame(dict(columns), _ROWS.copy(), self.shape)
 
     @property
     def probability_greater(self) -> Array:
@@ -175,7 +163,7 @@ class Contrast(Arms):
         advice = "summary() gives them all"
         return [
             f"The rate in {self.names[0]} against that in {self.names[1]}:",
-            *abridged(self.summary(), lambda rows: show_summary(rows, self.level), advice),
+            *show_estimates(self.summary(), self.level, advice),
         ]
 
     def blocks(self) -> list[Block]:
@@ -213,8 +201,8 @@ def _thresholds(margin: Any, on: str) -> tuple[Array, Array]:
 
 
 def contrast(
-    first: Any,
-    second: Any,
+    first: Posterior,
+    second: Posterior,
     *,
     names: Sequence[str] | None = None,
     lower_is_better: bool = False,
@@ -237,10 +225,7 @@ def contrast(
     >>> print(f"{result['ratio'].mean:.6f} {result.probability_greater:.6f}")
     0.969231 0.366804
     """
-    arms = [first, second]
-    result = Contrast(arms, default_names(arms) if names is None else names, lower_is_better, level)
-    if margin is not None:
-        if np.ndim(margin) or _thresholds(margin, "difference")[0] < 0:
-            raise InputError(f"the margin must be one number from 0 to 1, not {margin!r}")
-        result.margin = float(margin)
-    return result
+    if margin is not None and (np.ndim(margin) or _thresholds(margin, "difference")[0] < 0):
+        raise InputError(f"the margin must be one number from 0 to 1, not {margin!r}")
+    both = distinct_names(default_names([first, second]) if names is None else names, 2)
+    return Contrast(lower_is_better, level, [first, second], both, margin and float(margin))

@@ -1,79 +1,42 @@
-"""NUTS draws in the same tables as `fit`'s, with their diagnostics."""
+"""A posterior whose points are NUTS's draws, with their diagnostics."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.fit import group_table
+from jbb.analysis.fit import Posterior
 from jbb.data.counts import Counts
-from jbb.data.tables import Table
 from jbb.distributions.scalar import tail_of
-from jbb.inference.sampling import diagnose, sample
+from jbb.inference.nuts import NUTS, diagnose
+from jbb.inference.posterior import Solution, solve
+from jbb.inference.problem import Problem
 from jbb.models.base import Model
-from jbb.text.display import Block, Result, abridged
-from jbb.text.tables import show_summary
+from jbb.text.display import Block
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Draws(Result):
-    model: Model
-    data: Counts
-    level: float
-    tree: Any
-
+class SampledPosterior(Posterior):
     @classmethod
-    def of(cls, model: Model, data: Counts, level: float, **settings: Any) -> "Draws":
+    def of(cls, model: Model, data: Counts, level: float, engine: NUTS) -> "SampledPosterior":
         tail_of(level)
-        return cls(model, data, level, sample(model, data, **settings))
+        problem = Problem.of(model, data, "sample", batch=False)
+        return cls(problem.model, data, level, solve(problem.for_estimates(), engine))
 
-    def _describe(self, draws: np.ndarray) -> dict[str, Any]:
-        tail = tail_of(self.level)
-        median, lower, upper = np.quantile(draws, [0.5, tail, 1 - tail], axis=(0, 1))
-        moments = {"mean": draws.mean(axis=(0, 1)), "sd": draws.std(axis=(0, 1))}
-        return moments | {"median": median, "lower": lower, "upper": upper}
+    @property
+    def solution(self) -> Solution:
+        return self._solution  # the sampler gives its own warnings
 
-    def summary(self) -> pd.DataFrame:
-        tails, rows = self.model.tails(Table.of(self.data)), {}
-        for name, draws in self.tree["posterior"].data_vars.items():
-            if draws.ndim == 2:
-                rows[name] = row = self._describe(draws.values)
-                row["r_hat"], row["ess"] = diagnose(draws.values)
-                # Draws always have a mean, even where the distribution has none.
-                if name in tails and np.any(draws.values > 1):
-                    for moment, order in (("mean", 1), ("sd", 2)):
-                        if tails[name].upper <= order:
-                            row[moment] = np.inf if tails[name].exact else np.nan
-        return pd.DataFrame.from_dict(rows, "index").rename_axis("parameter")
+    def summary(self, level: float | None = None) -> pd.DataFrame:
+        frame, chains = super().summary(level), self.solution.blocks[0]
+        for name in () if self.model.rates_per_group else self.names:
+            if np.ndim(draws := chains.quantities[name].value) == 2:
+                frame.loc[name, ["r_hat", "ess"]] = diagnose(chains.by_chain(draws)[..., 0])
+        return frame
 
-    def groups(self) -> pd.DataFrame:
-        posterior, frequency = self.tree["posterior"], self.data.frequency
-        if "group_rate" not in posterior:
-            return group_table(self.data, {})
-        # Groups that share a row have the same posterior, so the first stands for them.
-        first = (np.cumsum(frequency) - frequency)[frequency > 0]
-        estimates = self._describe(posterior["group_rate"].values[..., first])
-        if "structural_zero" in posterior:
-            estimates["structural_zero"] = (
-                posterior["structural_zero"].values[..., first].mean(axis=(0, 1))
-            )
-        return group_table(self.data.select(frequency > 0), estimates)
-
-    def blocks(self) -> list[Block]:
-        found, sizes = self.tree.attrs, self.tree["posterior"].sizes
-        parameters = (
-            [] if self.model.rates_per_group else [show_summary(self.summary(), self.level)]
+    def blocks(self, further: Sequence[Block] = ()) -> list[Block]:
+        chains = self.solution.blocks[0]
+        said = (
+            "By NUTS: {} chains of {:,} draws. Largest R-hat {r_hat:.3f}; fewest effective draws "
+            "{effective_sample_size:,.0f}; divergences {divergences}."
         )
-        return [
-            f"Posterior of {self.model!r}, by NUTS: "
-            f"{sizes['chain']} chains of {sizes['draw']:,} draws.",
-            *parameters,
-            *abridged(
-                self.groups(),
-                lambda rows: show_summary(rows, self.level),
-                "--format csv gives them all",
-            ),
-            f"Largest R-hat {found['r_hat']:.3f}; fewest effective draws "
-            f"{found['effective_sample_size']:,.0f}; divergences {found['divergences']}.",
-        ]
+        return super().blocks([said.format(*chains.statistics["lp"].shape, **chains.diagnostics)])

@@ -6,28 +6,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from jbb.analysis.choice import default_names, distinct_names
-from jbb.analysis.compare import prior_probabilities
-from jbb.analysis.matching import Matched, match
+from jbb.analysis.compare import evidence_columns, prior_probabilities
+from jbb.analysis.fit import group_table
+from jbb.analysis.result import Result, as_columns, batch_frame
 from jbb.arguments import flag
 from jbb.data.counts import Counts, one_arm
+from jbb.data.paired import PairedCounts
 from jbb.distributions.scalar import Distribution, Mixture, Point, tail_of
 from jbb.errors import InputError
-from jbb.inference.evidence import warn_if_short
-from jbb.inference.group_effects import group_effects
-from jbb.inference.marginals import marginal
-from jbb.inference.paired import PairedGrid
-from jbb.models.effects import MEAN, SPREAD, effect_models
-from jbb.models.pairs import Pairs
+from jbb.inference.evidence import evidence_of
+from jbb.inference.posterior import Solution, solve
+from jbb.inference.problem import Problem
+from jbb.models.base import Model
+from jbb.models.effects import MEAN, MODELS_FOR, SPREAD, NoEffect, effect_models
 from jbb.numerics.arrays import Array
 from jbb.numerics.roots import normal_score
-from jbb.numerics.special import log_sum_exp
 from jbb.text import effect as effect_text
-from jbb.text.display import Block, Result
+from jbb.text.display import Block
+from jbb.text.tables import show_estimates
 
 ESTIMATES = ("common", "varying", "averaged", "new_group")
-_GROUPS_A_PASS = 2048
 
 
 def _odds_ratios(logs: Distribution, level: float) -> dict[str, Array]:
@@ -50,39 +51,43 @@ class Effect(Result):
     the *log* odds ratio in the rows of `summary`; `effect["spread"]` is that of its standard
     deviation between groups, under `varying`.
 
+    For a batch, numbers have its shape and tables gain a first level `data_set`.
+
     Attributes:
         table: A row for each model: log_evidence, error, converged, log_bayes_factor against
             `none`, prior_probability and probability.
+        data: The groups that the arms share, which the `models` take in any other call too.
         names: The two arms' names; the second is the reference.
-        unmatched: By arm, the groups that the other arm lacks, which are left out.
     """
 
-    def __init__(
-        self,
-        matched: Matched,
-        names: tuple[str, ...],
-        priors: Mapping[str, Any],
-        prior_odds: Mapping[str, float] | Sequence[float] | None,
-        lower_is_better: bool,
-        level: float,
-    ) -> None:
-        self.matched, self.unmatched, self.names = matched, matched.alone, names
-        self.lower_is_better, self.level = flag(lower_is_better, "lower_is_better"), level
-        self.pairs = Pairs(matched.cells, matched.frequency)
-        self.models = effect_models(self.pairs, priors)
-        prior = prior_probabilities(list(self.models), prior_odds).to_numpy()
-        self._grids = {name: PairedGrid(model) for name, model in self.models.items()}
-        for grid in self._grids.values():
-            warn_if_short(grid.model, grid.evidence)
-        evidence = [grid.evidence for grid in self._grids.values()]
-        logs, error, converged = map(np.array, zip(*evidence, strict=True))
-        joint = logs + np.log(prior)
-        self._joint = dict(zip(self.models, joint - log_sum_exp(joint), strict=True))
-        columns = {"log_evidence": logs, "error": error, "converged": converged}
-        columns |= {"log_bayes_factor": logs - logs[0], "prior_probability": prior}
-        columns |= {"probability": np.exp(list(self._joint.values()))}
-        self.table = pd.DataFrame(columns, index=pd.Index(self.models, name="model"))
-        self._found: dict[str, Distribution] = {}
+    table: pd.DataFrame
+    data: PairedCounts
+    names: tuple[str, ...]
+    lower_is_better: bool
+    level: float
+    _solutions: Mapping[str, Solution]
+
+    @property
+    def models(self) -> dict[str, Model]:
+        return {name: solution.model for name, solution in self._solutions.items()}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.batch_shape
+
+    @property
+    def unmatched(self) -> dict[str, list[str]]:
+        """By arm, the groups that the other arm lacks, which are left out."""
+        return self.data.unmatched
+
+    def _column(self, name: str, *models: str) -> np.ndarray:
+        """(*shape, models)"""
+        values = self.table[name].to_numpy().reshape(*self.shape, -1)
+        return values[..., [list(self._solutions).index(model) for model in models]]
+
+    @property
+    def converged(self) -> Any:
+        return self._column("converged", *self._solutions).all(axis=-1)
 
     def log_evidence_at(self, **scales: float) -> dict[str, float] | None:
         """The four models' log evidence with some priors scaled, as in `spread=4`; None where one
@@ -96,64 +101,77 @@ class Effect(Result):
             }
         except InputError:
             return None
-        found = dict(self.table["log_evidence"])
-        for label, model in self.models.items():
-            if own := {name: scaled[name] for name in model.free if name in scaled}:
-                found[label] = PairedGrid(model.with_priors(**own)).evidence.log_evidence
-        return found
+        logs = dict(self.table["log_evidence"])
+        for label, solution in self._solutions.items():
+            if own := {name: scaled[name] for name in solution.model.free if name in scaled}:
+                problem = solution.problem.with_model(solution.model.with_priors(**own))
+                logs[label] = evidence_of(problem).log_evidence[0]
+        return logs
+
+    def _probability(self, question: str) -> Array:
+        return np.minimum(self._column("probability", *MODELS_FOR[question]).sum(axis=-1), 1.0)
 
     @property
-    def probability_differ(self) -> float:
+    def probability_differ(self) -> Array:
         """P(the arms differ in these groups): that of any model but `none`."""
-        return min(self.table["probability"].drop("none").sum(), 1.0)
+        return self._probability("arms_differ")
 
     @property
-    def probability_effect(self) -> float:
+    def probability_effect(self) -> Array:
         """P(the average log odds ratio is not zero): that of `common` or `varying`."""
-        return min(self.table["probability"][["common", "varying"]].sum(), 1.0)
+        return self._probability("effect_exists")
 
     @property
-    def probability_varies(self) -> float:
+    def probability_varies(self) -> Array:
         """P(the odds ratio varies between groups): that of `varying` or `varying_around_zero`."""
-        return min(self.table["probability"][["varying", "varying_around_zero"]].sum(), 1.0)
+        return self._probability("effect_varies")
 
     @property
-    def probability_greater(self) -> float:
+    def probability_greater(self) -> Array:
         """P(odds ratio > 1), averaged over `common` and `varying`."""
-        return float(self["averaged"].probability_above(0.0))
+        return self["averaged"].probability_above(0.0)
 
     def __getitem__(self, name: str) -> Distribution:
         if name not in (*ESTIMATES, SPREAD):
             raise InputError(f"an effect has no {name!r}; it has {', '.join(ESTIMATES)}, {SPREAD}")
-        if name not in self._found:
-            self._found[name] = self._distribution(name)
-        return self._found[name]
+        if name == "averaged":
+            return self._averaged
+        varying = self._solutions["varying"]
+        if name in self._solutions:
+            flat = self._solutions[name].quantity(MEAN)
+        else:
+            flat = varying.quantity(SPREAD) if name == SPREAD else self._new_group
+        return flat.take(np.arange(varying.problem.size).reshape(self.shape))
 
     __iter__ = None
 
-    def _distribution(self, name: str) -> Distribution:
-        if name == SPREAD:
-            return marginal(self._grids["varying"], SPREAD)
-        if name == "new_group":
-            return group_effects(self._grids["varying"], np.array(0))
-        if name != "averaged":
-            return marginal(self._grids[name], MEAN)
-        parts, joint = zip(*((self[n], self._joint[n]) for n in ESTIMATES[:2]), strict=True)
+    @cached_property
+    def _new_group(self) -> Distribution:
+        return self._solutions["varying"].rates(None)
+
+    @cached_property
+    def _averaged(self) -> Distribution:
+        parts = [self[name] for name in MODELS_FOR["effect_exists"]]
         if isinstance(parts[0], Point):
             return parts[0]
-        return Mixture(parts, np.exp(joint - log_sum_exp(np.array(joint))))
+        logs, prior = (
+            self._column(c, *ESTIMATES[:2]) for c in ("log_evidence", "prior_probability")
+        )
+        return Mixture(parts, np.moveaxis(softmax(logs + np.log(prior), axis=-1), -1, 0))
 
     def summary(self, level: float | None = None) -> pd.DataFrame:
         """The odds ratio under `common`, under `varying`, `averaged` over the two, and in a
         `new_group`: its median and interval, P(it is above 1), and its log's mean and sd."""
         level = self.level if level is None else level
-        rows = [_odds_ratios(self[name], level) for name in ESTIMATES]
-        return pd.DataFrame(rows, index=pd.Index(ESTIMATES, name="odds_ratio"), dtype=float)
+        columns = as_columns([_odds_ratios(self[name], level) for name in ESTIMATES])
+        return batch_frame(columns, pd.Index(ESTIMATES, name="odds_ratio"), self.shape)
 
     @property
     def uninformative(self) -> list[Any]:
-        """The groups with no success, no failure or an empty arm, which tell nothing."""
-        return self.matched.labels[(self.pairs.place == 0) & (self.matched.frequency > 0)].tolist()
+        """The groups with no success, no failure or an empty arm, which tell nothing; in a batch,
+        those that do so in every data set."""
+        data, batch = self.data, tuple(range(len(self.shape)))
+        return data.labels[(~data.informative & (data.frequency > 0)).all(axis=batch)].tolist()
 
     def groups(self, level: float | None = None, *, first: int | None = None) -> pd.DataFrame:
         """A row for each group, or for the `first` so many: both arms' counts, the `raw` odds ratio
@@ -161,33 +179,21 @@ class Effect(Result):
 
         With a zero cell the raw odds ratio is 0, inf or NaN, and its interval is NaN.
         """
-        level, rows = self.level if level is None else level, slice(first)
-        a, b, c, d = cells = self.matched.cells[:, rows]
-        counts = {"successes": a, "trials": a + b}
-        counts |= {"reference_successes": c, "reference_trials": c + d}
-        if (self.matched.frequency != 1).any():
-            counts["frequency"] = self.matched.frequency[rows]
-        with np.errstate(all="ignore"):
-            raw = a * d / (b * c)
-            reach = np.exp(-normal_score(tail_of(level)) * np.sqrt((1 / cells).sum(axis=0)))
-        reach[np.isinf(reach)] = np.nan
-        # A row of frequency 0 is no group of the data, so it is described as a new one.
-        members = (self.pairs.place * (self.matched.frequency > 0))[rows]
-        distinct, place = np.unique(members, return_inverse=True)
-        parts = np.array_split(distinct, len(distinct) // _GROUPS_A_PASS + 1)
-        shrunken = [_odds_ratios(group_effects(self._grids["varying"], p), level) for p in parts]
-        return pd.DataFrame(
-            {name: column.astype(np.int64) for name, column in counts.items()}
-            | {"informative": members > 0, "raw": raw}
-            | {"raw_lower": raw / reach, "raw_upper": raw * reach}
-            | {name: np.hstack([part[name] for part in shrunken])[place] for name in shrunken[0]},
-            index=pd.Index(self.matched.labels[rows], name="group"),
+        level, rows = (
+            self.level if level is None else level,
+            np.arange(len(self.data.labels))[:first],
         )
+        data = self.data.select(rows)
+        with np.errstate(divide="ignore"):
+            reach = np.exp(-normal_score(tail_of(level)) * np.sqrt((1 / data.cells).sum(axis=0)))
+        raw, reach = data.by_group()["raw"], np.where(np.isinf(reach), np.nan, reach)
+        shrunken = _odds_ratios(self._solutions["varying"].rates(rows), level)
+        return group_table(data, {"raw_lower": raw / reach, "raw_upper": raw * reach} | shrunken)
 
     @cached_property
     def findings(self) -> list[str]:
         """The answer in words."""
-        return effect_text.findings(self)
+        return [] if self.shape else effect_text.findings(self)
 
     @property
     def notes(self) -> list[str]:
@@ -195,24 +201,30 @@ class Effect(Result):
         return effect_text.notes(self)
 
     def blocks(self) -> list[Block]:
+        if self.shape:
+            advice = "summary() gives them all"
+            return [
+                f"Odds ratios for {self.data.describe()}:",
+                *show_estimates(self.summary(), self.level, advice),
+            ]
         return [*self.findings, *effect_text.details(self)]
 
     def records(self) -> pd.DataFrame:
         """The results as one flat table; `quantity` says what each row holds."""
-        spread = {name: [float(x)] for name, x in self[SPREAD].describe(self.level).items()}
-        estimates = self.summary().rename_axis("model").reset_index()
+
+        def one_row(columns: Mapping[str, Array], model: str | None = None) -> pd.DataFrame:
+            return batch_frame(columns, pd.Index([model], name="model"), self.shape).reset_index()
+
+        estimates = self.summary().reset_index().rename(columns={"odds_ratio": "model"})
+        is_new = estimates["model"] == "new_group"
+        groups = self.groups().reset_index().astype({"group": str})
         frames = {
             "evidence": self.table.reset_index(),
-            "arms_differ": pd.DataFrame({"probability": [self.probability_differ]}),
-            "effect_exists": pd.DataFrame({"probability": [self.probability_effect]}),
-            "effect_varies": pd.DataFrame({"probability": [self.probability_varies]}),
-            "odds_ratio": estimates[:-1],
-            "new_group_odds_ratio": estimates[-1:].assign(model="varying"),
-            "spread": pd.DataFrame(spread).assign(model="varying"),
-            "group_odds_ratio": self.groups()
-            .rename(index=str)
-            .reset_index()
-            .assign(model="varying"),
+            **{name: one_row({"probability": self._probability(name)}) for name in MODELS_FOR},
+            "odds_ratio": estimates[~is_new],
+            "new_group_odds_ratio": estimates[is_new].assign(model="varying"),
+            "spread": one_row(self[SPREAD].describe(self.level), "varying"),
+            "group_odds_ratio": groups.assign(model="varying"),
         }
         whole = {"i": "Int64", "b": "boolean"}
         frame = pd.concat(
@@ -243,6 +255,7 @@ def effect(
 
     Args:
         treatment, control: Groups are matched by label, or by position if an arm has no labels.
+            Either may be a batch.
         priors: By name; the defaults are `log_odds_ratio` ~ StudentT(3, 0, 1) and, for its
             standard deviation between groups, `spread` ~ HalfNormal(0.5).
         prior_odds: The four models' relative prior probabilities; equal by default.
@@ -258,9 +271,14 @@ def effect(
     -13.6221 1.1756
     """
     tail_of(level)
-    arms = [one_arm(arm, "effect", batch=False) for arm in (treatment, control)]
+    arms = [one_arm(arm, "effect") for arm in (treatment, control)]
     if not isinstance(priors or {}, Mapping):
         raise InputError(f"priors= takes a dict with {MEAN!r}, {SPREAD!r} or both, not {priors!r}")
     both = distinct_names(names or default_names(arms, ("treatment", "control")), 2)
-    matched = match(arms[0], arms[1], both, flag(paired, "paired"))
-    return Effect(matched, both, priors or {}, prior_odds, lower_is_better, level)
+    data, models = PairedCounts(*arms, names=both, paired=paired), effect_models(**priors or {})
+    solutions = {name: solve(Problem.of(model, data, "effect")) for name, model in models.items()}
+    if 0 in data.batch_shape:
+        raise InputError("the batch is empty")
+    columns = evidence_columns(solutions, prior_probabilities([*models], prior_odds), NoEffect.name)
+    table = batch_frame(columns, pd.Index(models, name="model"), data.batch_shape)
+    return Effect(table, data, both, flag(lower_is_better, "lower_is_better"), level, solutions)

@@ -2,120 +2,168 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, overload
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jbb.analysis.checks import Checks, check
+from jbb.analysis.result import Result, as_columns, batch_frame
 from jbb.arguments import check_drawn, generator_of, whole
 from jbb.data.counts import Counts
-from jbb.data.tables import Groups
 from jbb.distributions.nearest_beta import MOST_FITTED, nearest_beta, nearest_mixture
 from jbb.distributions.predicted_counts import CountDistribution
-from jbb.distributions.scalar import BetaDistribution, Distribution, tail_of
+from jbb.distributions.scalar import Distribution, tail_of
 from jbb.errors import IMPOSSIBLE, InputError
-from jbb.inference.evidence import on_host, warn_if_short
-from jbb.inference.group_rates import draw_rates
-from jbb.inference.marginals import quantities
-from jbb.inference.posterior import Conjugate, posterior_of
-from jbb.inference.simulation import simulate_at
-from jbb.learning.hyperparameters import RATES
+from jbb.inference.accuracy import warn_if_short
+from jbb.inference.posterior import Solution, solve
+from jbb.inference.problem import Problem
+from jbb.inference.simulation import by_draw, drawn_rates, simulate_at
 from jbb.models.base import Model
 from jbb.numerics.arrays import Array
-from jbb.priors.beta_mixture import MOST_COMPONENTS
-from jbb.priors.supports import Value
+from jbb.priors.beta_mixture import MOST_COMPONENTS, BetaMixture
+from jbb.priors.families import Beta
 from jbb.text import notes
-from jbb.text.display import Block, Result, Verbatim, abridged, number
-from jbb.text.tables import describe_priors, show_summary
+from jbb.text import posterior as posterior_text
+from jbb.text.display import Block
 
 
 def group_table(data: Counts, estimates: dict[str, Array]) -> pd.DataFrame:
     """The groups' counts and raw rates, beside these columns."""
-    counts = {"successes": data.successes, "trials": data.trials}
-    if (data.frequency != 1).any():
-        counts["frequency"] = data.frequency
-    raw = data.successes / np.where(data.trials > 0, data.trials, np.nan)
-    return pd.DataFrame(
-        counts | {"raw": raw} | estimates, index=pd.Index(data.labels, name="group")
+    return batch_frame(
+        data.by_group() | estimates, pd.Index(data.labels, name="group"), data.batch_shape
     )
 
 
-def check_overall(model: Model, data: Counts) -> None:
-    if model.rates_per_group and (data.trials.shape[-1] > 1 or (data.frequency > 1).any()):
-        raise InputError("separate rates have no overall rate; fit Pooled or Hierarchical")
-
-
 class Posterior(Result):
-    """What `fit` returns for one data set. Everything is computed when it is first asked for.
+    """What `fit` returns. Everything is computed when it is first asked for.
 
     `posterior["mean"]` is a parameter's distribution, with `mean`, `sd`, `median`, `interval()`,
-    `quantile(p)`, `density(x)`, `cdf(x)` and `probability_above(x)`.
+    `quantile(p)`, `density(x)`, `cdf(x)` and `probability_above(x)`. For a batch these have its
+    shape, tables gain a first level `data_set`, and `posterior[i]` is one data set's posterior.
+
+    Attributes:
+        given_model: The model before any default prior was scaled to the counts.
     """
 
-    def __init__(self, model: Model, data: Counts, level: float = 0.95) -> None:
-        model, table = on_host(model, data, "fit", batch=False)
-        self.model, self.data, self.level = model.for_estimates(table), data, level
-        self.given_model = model  # before any default is scaled to the counts
-        self.engine = posterior_of(self.model, table)
-        self._quantities: dict[str, Distribution] = {}
+    given_model: Model
+    data: Counts
+    level: float
+    _solution: Solution
+
+    @property
+    def model(self) -> Model:
+        """For one data set, with the priors that were used."""
+        return self.given_model if self.shape else self._solution.model
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.batch_shape
 
     @property
     def names(self) -> list[str]:
         """The parameters, then the quantities derived from them."""
-        return self.engine.names
+        return self._solution.names
 
-    def __getitem__(self, name: str) -> Distribution:
-        if name == "overall_rate":
+    @cached_property
+    def solution(self) -> Solution:
+        """The unlabelled results, once they are known to exist."""
+        if 0 in self.shape:
+            raise InputError("the batch is empty")
+        if not self._solution.is_exact:
+            if (self._solution.evidence.log_evidence == -np.inf).any():
+                raise InputError(IMPOSSIBLE)
+            warn_if_short(self.model, self._solution.evidence)
+        return self._solution
+
+    @property
+    def converged(self) -> Any:
+        return (self.solution.is_exact | self.solution.evidence.converged).reshape(self.shape)[()]
+
+    def _shaped(self, flat: Distribution, *further: int) -> Distribution:
+        return flat.take(np.arange(np.size(flat.mean)).reshape(self.shape + further))
+
+    def _single(self, method: str, *, of_rates: bool = True) -> Solution:
+        if self.shape:
+            raise InputError(f"pick a data set of the batch first, as in posteriors[0].{method}")
+        if of_rates and self.model.group_quantity != "rate":
+            raise InputError(f"{self.model.name} describes no rates, so it has no {method}")
+        return self.solution
+
+    @overload
+    def __getitem__(self, key: str) -> Distribution: ...
+    @overload
+    def __getitem__(self, key: int | slice | tuple[Any, ...] | np.ndarray) -> "Posterior": ...
+    def __getitem__(self, key: Any) -> Any:
+        if self.shape and not isinstance(key, str):
+            return fit(self.given_model, self.data[key], level=self.level)
+        if key == "overall_rate":
             return self.overall_rate
-        if self.model.rates_per_group and str(name).startswith("rate["):
-            return self.rate(name[5:-1])
-        if name not in self.names:
-            raise InputError(f"{self.model.name} has no {name!r}; it has {', '.join(self.names)}")
-        return self._quantity(name)
+        if self.model.rates_per_group and str(key).startswith("rate["):
+            return self.rate(key[5:-1])
+        if key not in self.names:
+            raise InputError(f"{self.model.name} has no {key!r}; it has {', '.join(self.names)}")
+        return (
+            self.rates if self.model.rates_per_group else self._shaped(self.solution.quantity(key))
+        )
 
-    def _quantity(self, name: str) -> Distribution:
-        if name not in self._quantities:
-            self._quantities[name] = self.engine.quantity(name)
-        return self._quantities[name]
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("only a batch of posteriors has a length")
+        return self.shape[0]
 
-    __iter__ = None
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator["Posterior"]:
+        return (self[index] for index in range(len(self)))
+
+    def check_overall(self) -> None:
+        several = self.data.trials.shape[-1] > 1 or (self.data.frequency > 1).any()
+        if self.model.group_quantity != "rate" or (self.model.rates_per_group and several):
+            raise InputError(f"{self.model.name} has no overall rate; fit Pooled or Hierarchical")
 
     @property
     def overall_rate(self) -> Distribution:
         """`rate` or `mean`, times (1 - zero_share) where inflated."""
-        check_overall(self.model, self.data)
-        return (
-            self.rate(position=0)
-            if self.model.rates_per_group
-            else self._quantity(self.model.overall)
-        )
+        self.check_overall()
+        return self._shaped(self.solution.quantity(self.model.overall))
 
-    def overall_moment(self, power: float, complement_power: float = 0) -> float:
+    def overall_moment(self, power: float, complement_power: float = 0) -> Array:
         """E[r^power (1 - r)^complement_power] of the overall rate; NaN if unknown."""
-        check_overall(self.model, self.data)
-        return np.asarray(self.engine.moment(self.model.overall, power, complement_power)).item()
+        self.check_overall()
+        moments = self.solution.moment(self.model.overall, power, complement_power)
+        return moments.reshape(self.shape)[()]
 
     def summary(self, level: float | None = None) -> pd.DataFrame:
         """A row for each parameter: mean, sd, median, and the interval's lower and upper ends."""
-        level = self.level if level is None else level
+        level, rows = self.level if level is None else level, self.names
         if self.model.rates_per_group:
-            index = pd.Index([f"rate[{label}]" for label in self.data.labels], name="parameter")
-            return pd.DataFrame(self.rates.describe(level), index=index)
-        rows = [{k: float(v) for k, v in self[name].describe(level).items()} for name in self.names]
-        return pd.DataFrame(rows, index=pd.Index(self.names, name="parameter"))
+            columns, rows = self.rates.describe(level), [f"rate[{x}]" for x in self.data.labels]
+        else:
+            columns = as_columns([self[name].describe(level) for name in rows]) if rows else {}
+        return batch_frame(columns, pd.Index(rows, name="parameter"), self.shape)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.summary()
 
     @cached_property
     def rates(self) -> Distribution:
         """All the groups' rates, as an array of distributions."""
-        return self.engine.rates(np.arange(self.data.trials.size))
+        count = len(self.data.labels)
+        return self._shaped(self.solution.rates(np.arange(count)), count)
 
     def groups(self, level: float | None = None) -> pd.DataFrame:
         """A row for each group: its counts, its `raw` rate, and its rate's posterior as in
         `summary`. Zero-inflated models add the probability of a `structural_zero`."""
         estimates = self.rates.describe(self.level if level is None else level)
-        if "zero_share" in self.model.priors:
+        if self.model.structural_zeros:
             estimates["structural_zero"] = self.rates.at_zero
+        if self.model.group_quantity != "rate":
+            with np.errstate(divide="ignore"):
+                estimates["raw"] = np.log(self.data.by_group()["raw"])
         return group_table(self.data, estimates)
 
     def rate(self, group: Any = None, *, position: int | None = None) -> Distribution:
@@ -129,23 +177,27 @@ class Posterior(Result):
                     "of groups(), and rate(position=0) is the first group's"
                 )
             position = int(places[0])
-        if position is not None and whole(position, "position", 0) >= self.data.trials.size:
+        if position is not None and whole(position, "position", 0) >= len(self.data.labels):
             raise InputError(f"there is no group at position {position}, counting from 0")
-        return self.engine.rates(None if position is None else int(position))
+        return self._shaped(
+            self.solution.rates(None if position is None else np.array([position], int))
+        )
 
     def predict(self, trials: int, group: Any = None) -> CountDistribution:
         """The successes in `trials` trials of a new group, or in further trials of a known one."""
+        self._single("predict")
         return CountDistribution(self._rate_for(whole(trials, "trials", 0), group), trials)
 
     def pass_at(self, k: Any, group: Any = None) -> Array:
         """P(at least one success in k trials), known as pass@k; `k` may be a list."""
+        self._single("pass_at")
         sizes = [whole(trials, "k", 0) for trials in np.ravel(k)]
         rate = self._rate_for(max(sizes, default=0), group)
         each = [CountDistribution(rate, trials).at_least_one for trials in sizes]
         return np.reshape(each, np.shape(k))[()]
 
     def _rate_for(self, trials: int, group: Any) -> Distribution:
-        if trials > 1 and self._has_single_trials:
+        if trials > 1 and notes.rest_on_single_trials(self.model, self.data):
             raise InputError(
                 "every group has just one trial, so the data say nothing beyond k = 1 trial: they "
                 "cannot tell groups that all have one rate from groups that always or never "
@@ -153,22 +205,13 @@ class Posterior(Result):
             )
         return self.rate(group)
 
-    @property
-    def _has_single_trials(self) -> bool:
-        """Whether how the groups differ is left to a default prior, as no trial was repeated."""
-        model = self.model
-        unlearnt = [p for name, p in model.priors.items() if name not in RATES]
-        unlearnt += [model.rate] if model.rates_per_group else []
-        return self.data.trials[self.data.frequency > 0].max(initial=0) == 1 and any(
-            prior.is_default for prior in unlearnt
-        )
-
-    def as_prior(self, components: int = MOST_FITTED) -> Any:
+    def as_prior(self, components: int = MOST_FITTED) -> Beta | BetaMixture:
         """A new group's rate as a prior for its own counts, with its `effective_sample_size`.
 
         It is the nearest `BetaMixture` of at most so many components, whose tails give way where
         new counts conflict with the old. With `components=1` it is a `Beta`, whose tails do not.
         """
+        self._single("as_prior")
         if whole(components, "components") > MOST_COMPONENTS // 2:
             raise InputError(f"components can be at most {MOST_COMPONENTS // 2}, not {components}")
         rate = self.rate()
@@ -176,31 +219,31 @@ class Posterior(Result):
 
     def draws(self, count: int = 4000, seed: int = 0) -> dict[str, np.ndarray]:
         """Independent draws of each parameter and derived quantity, and of each "group_rate"."""
-        generator, table = generator_of(seed), self.engine.table
-        check_drawn(whole(count, "count"), table.weight.size)
-        values = self.engine.draw(int(count), generator)
-        if self.model.rates_per_group:
-            return {"rate": values["rate"].value, "group_rate": values["rate"].value}
-        given = self.model.group_rates(values, Groups.of(table.successes, table.failures))
-        rates, _ = draw_rates(given._replace(mean=given.mean + 0 * table.weight), generator)
-        drawn = {name: value.value[:, 0] for name, value in quantities(self.model, values).items()}
-        return drawn | {"group_rate": rates}
+        solution, model = self._single("draws", of_rates=False), self.model
+        generator, shape = generator_of(seed), (whole(count, "count"), solution.table.width)
+        check_drawn(*shape)
+        values = solution.draw(shape[0], generator)
+        rates = drawn_rates(model, values, solution.table, shape, generator)
+        with np.errstate(divide="ignore", over="ignore"):
+            drawn = by_draw(model, values | model.derived(values), shape[:1])
+        return ({"rate": rates} if model.rates_per_group else drawn) | {
+            f"group_{model.group_quantity}": rates
+        }
 
     def simulate(
         self, trials: Any = None, *, replicates: int | None = None, seed: int = 0
     ) -> Counts:
         """New groups drawn from the posterior, by default with the data's own trials; a batch if
         `replicates` is given. Under `Separate` they are the same groups again."""
-        generator = generator_of(seed)
+        solution, generator = self._single("simulate"), generator_of(seed)
         count = 1 if replicates is None else whole(replicates, "replicates")
         check_drawn(count, self.data.frequency.sum() if trials is None else np.size(trials))
-        values, labels = self.engine.draw(count, generator), None
+        values, labels = solution.draw(count, generator), None
         if trials is None:
             trials = np.repeat(self.data.trials, self.data.frequency)
             labels = self.data.groups if (self.data.frequency == 1).all() else None
             if self.model.rates_per_group:
-                repeated = (np.repeat(x, self.data.frequency, 1) for x in values["rate"])
-                values = {"rate": Value(*repeated)}
+                values = jax.tree.map(lambda x: np.repeat(x, self.data.frequency, 1), values)
         elif self.model.rates_per_group and np.shape(trials) != self.data.trials.shape:
             raise InputError("under separate rates, give the trials for each of the data's groups")
         if (design := Counts(0, trials)).batch_shape:
@@ -211,130 +254,42 @@ class Posterior(Result):
 
     def check(self, seed: int = 0) -> Checks:
         """Posterior predictive checks: could this model have produced these counts?"""
-        return check(self.engine, self.data, seed)
+        return check(self._single("check"), self.data, seed)
+
+    @cached_property
+    def findings(self) -> list[str]:
+        return [] if self.shape else posterior_text.findings(self)
 
     @cached_property
     def notes(self) -> list[str]:
         """Too little variation, parameters that are not identified, and priors in conflict."""
-        table = self.engine.table
-        found = notes.beyond_every_model(table) + notes.unidentified(self.model, table)
-        return found + notes.prior_conflict(self.engine)
+        if self.shape:
+            return []
+        problem = self.solution.problem
+        said = notes.beyond_every_model(problem.table) + notes.unidentified(
+            self.model, problem.table
+        )
+        return said + notes.prior_conflict(problem)
 
-    def new_group(self, trials: int | None = None) -> list[Block]:
-        """Sentences on a new group's rate, and on its successes in so many trials."""
-        said: list[Block] = []
-        if self.model.dic_focus != "parameters" and (rate := self.rate()).sd > 0:
-            lower, upper = rate.interval(self.level)
-            said.append(
-                f"A new group's rate: median {number(rate.median)}, {100 * self.level:g}% interval "
-                f"{number(lower)} to {number(upper)}."
-            )
-            if self._has_single_trials:
-                said[0] += " That width comes from the prior."
-            else:
-                prior = nearest_mixture(rate)
-                size = prior.effective_sample_size
-                said[0] += f" As a prior{f', worth {number(size, 3)} trials' * (size > 0)}:"
-                said.append(Verbatim(prior))
-        if trials is not None:
-            if self.model.rates_per_group:
-                said.append("Separate rates say nothing of a new group: this is the prior alone.")
-            count = self.predict(trials)
-            lower, upper = count.interval(self.level)
-            said.append(
-                f"Successes in {trials:,} trials of a new group: mean {number(count.mean)}, "
-                f"{100 * self.level:g}% interval {lower:,} to {upper:,}. At least one: probability "
-                f"{number(count.at_least_one)}."
-            )
-        return said
+    def records(self) -> pd.DataFrame:
+        """The rows of `summary`, and then those of `groups`."""
+        frames = [self.summary().reset_index(), self.groups().reset_index().astype({"group": str})]
+        counts = {name: "Int64" for name, kind in frames[1].dtypes.items() if kind.kind == "i"}
+        frame = pd.concat(frames[self.model.rates_per_group :]).astype(counts)
+        frame["mean_is_infinite"] = frame["mean"] == np.inf  # JSON has no infinity
+        return frame.reindex(columns=list(dict.fromkeys(["parameter", "group", *frame.columns])))
 
     def blocks(self, further: Sequence[Block] = ()) -> list[Block]:
-        blocks: list[Block] = [f"Posterior of the {self.model.name} model."]
-        if not self.model.rates_per_group:
-            blocks.append(show_summary(self.summary(), self.level))
-        if isinstance(self.engine, Conjugate) and not self.model.rates_per_group:
-            blocks.append(f"The rate is {self['rate'].prior}.")  # type: ignore[attr-defined]
-        else:
-            blocks.append("Each group's rate, beside its raw rate:")
-            advice = "groups() and --format csv give them all"
-            blocks += abridged(self.groups(), lambda rows: show_summary(rows, self.level), advice)
-        return [
-            *blocks,
-            *further,
-            *(f"Note: {note}" for note in self.notes),
-            f"Data: {self.data.describe()}. Priors: {describe_priors({'': self.model})}.",
-        ]
+        if self.shape:
+            return [f"Posteriors of {self.model.name} for {self.data.describe()}; see summary()."]
+        return posterior_text.blocks(self, further)
 
 
-class Posteriors(Result):
-    """What `fit` returns for a batch. `posteriors[i]` is one data set's `Posterior`."""
+def fit(model: Model, data: Counts, *, level: float = 0.95) -> Posterior:
+    """The posterior of `model`, for one data set or a batch; the same on every run.
 
-    def __init__(self, model: Model, data: Counts, level: float = 0.95) -> None:
-        self.model, self._table = on_host(model, data, "fit")
-        self.data, self.level, self.shape = data, level, data.batch_shape
-        self.given_model = self.model
-        self._each: dict[tuple[int, ...], Posterior] = {}
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, index: Any) -> Any:
-        """By position, a data set's posterior; by name, a rate whose posteriors are Betas."""
-        if isinstance(index, str):
-            if index not in ("rate", "overall_rate") or self.exact is None:
-                raise InputError(f"pick a data set first, as in posteriors[0][{index!r}]")
-            return self.exact
-        data = self.data[index]
-        if data.batch_shape:
-            return Posteriors(self.model, data, self.level)
-        key = tuple(map(int, np.index_exp[index]))
-        if key not in self._each:
-            self._each[key] = fit(self.model, data, level=self.level)
-        return self._each[key]
-
-    def __getattr__(self, name: str) -> Any:
-        hint = f"; pick a data set first, as in posteriors[0].{name}" * hasattr(Posterior, name)
-        raise AttributeError(f"a batch of posteriors has no {name!r}{hint}")
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
-
-    @cached_property
-    def exact(self) -> BetaDistribution | None:
-        """The posteriors of the one rate of each data set, where those are Betas."""
-        shapes = self.model.conjugate(self._table)
-        if shapes is None or shapes[0].size != len(self._table.weight):
-            return None
-        return BetaDistribution(*(shape.reshape(self.shape) for shape in shapes))
-
-    def _stacked(self, method: str, level: float | None) -> pd.DataFrame:
-        frames = [getattr(self[index], method)(level) for index in np.ndindex(self.shape)]
-        if not frames:
-            raise InputError("the batch is empty")
-        return pd.concat(frames, keys=range(len(frames)), names=["data_set"])
-
-    def summary(self, level: float | None = None) -> pd.DataFrame:
-        """As for one data set, with the data set's flat position as a first level of the index."""
-        if self.exact is None or self.model.rates_per_group:
-            return self._stacked("summary", level)
-        columns = self.exact.describe(self.level if level is None else level)
-        levels = [range(len(self._table.weight)), ["rate"]]
-        index = pd.MultiIndex.from_product(levels, names=["data_set", "parameter"])
-        return pd.DataFrame({name: column.ravel() for name, column in columns.items()}, index=index)
-
-    def groups(self, level: float | None = None) -> pd.DataFrame:
-        return self._stacked("groups", level)
-
-    def blocks(self) -> list[Block]:
-        return [
-            f"Posteriors of the {self.model.name} model for {self.data.describe()}; see summary()."
-        ]
-
-
-def fit(model: Model, data: Counts, *, level: float = 0.95) -> Any:
-    """The posterior of `model`, by closed forms or quadrature; nothing is sampled.
-
-    Returns a `Posterior`, or `Posteriors` for a batch. `level` is that of the intervals.
+    It comes from closed forms, from quadrature for up to three free parameters, and from importance
+    sampling beyond. `level` is that of the intervals.
 
     >>> import jbb
     >>> posterior = jbb.fit(jbb.Hierarchical(), jbb.datasets.eczema().arm("control"))
@@ -342,12 +297,8 @@ def fit(model: Model, data: Counts, *, level: float = 0.95) -> Any:
     0.2247
     """
     tail_of(level)
-    if isinstance(data, Counts) and data.batch_shape:
-        return Posteriors(model, data, level)
-    posterior = Posterior(model, data, level)
-    if not isinstance(posterior.engine, Conjugate):
-        evidence = posterior.engine.evidence
-        if not evidence.log_evidence > -np.inf:
-            raise InputError(IMPOSSIBLE)
-        warn_if_short(posterior.model, evidence)
+    problem = Problem.of(model, data, "fit")
+    posterior = Posterior(problem.model, data, level, solve(problem.for_estimates()))
+    if not data.batch_shape:
+        posterior.solution  # noqa: B018  (a refusal or a warning comes from this call)
     return posterior

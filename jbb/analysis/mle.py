@@ -1,20 +1,19 @@
 """Maximum-likelihood estimates, with profile-likelihood intervals."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
+from jbb.analysis.result import Result
 from jbb.data.counts import Counts
-from jbb.errors import InputError
-from jbb.inference.evidence import on_host
+from jbb.errors import IMPOSSIBLE, InputError
+from jbb.inference.evidence import evidence_of
+from jbb.inference.problem import Problem
 from jbb.inference.profile_likelihood import binomial_estimates, estimates
 from jbb.models.base import Model
 from jbb.text import notes
-from jbb.text.display import Block, Result, abridged, formatted, number
+from jbb.text.display import Block, abridged, formatted, number
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class MaximumLikelihood(Result):
     """What `mle` found.
 
@@ -28,6 +27,7 @@ class MaximumLikelihood(Result):
     log_likelihood: float
     level: float
     notes: list[str]
+    converged: bool
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -37,8 +37,8 @@ class MaximumLikelihood(Result):
     def on_boundary(self) -> bool:
         return bool(self.table["on_boundary"].any())
 
-    def blocks(self) -> list[Block]:
-        columns = {name: (name, number) for name in ("estimate", "lower", "upper")}
+    @property
+    def findings(self) -> list[str]:
         text = (
             f"Log likelihood {self.log_likelihood:.4f}; "
             f"{100 * self.level:g}% profile-likelihood intervals."
@@ -46,8 +46,12 @@ class MaximumLikelihood(Result):
         if len(edge := self.table.query("on_boundary and estimate < inf")["estimate"]):
             where = ", ".join(f"{name} {value:g}" for name, value in edge.iloc[:5].items())
             text += f" The maximum is on the boundary: {where}."
+        return [text]
+
+    def blocks(self) -> list[Block]:
+        columns = {name: (name, number) for name in ("estimate", "lower", "upper")}
         table = abridged(self.table, lambda rows: formatted(rows, columns), "table has them all")
-        return [*table, text, *(f"Note: {note}" for note in self.notes)]
+        return [*table, *self.findings, *(f"Note: {note}" for note in self.notes)]
 
 
 def mle(model: Model, data: Counts, *, level: float = 0.95) -> MaximumLikelihood:
@@ -57,18 +61,23 @@ def mle(model: Model, data: Counts, *, level: float = 0.95) -> MaximumLikelihood
     >>> jbb.mle(jbb.Hierarchical(), jbb.Counts([4, 5, 6, 5], 10)).on_boundary
     True
     """
-    model, counts = on_host(model, data, "mle", batch=False)
+    problem = Problem.of(model, data, "mle", batch=False)
+    counts, converged = problem.table, True
     if not counts.weight.any():
         raise InputError("no group has any trials, so there is no estimate")
-    if model.rates_per_group and model.free:
+    if not model.free:
+        names, rows, height = [], np.zeros((0, 3)), float(evidence_of(problem).log_evidence[0])
+    elif model.rates_per_group:
         columns, height = binomial_estimates(counts, level)
         names, rows = [f"rate[{label}]" for label in data.labels], columns.T
     else:
-        found, height = estimates(model, counts, level)
-        names, rows = list(found), np.reshape(list(found.values()), (-1, 3))
+        by_name, height, converged = estimates(problem, level)
+        names, rows = list(by_name), np.array(list(by_name.values()))
+    if not height > -1e99:
+        raise InputError(IMPOSSIBLE)
     table = pd.DataFrame(rows, pd.Index(names, name="parameter"), ["estimate", "lower", "upper"])
     table["on_boundary"] = (table["estimate"] == table["lower"]) | (
         table["estimate"] == table["upper"]
     )
     remarks = [n.partition(":")[0] + "." for n in notes.unidentified(model, counts)]
-    return MaximumLikelihood(table, height, level, remarks)
+    return MaximumLikelihood(table, height, level, remarks, converged)

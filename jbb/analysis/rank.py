@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.choice import RATE_COLUMNS, Choice, default_names, distinct_names
-from jbb.analysis.fit import Posterior, Posteriors, check_overall
+from jbb.analysis.choice import Choice, default_names, distinct_names
+from jbb.analysis.fit import Posterior
+from jbb.analysis.result import as_columns, batch_frame
 from jbb.data.counts import Counts
 from jbb.distributions.probability_best import best
 from jbb.distributions.scalar import Distribution
@@ -18,7 +19,6 @@ from jbb.errors import InputError
 from jbb.inference.ranks import group_ranks
 from jbb.limits import MOST_INDEPENDENT, MOST_RANKED
 from jbb.models.base import Model
-from jbb.models.pooled import Pooled
 from jbb.numerics.arrays import Array
 from jbb.text.display import Block
 from jbb.text.tables import describe_priors
@@ -31,63 +31,54 @@ def _raw_rate(model: Model, successes: Array, trials: Array) -> np.ndarray:
     return np.where(by_default, successes / trials, np.nan)
 
 
-def _scaling(posteriors: Iterable[Any]) -> list[str]:
-    means = [p.model.priors.get("mean") for p in posteriors if isinstance(p, Posteriors)]
-    scaled = any(prior is not None and prior.is_default for prior in means)
+def _scaling(posteriors: Iterable[Posterior]) -> list[str]:
+    scaled = any(p.shape and p.solution.model != p.model for p in posteriors)
     return ["Where a data set's rates are rare, the prior on mean is scaled to them."] * scaled
+
+
+def _chances(best: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(("probability_best", "expected_loss"), np.moveaxis(best, 1, -1), strict=True))
 
 
 class Arms(Choice):
     """Independent posteriors, or batches of them: what `Ranking` and `Contrast` share."""
 
-    def __init__(
-        self, posteriors: Sequence[Any], names: Sequence[Any], lower_is_better: bool, level: float
-    ) -> None:
-        super().__init__(lower_is_better, level)
-        self.posteriors, self.names = list(posteriors), distinct_names(names, len(posteriors))
+    posteriors: Sequence[Posterior]
+    names: tuple[str, ...]
+
+    unit = "arm"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         for name, posterior in zip(self.names, self.posteriors, strict=True):
-            if not isinstance(posterior, Posterior | Posteriors):
+            if not isinstance(posterior, Posterior):
                 raise InputError(
                     f"arm {name!r} must be a posterior, as from jbb.fit(jbb.Pooled(), counts), "
                     f"not {type(posterior).__name__}"
                 )
-            check_overall(posterior.model, posterior.data)
-        shapes = [posterior.data.batch_shape for posterior in self.posteriors]
-        try:
-            self.shape = np.broadcast_shapes(*shapes)
-        except ValueError:
-            listed = " and ".join(map(str, shapes))
-            raise InputError(f"the arms' batches do not match: their shapes are {listed}") from None
+            posterior.check_overall()
         if 0 in self.shape:
             raise InputError("the batch is empty")
 
     @cached_property
-    def _units(self) -> list[list[Any]]:
-        """The arms' posteriors: once if each batch is one array of Betas, else by data set."""
-        if all(isinstance(p, Posterior) or p.exact is not None for p in self.posteriors):
-            return [self.posteriors]
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        shapes = [posterior.shape for posterior in self.posteriors]
+        try:
+            return np.broadcast_shapes(*shapes)
+        except ValueError:
+            listed = " and ".join(map(str, shapes))
+            raise InputError(f"the arms' batches do not match: their shapes are {listed}") from None
 
-        def member(posterior: Any, index: tuple[int, ...]) -> Posterior:
-            if isinstance(posterior, Posterior):
-                return posterior
-            own = zip(index[-len(posterior.shape) :], posterior.shape, strict=True)
-            return posterior[tuple(place % size for place, size in own)]
-
-        return [[member(p, index) for p in self.posteriors] for index in np.ndindex(self.shape)]
+    @property
+    def converged(self) -> Any:
+        return np.all(np.broadcast_arrays(*(p.converged for p in self.posteriors)), axis=0)
 
     @cached_property
-    def _rates(self) -> list[list[Distribution]]:
-        return [[posterior["overall_rate"] for posterior in unit] for unit in self._units]
-
-    def _gathered(self, each: Iterable[Array]) -> np.ndarray:
-        """One result from each of the units, as an array that ends in the batch's shape."""
-        arrays = list(each)
-        if self._units[0] is self.posteriors:
-            return np.asarray(arrays[0])
-        return np.stack(arrays, axis=-1).reshape(np.shape(arrays[0]) + self.shape)
+    def _rates(self) -> list[Distribution]:
+        return [posterior.overall_rate for posterior in self.posteriors]
 
     def rate_of(self, position: int) -> Distribution:
-        return self._rates[0][position]
+        return self._rates[position]
 
     @cached_property
     def _takes_part(self) -> np.ndarray:  # type: ignore[override]
@@ -105,23 +96,12 @@ class Arms(Choice):
 
         return np.array([raw(p.given_model, p.data) for p in self.posteriors])
 
-    def _contest(self, takes_part: np.ndarray) -> np.ndarray:
-        copies: Any = [takes_part]
-        if self._units[0] is not self.posteriors:
-            copies = takes_part.reshape(len(self.names), -1).T
-        each = zip(self._rates, copies, strict=True)
-        return self._gathered(best(rates, self.lower_is_better, own) for rates, own in each)
-
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
-        def described(rates: list[Distribution]) -> np.ndarray:
-            cells = np.broadcast_arrays(
-                *(x for r in rates for x in r.describe(self.level).values())
-            )
-            return np.reshape(cells, (len(rates), -1, *cells[0].shape)).swapaxes(0, 1)
-
-        values = np.concatenate([self._gathered(map(described, self._rates)), self._best])
-        return self._frame(values, pd.Index(self.names, name="arm"), RATE_COLUMNS)
+    def table(self) -> pd.DataFrame:
+        columns = as_columns([rate.describe(self.level) for rate in self._rates])
+        return batch_frame(
+            columns | _chances(self._best), pd.Index(self.names, name="arm"), self.shape
+        )
 
     @cached_property
     def shared_groups(self) -> list[str]:
@@ -130,19 +110,22 @@ class Arms(Choice):
         arms_with = Counter(label for labels in grouped for label in set(labels))
         return sorted(label for label, arms in arms_with.items() if arms > 1)
 
-    def inputs(self) -> list[Block]:
-        arms = dict(zip(self.names, self.posteriors, strict=True))
-        counts = [f"{name}: {p.data.describe()}" for name, p in list(arms.items())[:12]]
-        priors = describe_priors({name: p.model for name, p in arms.items()})
+    @property
+    def notes(self) -> list[str]:
         note = (
-            f"Note: The arms share groups ({in_prose(self.shared_groups)}), but are taken as "
+            f"The arms share groups ({in_prose(self.shared_groups)}), but are taken as "
             "independent here. A comparison within the groups is sharper, and is not confounded by "
             "the differences between them."
         )
+        return [note] * bool(self.shared_groups)
+
+    def inputs(self) -> list[Block]:
+        arms = dict(zip(self.names, self.posteriors, strict=True))
+        counts = [f"{name}: {p.data.describe()}" for name, p in list(arms.items())[:12]]
         return [
-            *[note] * bool(self.shared_groups),
+            *(f"Note: {note}" for note in self.notes),
             f"Data: {'; '.join(counts + ['...'] * (len(arms) > 12))}.",
-            f"Priors: {priors}.",
+            f"Priors: {describe_priors({name: p.model for name, p in arms.items()})}.",
             *_scaling(self.posteriors),
         ]
 
@@ -152,7 +135,7 @@ class Ranking(Arms):
 
     @cached_property
     def _best(self) -> np.ndarray:  # type: ignore[override]
-        return self._contest(self._takes_part)
+        return best(self._rates, self.lower_is_better, self._takes_part)
 
     def blocks(self) -> list[Block]:
         return [*self.findings, *self._rate_blocks(self.table), *self.inputs()]
@@ -166,29 +149,41 @@ class GroupRanking(Choice):
     describes any one of the groups that it stands for.
     """
 
-    independent = False
+    posterior: Posterior
+    unit: str = "group"
 
-    def __init__(
-        self, posterior: Any, lower_is_better: bool, level: float, unit: str = "group"
-    ) -> None:
-        super().__init__(lower_is_better, level)
-        data, self.posterior, self.unit = posterior.data, posterior, unit
-        self.names, self.shape = data.labels.tolist(), data.batch_shape
-        copies = data.frequency * (data.trials > 0)
-        if (count := copies.sum(axis=-1).max(initial=0)) > MOST_RANKED:
+    independent = False
+    names = property(lambda self: self.posterior.data.labels.tolist())  # type: ignore[assignment]
+    shape = property(lambda self: self.posterior.shape)  # type: ignore[assignment]
+    converged = property(lambda self: self.posterior.converged)
+    notes = property(lambda self: [])
+    _best = property(lambda self: self._ranks[:2])  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        data = self.posterior.data
+        if (count := (data.frequency * data.informative).sum(axis=-1).max(initial=0)) > MOST_RANKED:
             raise InputError(f"there are {count:,} groups to rank; the limit is {MOST_RANKED:,}")
-        self._takes_part = np.moveaxis(copies > 0, -1, 0)
-        fits = [posterior[i] for i in np.ndindex(self.shape)] if self.shape else [posterior]
-        if not fits:
-            raise InputError("the batch is empty")
-        each = [
-            [*p.rates.describe(level).values(), *group_ranks(p.engine, self.lower_is_better, level)]
-            for p in fits
-        ]
-        values = np.stack(each, axis=-1).reshape(-1, len(self.names), *self.shape)
-        self._best = values[5:7]
-        columns = [*RATE_COLUMNS, "rank", "rank_lower", "rank_upper"]
-        self.table = self._frame(values, pd.Index(self.names, name=unit), columns)
+
+    @cached_property
+    def _takes_part(self) -> np.ndarray:  # type: ignore[override]
+        return np.moveaxis(
+            self.posterior.data.frequency * self.posterior.data.informative > 0, -1, 0
+        )
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        fits = (self.posterior[i] if i else self.posterior for i in np.ndindex(self.shape))
+        each = [group_ranks(one.solution, self.lower_is_better, self.level) for one in fits]
+        return np.stack(each, axis=-1).reshape(5, -1, *self.shape)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        ranks = zip(
+            ("rank", "rank_lower", "rank_upper"), np.moveaxis(self._ranks[2:], 1, -1), strict=True
+        )
+        columns = self.posterior.rates.describe(self.level) | _chances(self._best) | dict(ranks)
+        return batch_frame(columns, pd.Index(self.names, name=self.unit), self.shape)
 
     def rate_of(self, position: int) -> Distribution:
         return self.posterior.rate(position=position)
@@ -212,11 +207,12 @@ class GroupRanking(Choice):
         ]
 
 
-def _has_groups_to_rank(posterior: Posterior | Posteriors) -> bool:
-    return posterior.data.trials.shape[-1] > 1 and not isinstance(posterior.model, Pooled)
-
-
-def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95) -> Any:
+def rank(
+    posteriors: Posterior | Iterable[Posterior] | Mapping[Any, Posterior],
+    *,
+    lower_is_better: bool = False,
+    level: float = 0.95,
+) -> Ranking | GroupRanking:
     """Each one's probability of having the best rate, and the expected loss of choosing it.
 
     One that has no trials takes no part. The findings name a winner only if it is best with a
@@ -236,9 +232,16 @@ def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95)
     >>> print(jbb.rank(together).table["probability_best"].round(2).to_dict())
     {'A': 0.07, 'B': 0.19, 'C': 0.75}
     """
-    if isinstance(posteriors, Posterior | Posteriors) and _has_groups_to_rank(posteriors):
-        return GroupRanking(posteriors, lower_is_better, level)
-    if isinstance(posteriors, str) or not isinstance(posteriors, Iterable):
+    is_one_fit = False
+    if isinstance(posteriors, Posterior):
+        model, is_one_fit = posteriors.model, not posteriors.shape
+        if (
+            len(posteriors.data.labels) > 1
+            and model.rates_differ
+            and model.group_quantity == "rate"
+        ):
+            return GroupRanking(lower_is_better, level, posteriors)
+    if is_one_fit or isinstance(posteriors, str) or not isinstance(posteriors, Iterable):
         raise InputError(
             "rank takes a list or a dict of posteriors, one for each arm; or one posterior whose "
             "groups, two or more, have rates of their own, as under jbb.Hierarchical()"
@@ -249,7 +252,7 @@ def rank(posteriors: Any, *, lower_is_better: bool = False, level: float = 0.95)
     if len(arms) < 2:
         raise InputError(f"rank needs at least two arms, not {len(arms)}")
     names = list(posteriors) if isinstance(posteriors, Mapping) else default_names(arms)
-    result = Ranking(arms, names, lower_is_better, level)
+    result = Ranking(lower_is_better, level, arms, distinct_names(names, len(arms)))
     if result.shared_groups:
         raise InputError(
             f"the arms share groups ({in_prose(result.shared_groups)}), so their fits are not "

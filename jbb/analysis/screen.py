@@ -17,18 +17,15 @@ from jbb.io import keys
 from jbb.io.columns import Columns
 from jbb.io.long import with_options
 from jbb.io.parts import open_parts, release_memory
-from jbb.learning import shares as mixture
-from jbb.learning.hyperparameters import RATES
-from jbb.learning.misfit import LEVEL, audited_shares
+from jbb.learning.misfit import LEVEL, checked_against_misfit
 from jbb.learning.options import check_unordered, checked_shares, priors_by_name, rounded_shares
 from jbb.learning.screening import null_of, share_weights
-from jbb.models.base import Model
+from jbb.learning.shares import probabilities, q_values
+from jbb.models.base import RATES, Model
 from jbb.models.pooled import JEFFREYS
-from jbb.models.standard import Models, choose_models
+from jbb.models.standard import ONE_RATE_OR_MANY, Models, choose_models
 from jbb.text.screen import NOT_CONVERGED, OK
 from jbb.text.wording import plural
-
-DEFAULT_MODELS = ("pooled", "hierarchical")
 
 
 def _in_order(results: list[tuple[pa.Table, pa.Table]]) -> tuple[pa.Table, dict[str, Any]]:
@@ -60,23 +57,23 @@ def _add_discoveries(
     if shares is None:
         # From every data set: shares from a sample would let a large batch's extremes through.
         some = slice(None) if usable.all() else usable
-        audited = audited_shares(
-            logs[:, some], columns.pop("audit")[some], candidate[some], share_weights(models)
+        checked = checked_against_misfit(
+            logs[:, some], columns.pop("opinion")[some], candidate[some], share_weights(models)
         )
-        shares, null = rounded_shares(audited.used), null_of(models)
-        if audited.false_rate is not None:
+        shares, null = rounded_shares(checked.used), null_of(models)
+        if checked.false_rate is not None:
             notes.append(
                 f"The priors do not fit this batch. At the share of {list(models)[null]} that fits "
-                f"best, {audited.best[null]:.3g}, about {audited.false_rate:.0%} of the "
+                f"best, {checked.best[null]:.3g}, about {checked.false_rate:.0%} of the "
                 f"discoveries at q <= {LEVEL} would have been false, so it was raised until "
                 f"{LEVEL:.0%} are. A prior on the spread from `tune` may fit better."
             )
-    chances = mixture.probabilities(logs, shares)[0]
+    chances = probabilities(logs, shares)[0]
     for label, log_evidence, chance in zip(models, logs, chances, strict=True):
         columns |= {f"log_evidence_{label}": log_evidence, f"probability_{label}": chance}
     local = np.where(candidate, chances[null_of(models)], np.where(usable, 1.0, np.nan))
     columns["local_fdr"], columns["q_value"] = local, local.copy()
-    columns["q_value"][candidate] = mixture.q_values(local[candidate])
+    columns["q_value"][candidate] = q_values(local[candidate])
     return shares, notes
 
 
@@ -124,7 +121,7 @@ def screen(
     >>> result.loc[result.q_value <= 0.05, "test"].tolist()
     ['b']
     """
-    chosen = choose_models(models, priors, DEFAULT_MODELS)
+    chosen = choose_models(models, priors, ONE_RATE_OR_MANY)
     if len(chosen) < 2:
         raise InputError("screen needs two models or more, as in pooled,hierarchical")
     check_unordered(chosen)

@@ -12,7 +12,7 @@ from jbb.data.tables import Table
 from jbb.io.gather import DataSets
 from jbb.io.parts import Parts
 from jbb.learning.gradients import Evaluation
-from jbb.learning.misfit import Audit, audited_shares
+from jbb.learning.misfit import SecondOpinion, checked_against_misfit
 from jbb.learning.screening import (
     learn_rate,
     screened,
@@ -38,20 +38,20 @@ class Plan(NamedTuple):
     """What every part is screened with."""
 
     models: dict[str, Model]
-    audit: Audit | None = None
+    opinion: SecondOpinion | None = None
     learnt: bool = False
     notes: tuple[str, ...] = ()
 
 
 class _Known(NamedTuple):
-    """Some data sets under a plan's models, and the audit's log Bayes factors for them."""
+    """Some data sets under a plan's models, and the second opinion's log Bayes factors for them."""
 
-    found: Sequence[Evaluation]
+    evaluations: Sequence[Evaluation]
     second: np.ndarray
 
     def part(self, span: slice) -> "_Known":
-        found = [Evaluation(*(array[..., span] for array in one)) for one in self.found]
-        return _Known(found, self.second[span])
+        evaluations = [Evaluation(*(array[..., span] for array in one)) for one in self.evaluations]
+        return _Known(evaluations, self.second[span])
 
 
 def _evaluate(models: Mapping[str, Model], tables: Sequence[Table]) -> list[Evaluation]:
@@ -59,11 +59,11 @@ def _evaluate(models: Mapping[str, Model], tables: Sequence[Table]) -> list[Eval
 
 
 def _know(plan: Plan, table: Table) -> _Known:
-    found, audit = _evaluate(plan.models, [table]), plan.audit
-    if audit is None:
-        return _Known(found, np.zeros(len(table.weight)))
-    own = found if audit.models == plan.models else _evaluate(audit.models, [table])
-    return _Known(found, audit.log_bayes_factor([table], own))
+    evaluations, opinion = _evaluate(plan.models, [table]), plan.opinion
+    if opinion is None:
+        return _Known(evaluations, np.zeros(len(table.weight)))
+    own = evaluations if opinion.models == plan.models else _evaluate(opinion.models, [table])
+    return _Known(evaluations, opinion.log_bayes_factor([table], own))
 
 
 def _results(
@@ -78,20 +78,23 @@ def _results(
         "mean",
         "spread",
         "error",
-        "audit",
+        "opinion",
     ]
     numbers = np.full((len(names), len(sets)), np.nan)
     status, done = np.zeros(len(sets), np.int8), 0
     described = spread_model_of(plan.models)
     for members, table in sets.counts.tables(sets.good) if tables is None else tables:
         span, done = slice(done, done + len(members)), done + len(members)
-        found, second = known.part(span) if known else _know(plan, table)
-        logs = np.array([one.log_evidence for one in found])
-        moments = np.where(np.isfinite(logs[described]), found[described].moments[:2], np.nan)
-        error = np.max([one.error for one in found], axis=0)
+        evaluations, second = known.part(span) if known else _know(plan, table)
+        logs = np.array([one.log_evidence for one in evaluations])
+        moments = np.where(np.isfinite(logs[described]), evaluations[described].moments[:2], np.nan)
+        error = np.max([one.error for one in evaluations], axis=0)
         numbers[:, members] = np.vstack([logs, moments, error, second])
         status[members] = np.select(
-            [np.isneginf(logs).all(axis=0), ~np.all([one.converged for one in found], axis=0)],
+            [
+                np.isneginf(logs).all(axis=0),
+                ~np.all([one.converged for one in evaluations], axis=0),
+            ],
             [STATUSES.index(NO_MODEL_FITS), STATUSES.index(NOT_CONVERGED)],
             uninformative(table, plan.models.values()),
         )
@@ -100,28 +103,28 @@ def _results(
 
 
 def _widened(
-    plan: Plan, audit: Audit, tables: Sequence[Table], known: _Known
+    plan: Plan, opinion: SecondOpinion, tables: Sequence[Table], known: _Known
 ) -> tuple[Plan, _Known]:
     """Where outlying rates cost discoveries: with the wider prior that wins most of them back."""
     candidate = np.concatenate([uninformative(table) == 0 for table in tables])
 
-    def merit(found: Sequence[Evaluation]) -> tuple[int, bool]:
-        logs = np.array([one.log_evidence for one in found])
-        shares = audited_shares(logs, known.second, candidate, share_weights(plan.models))
+    def merit(evaluations: Sequence[Evaluation]) -> tuple[int, bool]:
+        logs = np.array([one.log_evidence for one in evaluations])
+        shares = checked_against_misfit(logs, known.second, candidate, share_weights(plan.models))
         return shares.discoveries, shares.false_rate is None
 
-    best = merit(known.found)
-    if best[1] or audit.outliers * len(candidate) < 0.5:
+    best = merit(known.evaluations)
+    if best[1] or opinion.outliers * len(candidate) < 0.5:
         return plan, known
     note = (
         "The rates have longer tails than the best-fitting Beta, under which outlying rates would "
         "have counted as variation. A wider Beta with the same mean is used."
     )
-    for prior in audit.rates[:-1]:
-        found = _evaluate(models := with_rate_prior(plan.models, prior), tables)
-        if (own := merit(found)) > best:
+    for prior in opinion.rates[:-1]:
+        evaluations = _evaluate(models := with_rate_prior(plan.models, prior), tables)
+        if (own := merit(evaluations)) > best:
             best, plan = own, plan._replace(models=models, notes=(note,))
-            known = known._replace(found=found)
+            known = known._replace(evaluations=evaluations)
     return plan, known
 
 
@@ -131,19 +134,24 @@ def _learn(
     size = sum(len(table.weight) for table in tables)
     plan = Plan(models)
     if learn and size >= _FEWEST_TO_LEARN_FROM:
-        models, _, found = learn_rate(with_rate_prior(models, JEFFREYS), tables, shares)
+        models, _, evaluations = learn_rate(with_rate_prior(models, JEFFREYS), tables, shares)
         plan = Plan(models, learnt=True)
     else:
-        found = _evaluate(models, tables)
+        evaluations = _evaluate(models, tables)
         note = f"A prior on the rate is learnt only from {_FEWEST_TO_LEARN_FROM} data sets or more."
         plan, place = Plan(models, notes=(note,) * learn), spread_model_of(models)
         if learn:
-            found[place] = with_estimates([*models.values()][place], tables, found[place])
+            evaluations[place] = with_estimates(
+                [*models.values()][place], tables, evaluations[place]
+            )
     if shares is not None:
-        return plan, _Known(found, np.zeros(size))
-    audit = Audit.of(models, tables, found)
-    plan, known = plan._replace(audit=audit), _Known(found, audit.log_bayes_factor(tables, found))
-    return _widened(plan, audit, tables, known) if plan.learnt else (plan, known)
+        return plan, _Known(evaluations, np.zeros(size))
+    opinion = SecondOpinion.of(models, tables, evaluations)
+    plan, known = (
+        plan._replace(opinion=opinion),
+        _Known(evaluations, opinion.log_bayes_factor(tables, evaluations)),
+    )
+    return _widened(plan, opinion, tables, known) if plan.learnt else (plan, known)
 
 
 def screen_parts(

@@ -1,21 +1,21 @@
 """How a Bayes factor depends on the priors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.compare import ByArm
+from jbb.analysis.result import ByArm, Result
 from jbb.data.counts import Counts
 from jbb.errors import InputError
-from jbb.inference.evidence import Evidence, on_host, warn_if_short
+from jbb.inference.accuracy import Evidence, warn_if_short
+from jbb.inference.problem import Problem
 from jbb.learning.gradients import Evaluation, evaluate
 from jbb.learning.hyperparameters import Hyperparameters
 from jbb.models.base import Model
-from jbb.models.standard import Models, choose_models
-from jbb.text.display import Block, Result, decimals, factor, formatted, number
+from jbb.models.standard import ONE_RATE_OR_MANY, Models, choose_models
+from jbb.text.display import Block, decimals, factor, formatted, number
 from jbb.text.notes import REASONS, uninformative
 from jbb.text.questions import leaning
 from jbb.text.tables import describe_priors
@@ -23,7 +23,6 @@ from jbb.text.tables import describe_priors
 _SCALES = 2.0 ** np.arange(-4, 4.5, 0.5)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Sensitivity(Result):
     """What `sensitivity` found. Bayes factors are for the second model against the first.
 
@@ -38,6 +37,10 @@ class Sensitivity(Result):
     values: pd.Series
     verdict: str
     models: dict[str, Model]
+    converged: bool
+
+    findings = property(lambda self: [self.verdict])
+    notes = property(lambda self: [])
 
     def blocks(self) -> list[Block]:
         first, second = self.models
@@ -102,29 +105,28 @@ def sensitivity(
     >>> print(f"{result.table.loc[1, 'bayes_factor']:.2f} {result.gradient['spread.scale']:.3f}")
     2.06 -0.284
     """
-    chosen, factors = choose_models(models, priors, ("pooled", "hierarchical")), _checked(scales)
+    chosen, factors = choose_models(models, priors, ONE_RATE_OR_MANY), _checked(scales)
     if len(chosen) != 2:
         raise InputError(f"a Bayes factor takes two models, not {', '.join(chosen)}")
     if isinstance(data, Counts) and len(data.arm_names) > 1:
         return ByArm(
             {a: sensitivity(own, chosen, scales=scales) for a, own in data.by_arm().items()}
         )
-    counts = [on_host(m, data, "sensitivity", batch=False)[1] for m in chosen.values()][0]
+    counts = [Problem.of(m, data, "sensitivity", batch=False) for m in chosen.values()][0].table
     if all(model.with_wider_spread(2.0) == model for model in chosen.values()):
         raise InputError(f"neither {' nor '.join(chosen)} has a spread whose prior could be scaled")
 
     def both(scale: float) -> list[Evaluation]:
-        found = [evaluate(model.with_wider_spread(scale), counts) for model in chosen.values()]
-        for model, one in zip(chosen.values(), found, strict=True):
+        pair = [evaluate(model.with_wider_spread(scale), counts) for model in chosen.values()]
+        for model, one in zip(chosen.values(), pair, strict=True):
             warn_if_short(model, Evidence(*one[:3]))
-        if all(np.isneginf(one.log_evidence[0]) for one in found):
+        if all(np.isneginf(one.log_evidence[0]) for one in pair):
             raise InputError("the counts are impossible under both models")
-        return found
+        return pair
 
-    rows = [
-        (b.log_evidence[0] - a.log_evidence[0], a.error[0] + b.error[0])
-        for a, b in map(both, factors)
-    ]
+    pairs = list(map(both, factors))
+    rows = [(b.log_evidence[0] - a.log_evidence[0], a.error[0] + b.error[0]) for a, b in pairs]
+    converged = all(one.converged[0] for pair in pairs for one in pair)
     table = pd.DataFrame(rows, pd.Index(factors, name="scale"), ["log_bayes_factor", "error"])
     with np.errstate(over="ignore"):
         table.insert(1, "bayes_factor", np.exp(table["log_bayes_factor"]))
@@ -138,4 +140,4 @@ def sensitivity(
     if reason := int(uninformative(counts, chosen.values())[0]):
         verdict = f"These data cannot tell the models apart, because {REASONS[reason]}."
     values = pd.Series(parameters.numbers(parameters.start)[0], names)
-    return Sensitivity(table, pd.Series(second - first, names), values, verdict, chosen)
+    return Sensitivity(table, pd.Series(second - first, names), values, verdict, chosen, converged)

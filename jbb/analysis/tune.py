@@ -3,23 +3,22 @@
 import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jbb.analysis.result import Result
 from jbb.data.counts import Counts
 from jbb.data.tables import Table
 from jbb.errors import ConvergenceWarning, InputError
-from jbb.inference.evidence import on_host
+from jbb.inference.problem import Problem
 from jbb.io.columns import Columns
 from jbb.io.gather import DataSets
 from jbb.io.long import with_options
 from jbb.io.parts import open_parts
 from jbb.learning.gradients import is_tunable
 from jbb.learning.hyperparameters import Hyperparameters
-from jbb.learning.lbfgs import Iterate
 from jbb.learning.options import (
     as_options,
     check_unordered,
@@ -27,12 +26,13 @@ from jbb.learning.options import (
     priors_by_name,
     rounded_shares,
 )
+from jbb.learning.search import Iterate
 from jbb.learning.shares import NO_WEIGHT
 from jbb.learning.tuning import Search, SummedEvidence
 from jbb.models.base import Model
 from jbb.models.standard import Models, choose_models
 from jbb.runtime.progress import progress_bar
-from jbb.text.display import Block, Result, Verbatim, number
+from jbb.text.display import Block, Verbatim, number
 from jbb.text.tables import describe_priors
 from jbb.text.wording import plural
 
@@ -46,7 +46,6 @@ _LIMITS = {
 }
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Tuning(Result):
     """What `tune` found.
 
@@ -108,7 +107,8 @@ class Tuning(Result):
         frame = frame.assign(log_evidence=self.log_evidence, converged=self.converged)
         return frame.set_index(["model", "parameter"])
 
-    def blocks(self) -> list[Block]:
+    @property
+    def findings(self) -> list[str]:
         steps = plural(len(self.trace) - 1, "step")
         outcome = f"converged in {steps}" if self.converged else f"not converged after {steps}"
         shares = ", ".join(f"{label} {number(share, 3)}" for label, share in self.shares.items())
@@ -118,10 +118,11 @@ class Tuning(Result):
             f"Priors: {describe_priors(self.models)}."
             + f" Shares: {shares}." * (len(self.models) > 1),
             *(f"At a bound: {name}: {what}." for name, what in self.at_bound.items()),
-            *(f"Note: {note}" for note in self.notes),
-            "To use these on other data:",
-            Verbatim(self.options),
         ]
+
+    def blocks(self) -> list[Block]:
+        notes = [f"Note: {note}" for note in self.notes]
+        return [*self.findings, *notes, "To use these on other data:", Verbatim(self.options)]
 
 
 def _tables(
@@ -131,7 +132,7 @@ def _tables(
     if by is None or isinstance(data, Counts):
         if by is not None:
             raise InputError("by= is for a long table; the leading axes of Counts are the batch")
-        tables = [on_host(model, data, "tune")[1] for model in models.values()][:1]
+        tables = [Problem.of(model, data, "tune").table for model in models.values()][:1]
         notes, reading = [], data.reading
     else:
         check_unordered(models)
@@ -150,7 +151,7 @@ def _bounds(search: Search, point: Iterate, shares: Mapping[str, float]) -> dict
     learnt = search.objective.shares is None
     absent = [label for label, share in shares.items() if learnt and share * size < 1e-4]
     found = {f"share of {label}": "it goes to 0" for label in absent}
-    for axis in np.flatnonzero(search.ascent.at_bound(point)):
+    for axis in np.flatnonzero(search.maximiser.at_bound(point)):
         slot, name = parameters.axes[axis]
         if any(label not in absent for label, _ in slot.users):
             ends = (f"its {name} falls without limit", f"its {name} grows without limit")
@@ -223,10 +224,13 @@ def tune(
     tables, notes, reading = _tables(models, data, by, with_options(columns, options), progress)
     objective = SummedEvidence(parameters, tables, np.full(len(models), NO_WEIGHT), held)
     search, rows = Search(objective, optimizer, steps, batch_size, seed), []
+
+    def record(point: Iterate) -> None:
+        mixed = point.details.shares if len(models) > 1 else []
+        rows.append([point.value, *parameters.numbers(point.place)[0], *mixed])
+
     with progress_bar("Tuning", None, shown=progress):
-        for point in search:
-            mixed = point.details.shares if len(models) > 1 else []
-            rows.append([point.value, *parameters.numbers(point.place)[0], *mixed])
+        point = search.run(record)
     if not np.isfinite(point.value):
         raise InputError("some counts are impossible under every model; check the fixed parameters")
     names = ["log_evidence", *parameters.names, *(f"share_{m}" for m in models if len(models) > 1)]
@@ -235,7 +239,7 @@ def tune(
         parameters.models_at(point.place, _DIGITS),
         final,
         pd.DataFrame(rows, columns=names).rename_axis("step"),
-        bool(search.ascent.converged),
+        bool(search.maximiser.converged),
         _bounds(search, point, final),
         len(objective),
         notes + _notes(models, point, len(objective)),
@@ -244,7 +248,7 @@ def tune(
     if not result.converged:
         warnings.warn(
             f"tuning has not converged after {plural(len(rows) - 1, 'step')}: about "
-            f"{search.ascent.gain(point):.2g} of log evidence is left to gain; allow more steps",
+            f"{search.maximiser.gain(point):.2g} of log evidence is left to gain; allow more steps",
             ConvergenceWarning,
             stacklevel=2,
         )

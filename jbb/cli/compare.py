@@ -33,11 +33,4 @@ def compare(
         for arm, counts in options.arms_of(data).items()
     }
     save_plot(plot, results)
-    emit_by_arm(
-        output,
-        results,
-        lambda result: result.blocks(),
-        lambda result: result.table.reset_index(),
-        data.reading,
-        lambda result: result.notes,
-    )
+    emit_by_arm(output, results, data.reading)

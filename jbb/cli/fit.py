@@ -50,54 +50,43 @@ def fit(
 
     from jbb.cli.output import emit_by_arm, save_plot
     from jbb.text.display import Block
+    from jbb.text.posterior import new_group
 
     if method is not Method.quadrature and (predict is not None or check or plot):
         raise jbb.InputError("--predict, --check and --plot need --method quadrature")
     data = options.load(file, example, columns)
 
-    def result(arm: str | None, counts: Any) -> Any:
+    def estimated(arm: str | None, counts: Any) -> Any:
         (chosen,) = options.models_for(
             [model], priors, options.named_priors(prior, data, arm)
         ).values()
         if method is Method.nuts:
-            from jbb.analysis.draws import Draws
+            from jbb.analysis.draws import SampledPosterior
+            from jbb.inference.nuts import NUTS
 
-            return Draws.of(chosen, counts, level, seed=seed, draws=draws)
+            return SampledPosterior.of(chosen, counts, level, NUTS(seed, draws))
         return (jbb.mle if method is Method.mle else jbb.fit)(chosen, counts, level=level)
 
-    def blocks(found: Any) -> list[Block]:
+    def blocks(result: Any) -> list[Block]:
         if method is not Method.quadrature:
-            return found.blocks()
-        checks = found.check(seed)
-        return found.blocks(
-            [*found.new_group(predict), *(checks.blocks() if check else checks.findings)]
+            return result.blocks()
+        checks = result.check(seed)
+        return result.blocks(
+            [*new_group(result, predict), *(checks.blocks() if check else checks.findings)]
         )
 
-    def records(found: Any) -> pd.DataFrame:
-        if method is Method.mle:
-            return found.table.reset_index()
-        frames = [
-            found.summary().reset_index(),
-            found.groups().reset_index().astype({"group": str}),
-        ]
-        counts = {c: "Int64" for c in ("successes", "trials", "frequency") if c in frames[1]}
-        frame = pd.concat(frames[found.model.rates_per_group :]).astype(counts)
-        if predict is not None:
-            count = found.predict(predict)
-            row = dict(zip(("lower", "upper"), count.interval(level), strict=True))
-            row |= {
-                "parameter": "predicted_successes",
-                "mean": count.mean,
-                "sd": count.sd,
-                "median": count.median,
-            }
-            frame = pd.concat([frame, pd.DataFrame([row])])
-        frame["mean_is_infinite"] = frame["mean"] == float("inf")  # JSON has no infinity
-        return frame.reindex(columns=list(dict.fromkeys(["parameter", "group", *frame.columns])))
+    def records(result: Any) -> pd.DataFrame:
+        if predict is None:
+            return result.records()
+        count = result.predict(predict)
+        row = dict(zip(("lower", "upper"), count.interval(level), strict=True))
+        row |= {"parameter": "predicted_successes", "mean_is_infinite": False}
+        row |= {"mean": count.mean, "sd": count.sd, "median": count.median}
+        return pd.concat([result.records(), pd.DataFrame([row])])
 
-    def remarks(found: Any) -> list[str]:
-        return getattr(found, "notes", []) + (found.check(seed).findings if check else [])
+    def remarks(result: Any) -> list[str]:
+        return result.notes + (result.check(seed).findings if check else [])
 
-    results = {arm: result(arm, counts) for arm, counts in options.arms_of(data).items()}
+    results = {arm: estimated(arm, counts) for arm, counts in options.arms_of(data).items()}
     save_plot(plot, results)
-    emit_by_arm(output, results, blocks, records, data.reading, remarks)
+    emit_by_arm(output, results, data.reading, blocks, records, remarks)

@@ -120,7 +120,7 @@ def reads_counts(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**given: Any) -> None:
         _check_outputs(*map(given.get, ("file", "out", "plot")))
-        from jbb.runtime.kernels import cache_on_disk
+        from jbb.runtime.cache import cache_on_disk
 
         cache_on_disk(cache_folder())
         command(columns=Columns(**{name: given.pop(name) for name in _COLUMN_HELP}), **given)

@@ -43,10 +43,10 @@ def emit(
 def emit_by_arm(
     output: Format,
     results: Mapping[str | None, Any],
-    blocks: Callable[[Any], list[Block]],
-    records: Callable[[Any], pd.DataFrame],
     reading: str | None,
-    remarks: Callable[[Any], list[str]] = lambda result: [],
+    blocks: Callable[[Any], list[Block]] = lambda result: result.blocks(),
+    records: Callable[[Any], pd.DataFrame] = lambda result: result.records(),
+    remarks: Callable[[Any], list[str]] = lambda result: result.notes,
 ) -> None:
     """Each arm's result under its heading, or with its name in an `arm` column.
 

@@ -43,15 +43,15 @@ def screen(
     """
     import pyarrow as pa
 
-    from jbb.analysis.screen import DEFAULT_MODELS
     from jbb.cli.output import emit, save_plot
     from jbb.io.write import TableWriter
+    from jbb.models.standard import ONE_RATE_OR_MANY
     from jbb.text.display import as_text
     from jbb.text.screen import strongest, summary
 
     if file is None:
         raise InputError("give a FILE with a row for each group, and --by with its key column")
-    names, by_name = options.split_names(models) or DEFAULT_MODELS, options.named_priors(prior)
+    names, by_name = options.split_names(models) or ONE_RATE_OR_MANY, options.named_priors(prior)
     options.models_for(names, priors, by_name)
     with TableWriter(out) if out else nullcontext() as writer:
         result = jbb.screen(

@@ -1,6 +1,5 @@
 """jbb tune"""
 
-import warnings
 from typing import Annotated, Any
 
 import jbb
@@ -68,7 +67,4 @@ def tune(
             chosen = options.models_for(names, priors, options.named_priors(prior, data, arm))
             results[arm] = jbb.tune(chosen, counts, **settings)
     save_plot(plot, results)
-    emit_by_arm(output, results, lambda r: r.blocks(), lambda r: r.table.reset_index(), reading)
-    for result in results.values() if output is not Format.table else ():
-        for note in result.notes:
-            warnings.warn(note, stacklevel=1)
+    emit_by_arm(output, results, reading)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence, ValuesView
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -106,6 +106,21 @@ class Counts(Pytree):
         return self.trials - self.successes
 
     @property
+    def informative(self) -> Array:
+        """For each entry, whether any likelihood depends on it."""
+        return self.trials > 0
+
+    @property
+    def further_columns(self) -> tuple[Array, ...]:
+        return ()
+
+    def by_group(self) -> dict[str, Array]:
+        """The counts and the raw rate, as columns of a table of groups."""
+        counts = {"successes": self.successes, "trials": self.trials}
+        counts |= {"frequency": self.frequency} if (self.frequency != 1).any() else {}
+        return counts | {"raw": self.successes / np.where(self.trials > 0, self.trials, np.nan)}
+
+    @property
     def batch_shape(self) -> tuple[int, ...]:
         return tuple(self.successes.shape[:-1])
 
@@ -146,7 +161,7 @@ class Counts(Pytree):
             rows[name].append(row)
         return {name: self.select(own) for name, own in rows.items()}
 
-    def select(self, index: Array) -> "Counts":
+    def select(self, index: Array) -> Self:
         """Some of the groups, by a mask or by their positions."""
         chosen = self._replace(**{n: getattr(self, n)[..., index] for n in self._fields})
         chosen.groups = None if self.groups is None else self.groups[index]
@@ -154,14 +169,16 @@ class Counts(Pytree):
         chosen.mixes_arms = len(chosen.arm_names) > 1
         return chosen
 
-    def expanded(self) -> "Counts":
+    def expanded(self) -> Self:
         """One data set with each entry written out as often as its frequency."""
         rows = np.repeat(np.arange(len(self.frequency)), self.frequency)
         copies = np.arange(len(rows)) - np.searchsorted(rows, rows) + 1
         labels = [f"{label} #{copy}" for label, copy in zip(self.labels[rows], copies, strict=True)]
-        return Counts(self.successes[rows], self.trials[rows], groups=labels)
+        return self.select(rows)._replace(
+            frequency=np.ones_like(rows), groups=np.array(labels, "O")
+        )
 
-    def __getitem__(self, index: Any) -> "Counts":
+    def __getitem__(self, index: Any) -> Self:
         """Data sets of a batch."""
         if not self.batch_shape:
             raise InputError("only a batch can be indexed; select() picks groups")
@@ -189,7 +206,7 @@ class Counts(Pytree):
         if is_traced(self) or not isinstance(self.trials, np.ndarray):
             return f"Counts(successes={self.successes!r}, trials={self.trials!r})"
         arms = f"; arms {listed(self.arm_names)}" if self.arm_names else ""
-        return f"Counts: {self.describe()}{arms}"
+        return f"{type(self).__name__}: {self.describe()}{arms}"
 
 
 def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:

@@ -1,7 +1,6 @@
-"""Counts laid out for the likelihood: as rows to loop over, or as tallies to multiply."""
+"""Counts laid out for the likelihood: as a table, and as rows to sum over."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -11,6 +10,8 @@ import numpy as np
 from jbb.data.counts import Counts
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, pad, xp
+
+_VALUES_A_PASS = 2**14  # keeps NumPy's working arrays in the processor's cache
 
 
 class Groups(NamedTuple):
@@ -49,19 +50,27 @@ class Table(NamedTuple):
     successes: Array
     failures: Array
     weight: Array
+    columns: tuple[Array, ...] = ()  # whatever else a model needs to know of each group
 
     @classmethod
     def of(cls, data: Counts) -> "Table":
-        shape = (-1, data.trials.shape[-1])
-        y, n = (column.reshape(shape).astype(float) for column in (data.successes, data.trials))
-        return cls(y, n - y, data.frequency.reshape(shape) * (n > 0).astype(float))
+        counted = data.informative
+        table = cls(data.successes, data.failures, data.frequency, data.further_columns)
+        return table.map(lambda c: (c * counted).reshape(-1, c.shape[-1]).astype(float))
 
     @property
     def trials(self) -> Array:
         return self.successes + self.failures
 
+    @property
+    def width(self) -> int:
+        return self.weight.shape[-1]
+
+    def map(self, function: Callable[[Array], Array]) -> "Table":
+        return Table(*map(function, self[:3]), tuple(map(function, self.columns)))
+
     def take(self, data_sets: Any) -> "Table":
-        return Table(*(column[data_sets] for column in self))
+        return self.map(lambda column: column[data_sets])
 
     def where(self, keep: Array) -> "Table":
         return self._replace(weight=self.weight * keep)
@@ -78,83 +87,78 @@ class Table(NamedTuple):
         if not in_jax(unused) and not (unused[:, :-1] & ~unused[:, 1:]).any():
             return self
         order = xp.argsort(unused, axis=-1, stable=True)
-        return Table(*(xp.take_along_axis(column, order, axis=-1) for column in self))
+        return self.map(lambda column: xp.take_along_axis(column, order, axis=-1))
 
-    def resized(self, width: int) -> np.ndarray:
-        """A packed table, cut or padded to `width` groups, as one array: each costs a transfer."""
-        return pad(np.array([column[..., :width] for column in self]), width, axis=-1)
+    def resized(self, width: int) -> "Table":
+        """A packed table, cut or padded to `width` groups."""
+        return self.map(lambda column: pad(column[..., :width], width, axis=-1))
 
     def distinct(self) -> tuple["Table", np.ndarray]:
         """One data set with its equal groups merged, and the new place of each old group."""
-        y, f = self.successes[0], self.failures[0]
-        base = f.max() + 1
-        key = y * base + f if (y.max() + 1) * base < 2**53 else y + 1j * f
+        key = np.zeros(self.width)
+        for column in (self.successes, self.failures, *self.columns):
+            if (key.max() + 1) * (column.max() + 1) >= 2**53:  # ranks keep the key exact
+                key, column = (np.unique(x, return_inverse=True)[1] for x in (key, column))
+            key = key * (column.max() + 1) + column.ravel()
         _, first, place = np.unique(key, return_index=True, return_inverse=True)
-        return Table(
-            y[None, first], f[None, first], np.bincount(place, self.weight[0])[None]
-        ), place
+        merged = self.map(lambda column: column[:, first])
+        return merged._replace(weight=np.bincount(place, self.weight[0])[None]), place
 
     def repeated(self, width: int) -> "Table":
         """Each group written out as often as its weight, in `width` places."""
         ends = np.cumsum(self.weight, axis=-1)
         source = (ends[:, None, :] <= np.arange(width)[:, None]).sum(axis=-1)
         used = source < ends.shape[-1]
-        y, f = (np.take_along_axis(c, source * used, axis=-1) * used for c in self[:2])
-        return Table(y, f, used.astype(float))
+        copies = self.map(lambda column: np.take_along_axis(column, source * used, axis=-1) * used)
+        return copies._replace(weight=used.astype(float))
 
 
-class Summary(NamedTuple):
-    """What a model needs to guess where each data set's posterior lies."""
-
-    successes: Array
-    failures: Array
-    groups: Array
-    # Groups that may owe their counts to something other than the rate, and their failures.
-    zero_groups: Array
-    zero_failures: Array
-    evenness: Array  # the share of the groups that count, where some have far more trials
-
-    @classmethod
-    def of(cls, table: Table) -> "Summary":
-        groups = table.total()
-        y, f, none = table.total(table.successes), table.total(table.failures), 0 * groups
-        evenness = (table.total(table.trials**0.5) ** 2 + 1) / (groups * (y + f) + 1)
-        return cls(y, f, groups, none, none, evenness)
-
-    @property
-    def trials(self) -> Array:
-        return self.successes + self.failures + self.zero_failures
+def select(groups: Any, index: Any) -> Any:
+    """Some of the groups in a named tuple of arrays; any other fields are common to them all."""
+    return groups._make(field[index] if hasattr(field, "ndim") else field for field in groups)
 
 
 class Rows(NamedTuple):
-    """Groups by data sets, summed in a loop whose body is one fused pass over the nodes.
-
-    The loop stops at the last group in use, so padding costs nothing and one compiled kernel
-    serves many sizes.
-    """
+    """Groups by data sets, over which a likelihood is summed."""
 
     groups: Any
     weight: Array
-    used: Array
+    used: Array  # the rows up to the last one with any weight
 
     @classmethod
-    def of(cls, table: Table | Array) -> "Rows":
-        y, f, weight = (column.T for column in table)
-        place = np.arange(1, len(weight) + 1)[:, None]
-        return cls(Groups.of(y, f), weight, xp.max(place * (weight > 0), initial=0))
+    def of(cls, table: Table, prepare: Callable[[Table], Any]) -> "Rows":
+        table = table.map(lambda column: xp.moveaxis(column, -1, 0))
+        has_weight = (table.weight > 0).any(axis=tuple(range(1, table.weight.ndim)))
+        used = xp.max(np.arange(1, len(has_weight) + 1) * has_weight, initial=0)
+        return cls(prepare(table), table.weight, used)
+
+    def each(self, likelihood: Likelihood, axes: int, rows: slice = slice(None)) -> Array:
+        """The groups' weighted log probabilities along a first axis, at values of so many axes."""
+        room = (rows, *[None] * (axes + 1 - self.weight.ndim))
+        return special.times(self.weight[room], likelihood(select(self.groups, room)))
 
     def sum(self, likelihood: Likelihood, shape: tuple[int, ...]) -> Array:
-        def add(index: Array, total: Array) -> Array:
-            group = type(self.groups)(*(column[index] for column in self.groups))
-            return total + special.times(self.weight[index], likelihood(group))
+        """The log likelihood at values of this shape.
 
-        shape = (*shape[:-1], self.weight.shape[1])
-        if in_jax(self.weight):
-            return jax.lax.fori_loop(0, self.used, add, jnp.zeros(shape))
-        return reduce(lambda total, index: add(index, total), range(self.used), np.zeros(shape))
+        Compiled, it is a loop whose body is one fused pass over the points. That stops at the last
+        group in use, so padding costs nothing and one kernel serves many sizes.
+        """
+        total = np.zeros(np.broadcast_shapes(shape, self.weight.shape[1:]))
+        if not in_jax(self.weight):
+            step = max(_VALUES_A_PASS // max(total.size, 1), 1)
+            for start in range(0, self.used, step):
+                rows = slice(start, min(start + step, self.used))
+                total += self.each(likelihood, total.ndim, rows).sum(axis=0)
+            return total
+        if total.ndim == 1:  # one point for each data set, so the groups are what vectorises
+            return total + self.each(likelihood, 1).sum(axis=0)
+
+        def add(row: Array, total: Array) -> Array:
+            return total + special.times(self.weight[row], likelihood(select(self.groups, row)))
+
+        return jax.lax.fori_loop(0, self.used, add, jnp.zeros(total.shape))
 
     def zero_probabilities(self, likelihood: Likelihood, shape: tuple[int, ...]) -> Array:
-        """For groups with no success: each one's probability, along a new first axis."""
-        room = (slice(None), *[None] * (len(shape) - 1))
-        logs = likelihood(jax.tree.map(lambda column: column[room], self.groups))
-        return special.exp(xp.where(self.weight[room] > 0, logs, -np.inf))
+        """For groups with no success and a weight of 1 or 0: each one's probability, or 0."""
+        absent = xp.where(self.weight > 0, 0.0, -np.inf)[:, *[None] * (len(shape) - 1)]
+        return special.exp(self.each(likelihood, len(shape)) + absent)

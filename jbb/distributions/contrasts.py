@@ -33,10 +33,14 @@ def on_scale(scale: Array, x: Array) -> Array:
 
 
 class Side:
-    """One rate, or a flat batch of Betas, as the integrals see it."""
+    """One rate, or a batch that is broadcast to `shape` and laid flat, as the integrals see it."""
 
-    def __init__(self, rate: Distribution) -> None:
-        self.rate, self.is_batch = rate, np.ndim(rate.mean) > 0
+    def __init__(self, rate: Distribution, shape: tuple[int, ...]) -> None:
+        self.is_batch = np.ndim(rate.mean) > 0
+        if self.is_batch:
+            positions = np.arange(np.size(rate.mean)).reshape(np.shape(rate.mean))
+            rate = rate.take(np.broadcast_to(positions, shape).ravel())
+        self.rate = rate = rate.in_log_odds()
         knots = np.atleast_2d(rate.knots)
         if isinstance(rate, BetaDistribution):
             # Its knots are meant for a rule of lower order.
@@ -50,10 +54,14 @@ class Side:
 
     def density(self, members: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Of the log odds, with the members along the last axis but one."""
-        rate = self.rate
-        if self.is_batch and isinstance(rate, BetaDistribution):
-            rate = BetaDistribution(rate.alpha[members, None], rate.beta[members, None])
-        return rate.coordinate_density
+        return self.take(members[:, None]).coordinate_density
+
+    def take(self, members: np.ndarray) -> Distribution:
+        return self.rate.take(members) if self.is_batch else self.rate
+
+    def fixed_at(self, members: np.ndarray) -> np.ndarray:
+        """The log odds of a rate that is a point."""
+        return self.rows(self.knots, members)[:, 0]
 
     @cached_property
     def _scores(self) -> np.ndarray:
@@ -125,10 +133,7 @@ def _beyond_a_point(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same, where the rate on one side or both is fixed."""
     fixed, free, sign = (low, high, 1) if isinstance(low.rate, Point) else (high, low, -1)
-    rate = free.rate
-    if free.is_batch and isinstance(rate, BetaDistribution):
-        rate = BetaDistribution(rate.alpha[members], rate.beta[members])
-    level = on_scale(scale, fixed.knots[0, 0]) + sign * gap
+    rate, level = free.take(members), on_scale(scale, fixed.fixed_at(members)) + sign * gap
     with np.errstate(all="ignore"):
         value = np.where(scale == DIFFERENCE, level, np.exp(level)).clip(0, 1)
         x = np.where(scale == ODDS_RATIO, level, np.log(value) - np.log1p(-value))
@@ -139,12 +144,12 @@ def _beyond_a_point(
 
 
 class Pair:
-    """Two independent rates; either may be a batch of Betas. Methods take flat arrays, a row for
+    """Two independent rates; either may be a batch. Methods take flat arrays, a row for
     each question: the position in the batch, the scale, and a gap or a probability."""
 
     def __init__(self, first: Distribution, second: Distribution) -> None:
         self.shape = np.broadcast_shapes(np.shape(first.mean), np.shape(second.mean))
-        self.first, self.second = (Side(flattened(rate, self.shape)) for rate in (first, second))
+        self.first, self.second = Side(first, self.shape), Side(second, self.shape)
         self.points = isinstance(first, Point) + isinstance(second, Point)
 
     def cdf(
@@ -152,7 +157,7 @@ class Pair:
     ) -> tuple[np.ndarray, np.ndarray]:
         """P(g(first) - g(second) <= gap), and its density."""
         if self.points == 2:
-            return 1.0 * (gap >= self._fixed_gap(scale)), 0 * scale
+            return 1.0 * (gap >= self._fixed_gap(members, scale)), 0 * scale
         beyond = _beyond_a_point if self.points else _beyond
         found, positive = np.empty((2, len(gap))), gap > 0
         sides = (self.first, self.second)
@@ -163,14 +168,15 @@ class Pair:
                 found[:, part] = beyond(high, low, members[part], scale[part], np.abs(gap[part]))
         return np.where(positive, 1 - found[0], found[0]).clip(0, 1), found[1]
 
-    def _fixed_gap(self, scale: np.ndarray) -> np.ndarray:
-        return on_scale(scale, self.first.knots[0, 0]) - on_scale(scale, self.second.knots[0, 0])
+    def _fixed_gap(self, members: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        first, second = (side.fixed_at(members) for side in (self.first, self.second))
+        return on_scale(scale, first) - on_scale(scale, second)
 
     def quantile(
         self, members: np.ndarray, scale: np.ndarray, probability: np.ndarray
     ) -> np.ndarray:
         if self.points == 2:
-            return self._fixed_gap(scale)
+            return self._fixed_gap(members, scale)
         scores = normal_score(probability) * np.array([[0.0], [1.0]])
 
         def landmarks(side: Side, sign: int) -> np.ndarray:
@@ -197,15 +203,6 @@ class Pair:
         return found.reshape(found.shape[:-1] + columns[0].shape)
 
 
-def flattened(rate: Distribution, shape: tuple[int, ...]) -> Distribution:
-    """A batch of Betas, broadcast to this shape and laid flat. A single rate stays as it is."""
-    if np.ndim(rate.mean) and isinstance(rate, BetaDistribution):
-        return BetaDistribution(
-            *(np.broadcast_to(x, shape).ravel() for x in (rate.alpha, rate.beta))
-        )
-    return rate
-
-
 def natural(scale: Array, gap: Array) -> Array:
     """The difference or the ratio that a gap stands for."""
     with np.errstate(over="ignore"):
@@ -219,19 +216,14 @@ class Gap(Distribution):
         self.pair, self.scale, self.mean, self.sd = pair, scale, mean, sd
         self.support = Support(-1.0, 1.0, "real") if scale == DIFFERENCE else POSITIVE
 
-    def ask(self, question: str, argument: Array) -> np.ndarray:
-        """The pair's "cdf" or "quantile", with the answers along a first axis."""
-        found = self.pair.ask(getattr(self.pair, question), self.scale, argument)
-        return found if question == "cdf" else found[None]
-
     def coordinate_cdf(self, x: Array) -> Array:
-        return self.ask("cdf", x)[0]
+        return self.pair.ask(self.pair.cdf, self.scale, x)[0]
 
     def coordinate_density(self, x: Array) -> Array:
-        return self.ask("cdf", x)[1]
+        return self.pair.ask(self.pair.cdf, self.scale, x)[1]
 
     def coordinate_quantile(self, probability: Array) -> Array:
-        return self.ask("quantile", probability)[0]
+        return self.pair.ask(self.pair.quantile, self.scale, probability)
 
     def _value_at(self, x: Array) -> Array:
         return natural(self.scale, x)

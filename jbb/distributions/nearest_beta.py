@@ -53,8 +53,7 @@ def _fitted(rate: Value, masses: np.ndarray, start: np.ndarray) -> tuple[np.ndar
         return (total @ masses)[None], (scores @ masses)[None], -(scores * masses @ scores.T)[None]
 
     first = np.concatenate([np.log(start[0]), np.zeros(2 * start.shape[1])])
-    with np.errstate(all="ignore"):
-        point, height, _ = maximise(derivatives, first[None])
+    point, height, _ = maximise(derivatives, first[None])
     log_weights, above = unpacked(point)
     return np.vstack([np.exp(log_weights), floors + above]), height[0]
 
@@ -71,13 +70,14 @@ def _single(rate: Value, masses: np.ndarray) -> np.ndarray:
     if shapes.min() > 1e4:  # as good as normal, so that its moments say the same
         return shapes
     wanted = np.array([rate.log, rate.log_complement]) @ masses
-    for _ in range(100):
-        gap = wanted - digamma(shapes) + digamma(shapes.sum())
-        step = np.linalg.solve(np.diag(polygamma(1, shapes)) - polygamma(1, shapes.sum()), gap)
-        shapes = shapes + step / max(1, 2 * np.max(-step / shapes))
-        if np.max(np.abs(step / shapes)) < 1e-9:
-            break
-    return shapes
+
+    def derivatives(point: np.ndarray) -> tuple[np.ndarray, ...]:
+        own = np.exp(point[0])
+        score = own * (wanted - digamma(own) + digamma(own.sum()))
+        information = np.outer(own, own) * (np.diag(polygamma(1, own)) - polygamma(1, own.sum()))
+        return np.array([own @ wanted - special.log_beta(*own)]), score[None], -information[None]
+
+    return np.exp(maximise(derivatives, np.log(shapes)[None], 1e-14 * shapes.min())[0][0])
 
 
 def _continuous_part(rate: Distribution, most: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The number of successes in trials to come."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
 
@@ -13,7 +14,6 @@ from jbb.distributions.scalar import BetaDistribution, Distribution, tail_of
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array
 from jbb.numerics.splines import gauss_points
-from jbb.priors.supports import UNIT
 
 _MOST_LISTED = 10**6
 
@@ -27,33 +27,29 @@ def _for_each_pair(first: Array, second: Array, function: Callable) -> np.ndarra
 
 def _average(rate: Distribution, counts: Array, trials: Array, function: Callable) -> np.ndarray:
     """function(successes, failures, rate) averaged over the rate's continuous part."""
+    rate = rate.in_log_odds()
 
     def average(successes: Array, failures: Array) -> Array:
         likely = BetaDistribution(successes + 0.5, failures + 0.5).knots[:, 0]
-        x, weights = rate.rule(_on_coordinate(rate, likely))
+        x, weights = rate.rule(likely)
         return (weights * function(successes, failures, rate.support.value(x))).sum(axis=-1)
 
     return (1 - rate.at_zero - rate.at_one) * _for_each_pair(counts, trials - counts, average)
-
-
-def _on_coordinate(rate: Distribution, log_odds: Array) -> Array:
-    """The log odds are the coordinate, unless a prior has confined the rate to an interval."""
-    return log_odds if rate.support is UNIT else rate._coordinate(UNIT.value(log_odds).value)
 
 
 def count_cdf(rate: Distribution, count: Array, trials: Array) -> np.ndarray:
     """P(successes <= count), which is the chance that the rate is below a Beta(count + 1, rest)."""
     count, trials = np.broadcast_arrays(np.floor(count), trials)
     open_ = (count >= 0) & (count < trials)
-    own = rate.support.value(rate.knots)
+    rate = rate.in_log_odds()
 
     def below(alpha: Array, beta: Array) -> Array:
         other = BetaDistribution(alpha, beta)
         knots = other.knots[:, 0]
-        inside = np.clip(own.log - own.log_complement, knots[:, :1], knots[:, -1:])
+        inside = np.clip(rate.knots, knots[:, :1], knots[:, -1:])
         x, weights = gauss_points(np.sort(np.concatenate([knots, inside], axis=1)))
         weights = weights * other.coordinate_density(x)
-        return np.average(rate.coordinate_cdf(_on_coordinate(rate, x)), 1, weights)
+        return np.average(rate.coordinate_cdf(x), 1, weights)
 
     result = np.where(count < 0, 0.0, 1.0)
     if open_.any():
@@ -105,11 +101,7 @@ class CountDistribution:
 
     def quantile(self, probability: float) -> int:
         """The smallest count whose `cdf` reaches `probability`."""
-        low, high = -1, self.trials
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (low, middle) if self.cdf(middle) >= probability else (middle, high)
-        return high
+        return bisect_left(range(self.trials), probability, key=self.cdf)
 
     @property
     def median(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from jbb.distributions.contrasts import Side, flattened
+from jbb.distributions.contrasts import Side
 from jbb.distributions.scalar import Distribution, Point
 from jbb.numerics.arrays import Array
 from jbb.numerics.cumulative import RunningRule, mass_above, mass_below, total
@@ -60,8 +60,11 @@ def _one_pass(sides: list[Side], members: np.ndarray, sign: int, copies: np.ndar
     places = np.full(copies.shape, -np.inf)
     for arm, side in enumerate(sides):
         if isinstance(side.rate, Point):
-            places[arm, present[arm]] = sign * side.knots[0, 0]
-            below[:, arm] = rule.nodes > sign * side.knots[0, 0]
+            place = sign * side.fixed_at(members)
+            places[arm], below[:, arm] = (
+                np.where(present[arm], place, -np.inf),
+                rule.nodes > place[:, None],
+            )
             above[:, arm] = 1 - below[:, arm]
     found = contest(masses, below, above, expit(x) * expit(-x) * rule.weights, copies[..., None])
     # Fixed rates have no density. The highest of them share what the others leave.
@@ -79,7 +82,7 @@ def best(rates: Sequence[Distribution], lowest: bool = False, copies: Array = 1)
     one stands for, by arm and batch; one that stands for none gets 0 and NaN.
     """
     shape = np.broadcast_shapes(*(np.shape(rate.mean) for rate in rates))
-    sides = [Side(flattened(rate, shape)) for rate in rates]
+    sides = [Side(rate, shape) for rate in rates]
     members = np.arange(np.prod(shape, dtype=int))
     copies = np.broadcast_to(copies, (len(sides), *shape)).reshape(len(sides), -1)
     step = max(_VALUES_A_PASS // (150 * len(sides) ** 2), 1)

@@ -5,6 +5,7 @@ Each is defined on its support's coordinate (the logit or the log), where tails 
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special as scipy_special
@@ -13,9 +14,9 @@ from jbb.errors import InputError
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.numerics.roots import invert_cdf
-from jbb.numerics.splines import LogSpline, gauss_points
+from jbb.numerics.splines import LogSpline, gauss_points, side_by_side
 from jbb.priors.beta_mixture import BetaMixture
-from jbb.priors.families import Beta, reach
+from jbb.priors.families import Beta, beta_moments, reach
 from jbb.priors.supports import UNIT, Support
 
 
@@ -51,6 +52,18 @@ class Distribution:
 
     def coordinate_quantile(self, probability: Array) -> Array:
         raise NotImplementedError
+
+    def take(self, index: Array) -> "Distribution":
+        """Those at these flat positions, in the shape of the index."""
+        raise NotImplementedError
+
+    def _at(self, index: Array, *arrays: Array) -> list[Array]:
+        shape = np.shape(self.mean)
+        return [np.broadcast_to(array, shape).ravel()[index] for array in arrays]
+
+    def in_log_odds(self) -> "Distribution":
+        """A rate in its usual coordinate, which a prior on a narrower interval does not give it."""
+        return _InLogOdds(self) if self.support.kind == "interval" else self
 
     def _coordinate(self, value: Array) -> Array:
         with np.errstate(divide="ignore"):
@@ -129,9 +142,10 @@ class BetaDistribution(Distribution):
 
     def __init__(self, alpha: Array, beta: Array) -> None:
         self.alpha, self.beta = (x[()] for x in np.broadcast_arrays(alpha, beta))
-        total = self.alpha + self.beta
-        self.mean = self.alpha / total
-        self.sd = np.sqrt(self.mean * self.beta / total / (total + 1))
+        self.mean, self.sd = beta_moments(self.alpha, self.beta)
+
+    def take(self, index: Array) -> Distribution:
+        return BetaDistribution(*self._at(index, self.alpha, self.beta))
 
     @property
     def prior(self) -> Beta:
@@ -197,6 +211,13 @@ class Point(Distribution):
             self.sd = np.sqrt(self._between * self._value**2 + at_one - self.mean**2)
         self.knots = np.expand_dims(self._coordinate(self._value), -1)
 
+    def take(self, index: Array) -> Distribution:
+        value, *atoms = self._at(index, self._value, self.at_zero, self.at_one)
+        return Point(value, self.support, *atoms)
+
+    def in_log_odds(self) -> Distribution:
+        return self
+
     def coordinate_cdf(self, x: Array) -> Array:
         return 1.0 * (x >= self.knots[..., 0])
 
@@ -231,6 +252,11 @@ class Tabulated(Distribution):
         self.spline, self.knots, self.support = spline, spline.knots, support
         self.mean, self.sd, self.at_zero, self.at_one = mean, sd, at_zero, at_one
 
+    def take(self, index: Array) -> Distribution:
+        spline = LogSpline(*(x.reshape(-1, x.shape[-1])[index] for x in self.spline.arrays))
+        moments = self._at(index, self.mean, self.sd, self.at_zero, self.at_one)
+        return Tabulated(spline, self.support, *moments)
+
     def coordinate_cdf(self, x: Array) -> Array:
         return self.spline.cdf(x)
 
@@ -239,6 +265,35 @@ class Tabulated(Distribution):
 
     def coordinate_quantile(self, probability: Array) -> Array:
         return self.spline.quantile(probability)
+
+
+def concatenated(parts: Sequence[Any]) -> Distribution:
+    """Flat arrays of distributions end to end; all are points, or all are tabulated."""
+
+    def joined(*names: str) -> list[np.ndarray]:
+        return [np.hstack([getattr(p, n) + np.zeros(len(p.mean)) for p in parts]) for n in names]
+
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], Point):
+        return Point(*joined("_value"), parts[0].support, *joined("at_zero", "at_one"))
+    spline = LogSpline(*side_by_side([np.array(part.spline.arrays) for part in parts]))
+    return Tabulated(spline, parts[0].support, *joined("mean", "sd", "at_zero", "at_one"))
+
+
+class _InLogOdds(Distribution):
+    def __init__(self, rate: Distribution) -> None:
+        self._rate, self.mean, self.sd = rate, rate.mean, rate.sd
+        self.knots = UNIT.coordinate(rate.support.value(rate.knots).value.clip(1e-300, 1 - 1e-16))
+
+    def take(self, index: Array) -> Distribution:
+        return _InLogOdds(self._rate.take(index))
+
+    def coordinate_cdf(self, x: Array) -> Array:
+        return self._rate.cdf(UNIT.value(x).value)
+
+    def coordinate_density(self, x: Array) -> Array:
+        return self._rate.density(UNIT.value(x).value) * np.exp(UNIT.log_jacobian(x))
 
 
 class Mixture(Distribution):
@@ -279,6 +334,10 @@ class BetaMixtureDistribution(Mixture):
     def __init__(self, weights: np.ndarray, alpha: np.ndarray, beta: np.ndarray) -> None:
         super().__init__(list(map(BetaDistribution, alpha, beta)), list(weights))
         self.weights, self.alpha, self.beta = weights, alpha, beta
+
+    def take(self, index: Array) -> Distribution:
+        own = (self.weights, self.alpha, self.beta)
+        return BetaMixtureDistribution(*(x.reshape(len(x), -1)[:, index] for x in own))
 
     @property
     def prior(self) -> BetaMixture:

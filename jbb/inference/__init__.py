@@ -1,1 +1,1 @@
-"""Evidence, posteriors, sampling and tuning, each written once for any model."""
+"""A problem, the engines that solve it, and what is computed from their points."""

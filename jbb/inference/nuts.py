@@ -1,7 +1,9 @@
-"""Running NumPyro's NUTS in compiled pieces, which serve any data of the same shape."""
+"""NumPyro's NUTS as an engine, in compiled pieces that serve any data of the same shape."""
 
+import warnings
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -9,11 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
 
-from jbb.data.tables import Table
-from jbb.inference.laplace import log_density
+from jbb.arguments import generator_of, whole
+from jbb.errors import ConvergenceWarning, InputError
+from jbb.inference.accuracy import Evidence
+from jbb.inference.draws import Draws
+from jbb.inference.points import Engine
+from jbb.inference.problem import Problem
 from jbb.inference.transport import Standardise, Transport
-from jbb.models.base import Model
-from jbb.numerics.arrays import Array, padded_size
+from jbb.limits import MOST_CHAINS, MOST_DRAWN, MOST_DRAWS
+from jbb.numerics.arrays import Array
 from jbb.runtime.kernels import map_threads
 from jbb.runtime.progress import progress_bar
 
@@ -26,10 +32,12 @@ _STATISTICS = {
 }
 
 
-def _potential(model: Model, rows: Array, transport: Transport | Standardise) -> Callable:
+def _potential(problem: Problem, transport: Transport | Standardise) -> Callable:
+    problem.rows  # noqa: B018  (prepared once, outside the sampler's loops)
+
     def potential(z: Array) -> Array:
-        coordinates, log_jacobian = transport.apply(model, z)
-        return -(log_density(model, coordinates, Table(*rows[:, 0])) + log_jacobian)
+        point, log_jacobian = transport.apply(z)
+        return -(problem.log_density(point).sum() + log_jacobian)
 
     return potential
 
@@ -38,27 +46,25 @@ def _advance(
     state: Any, fresh: Array, key: Array, target: Array, arguments: tuple, *, size: int, warmup: int
 ) -> Any:
     """Start a chain if it is `fresh`, then take a call's worth of steps."""
-    start, step = hmc(potential_fn_gen=_potential, algo="NUTS")
+    start, step = hmc(_potential(*arguments), algo="NUTS")
     place, key = jax.random.split(key)
     new = start(
         jax.random.uniform(place, (size,), minval=-1.5, maxval=1.5),
         warmup,
         step_size=0.5,
-        dense_mass=size <= 4,
+        dense_mass=size <= 12,
         target_accept_prob=target,
         trajectory_length=None,
-        model_args=arguments,
         rng_key=key,
     )
     if state is None:
         return new
 
     def one(state: Any, _: None) -> tuple[Any, Any]:
-        state = step(state, arguments)
-        coordinates, _ = arguments[2].apply(arguments[0], state.z)
+        state = step(state)
         statistics = {name: getattr(state, field) for name, field in _STATISTICS.items()}
         statistics |= {"lp": -state.potential_energy, "step_size": state.adapt_state.step_size}
-        return state, (coordinates, statistics)
+        return state, (arguments[1].apply(state.z)[0], statistics)
 
     return jax.lax.scan(
         one, jax.tree.map(partial(jnp.where, fresh), new, state), length=_STEPS_A_CALL
@@ -68,31 +74,111 @@ def _advance(
 _jitted = jax.jit(_advance, static_argnames=("size", "warmup"))
 
 
-def run_chains(
-    model: Model,
-    table: Table,
-    chains: int,
-    warmup: int,
-    draws: int,
-    target: float,
-    seed: int,
-    progress: bool,
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    model = model.pinned()
-    transport = (Standardise if model.rates_per_group else Transport).of(model, table)
-    size = table.weight.shape[1] if model.rates_per_group else len(model.free)
-    if not model.rates_per_group:
-        table = table.distinct()[0]
-    width = size if model.rates_per_group else padded_size(table.weight.shape[1], 8, 2)
-    calls, static = -(-(warmup + draws) // _STEPS_A_CALL), {"size": size, "warmup": warmup}
-    skipped, first = divmod(warmup, _STEPS_A_CALL)
-    with jax.enable_x64():
-        arguments = jax.device_put((model, table.resized(width), transport))
-        keys = np.random.default_rng(seed).integers(2**32, size=(chains, 2), dtype=np.uint32)
-        shapes = _jitted.eval_shape(None, True, keys[0], target, arguments, **static)
-        blank = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)
+def diagnose(draws: np.ndarray) -> tuple[Array, Array]:
+    """ArviZ's rank-normalised, folded, split R-hat and bulk effective sample size, of
+    (chains, draws, ...). It has no R-hat for one chain, so there the two halves are compared."""
+    from arviz_stats.base import array_stats
 
-    with progress_bar("Sampling", chains * calls, shown=progress) as advance:
+    half = draws.shape[1] // 2
+    chains = draws if len(draws) > 1 else np.concatenate([draws[:, :half], draws[:, -half:]])
+    with np.errstate(invalid="ignore", divide="ignore"):  # chains that never moved
+        return array_stats.rhat(chains, 0, 1)[()], array_stats.ess(draws, 0, 1)[()]
+
+
+def _troubles(r_hat: float, effective_sample_size: float, divergences: int) -> list[str]:
+    troubles = []
+    if divergences:
+        troubles.append(f"{divergences} draws diverged: raise target_accept, say to 0.999")
+    if not r_hat <= 1.01:
+        troubles.append(f"R-hat is {r_hat:.3f}, above 1.01: raise warmup and draws")
+    if not effective_sample_size >= 400:
+        troubles.append(f"there are only {effective_sample_size:.0f} effective draws: raise draws")
+    return troubles
+
+
+@dataclass(frozen=True, eq=False)
+class Chains(Draws):
+    """Draws of equal weight, a chain at a time. They give no evidence.
+
+    Attributes:
+        statistics: The sampler's, each (chains, draws).
+    """
+
+    statistics: dict[str, np.ndarray]
+
+    def by_chain(self, array: np.ndarray) -> np.ndarray:
+        """With its last axis but one as (chains, draws)."""
+        return array.reshape(*array.shape[:-2], *self.statistics["lp"].shape, -1)
+
+    @cached_property
+    def diagnostics(self) -> dict[str, Any]:
+        r_hat, size = diagnose(self.by_chain(np.hstack([*self.coordinates.values()])))
+        worst = {"r_hat": float(np.max(r_hat)), "effective_sample_size": float(np.min(size))}
+        return worst | {"divergences": int(self.statistics["diverging"].sum())}
+
+    @property
+    def troubles(self) -> list[str]:
+        return _troubles(**self.diagnostics)
+
+
+class NUTS(Engine):
+    """The arguments are those of `jbb.sample`. A problem's data sets are sampled together."""
+
+    def __init__(
+        self,
+        seed: Any = 0,
+        draws: int = 1000,
+        warmup: int = 250,
+        chains: int = 4,
+        target_accept: float | None = None,
+        progress: bool = True,
+    ) -> None:
+        self.targets = (0.9, 0.99) if target_accept is None else (float(target_accept),)
+        if not 0 < self.targets[0] < 1:
+            raise InputError(f"target_accept must be between 0 and 1, not {target_accept}")
+        self.draws, self.warmup = draws, warmup = whole(draws, "draws", 4), whole(warmup, "warmup")
+        self.chains = chains = whole(chains, "chains")
+        self.seed, self.progress = int(generator_of(seed).integers(2**63)), progress
+        if chains > MOST_CHAINS or chains * (warmup + draws) > MOST_DRAWS:
+            raise InputError(
+                f"chains={chains:,}, warmup={warmup:,} and draws={draws:,} are too many: the "
+                f"limits are {MOST_CHAINS:,} chains and {MOST_DRAWS:,} for chains x (warmup + "
+                "draws). Ask for fewer, or use fit."
+            )
+
+    def points(self, problem: Problem, *, fine: bool = True) -> list[Any]:
+        if not problem.dimension:
+            raise InputError("every parameter is fixed, so there is nothing to sample; use fit")
+        if problem.size * self.chains * self.draws > MOST_DRAWN:
+            raise InputError("that is over 1e8 draws of groups' rates; ask for fewer, or use fit")
+        compact = problem.with_model(problem.model.pinned()).compact()
+        transport = (Transport if problem.size == 1 else Standardise).of(compact)
+        unknown = np.full(problem.size, np.nan)
+        for target in self.targets:
+            points, statistics = self._run(compact, transport, target)
+            columns = points.reshape(-1, *points.shape[2:]).swapaxes(0, 1)
+            coordinates = dict(zip(problem.model.free_scalars, columns, strict=True))
+            weights = np.full(columns.shape[1:], 1 / columns.shape[1])
+            chains = Chains(problem, coordinates, weights, None, None, statistics)  # type: ignore[arg-type]
+            if not chains.troubles:
+                break
+        else:
+            warnings.warn("; ".join(chains.troubles) + ". Or use fit.", ConvergenceWarning, 3)
+        converged = np.full(problem.size, not chains.troubles)
+        return [replace(chains, evidence=Evidence(unknown, unknown, converged))]
+
+    def _run(self, problem: Problem, transport: Transport | Standardise, target: float) -> Any:
+        """The points (chains, draws, dimension, data sets), and the statistics."""
+        calls = -(-(self.warmup + self.draws) // _STEPS_A_CALL)
+        static = {"size": problem.size * problem.dimension, "warmup": self.warmup}
+        skipped, first = divmod(self.warmup, _STEPS_A_CALL)
+        keys = np.random.default_rng(self.seed).integers(
+            2**32, size=(self.chains, 2), dtype=np.uint32
+        )
+        with jax.enable_x64():
+            arguments = jax.device_put((problem, transport))
+            shapes = _jitted.eval_shape(None, True, keys[0], target, arguments, **static)
+            blank = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)
 
         def chain(key: np.ndarray) -> Any:
             state, pieces = blank, []
@@ -105,6 +191,7 @@ def run_chains(
                     if call >= skipped:
                         pieces.append(piece)
                     advance(1)
-            return jax.tree.map(lambda *p: np.concatenate(p)[first : first + draws], *pieces)
+            return jax.tree.map(lambda *p: np.concatenate(p)[first : first + self.draws], *pieces)
 
-        return jax.tree.map(lambda *each: np.stack(each), *map_threads(chain, keys))
+        with progress_bar("Sampling", self.chains * calls, shown=self.progress) as advance:
+            return jax.tree.map(lambda *each: np.stack(each), *map_threads(chain, keys))

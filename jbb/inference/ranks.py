@@ -1,7 +1,7 @@
 """The groups of one fit against each other, under their joint posterior.
 
-Given the parameters the groups' rates are independent Betas, so each one's probability of being
-best is a one-dimensional integral, which is then averaged over the parameters' posterior.
+Given the parameters the groups' rates are independent. Where they are Betas, each one's probability
+of being best is a one-dimensional integral, which is then averaged over the parameters' posterior.
 """
 
 import math
@@ -12,13 +12,14 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 from scipy.special import digamma, expit
 
-from jbb.data.tables import Groups, Table
+from jbb.data.tables import Table
+from jbb.distributions.group_rates import Rates
 from jbb.distributions.probability_best import LOGISTIC, best, contest, merged_knots
 from jbb.distributions.scalar import BetaDistribution, tail_of
-from jbb.inference.group_rates import draw_rates
-from jbb.inference.posterior import OnGrid, posterior_of
-from jbb.inference.quadrature.grid import Grid
-from jbb.models.base import Model, Rates
+from jbb.inference.points import Points
+from jbb.inference.posterior import Solution, solve
+from jbb.inference.problem import Problem
+from jbb.inference.simulation import drawn_rates
 from jbb.numerics.arrays import Array
 from jbb.numerics.cumulative import RunningRule, mass_above, mass_below
 
@@ -32,13 +33,13 @@ _ENOUGH_MEANS = 60
 _MOST_DRAWS, _FEWEST_DRAWS, _RATES_DRAWN = 20_000, 200, 5 * 10**6
 
 
-def _few_nodes(grid: Grid, most: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _few_nodes(grid: Points, most: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Coordinates and weights of at most `most` of the grid's nodes, with the grid's own means of
     as many polynomials (Caratheodory-Tchakaloff subsampling, by non-negative least squares)."""
     from scipy.optimize import nnls
 
     kept = grid.weights > 1e-9
-    weights, nodes = grid.weights[kept], grid.integral.nodes
+    weights, nodes = grid.weights[kept], [*grid.coordinates.values()]
     if not nodes:
         return {}, weights
     x = np.array([np.broadcast_to(axis, kept.shape)[kept] for axis in nodes])
@@ -53,7 +54,7 @@ def _few_nodes(grid: Grid, most: int) -> tuple[dict[str, np.ndarray], np.ndarray
     reach = np.cumsum(np.sqrt(weights))
     some = np.unique(np.searchsorted(reach, np.linspace(0, reach[-1], 8 * most)))
     chosen = nnls(basis[:, some], basis @ weights, maxiter=100 * most)[0]
-    coordinates = dict(zip(grid.model.nesting, x[:, some[chosen > 0]], strict=True))
+    coordinates = dict(zip(grid.coordinates, x[:, some[chosen > 0]], strict=True))
     return coordinates, chosen[chosen > 0] / chosen.sum()
 
 
@@ -89,62 +90,70 @@ def _given_parameters(rates: Rates, copies: np.ndarray) -> np.ndarray:
     return found.clip(0, 1)
 
 
-def _jointly(grid: Grid, groups: Groups, copies: np.ndarray, lowest: bool) -> np.ndarray:
-    # Many groups leave the parameters less room, and make each node dearer.
-    most = np.clip(30_000 // len(copies), 15, 120 if len(grid.model.free) < 3 else 220)
-    coordinates, weights = _few_nodes(grid, int(most))
-    values = grid.model.values_at({name: x[:, None] for name, x in coordinates.items()})
-    shape = (len(weights), len(copies))
-    rates = Rates(*(np.broadcast_to(x, shape) for x in grid.model.group_rates(values, groups)))
+def _jointly(points: Points, table: Table, copies: np.ndarray, lowest: bool) -> np.ndarray | None:
+    """None where the rates are not Betas, or the parameters are too many for a few nodes."""
+    if points.is_sampled:
+        return None
+    # Many groups leave the parameters less room, and make each node cost more.
+    model, dimension = points.problem.model, points.problem.dimension
+    most = np.clip(30_000 // len(copies), 15, 120 if dimension < 3 else 220)
+    coordinates, weights = _few_nodes(points, int(most))
+    values = model.values_at({name: x[:, None] for name, x in coordinates.items()})
+    if not isinstance(rates := model.group_rates(values, model.prepare_groups(table)), Rates):
+        return None
+    rates = Rates(*(np.broadcast_to(x, (len(weights), len(copies))) for x in rates))
     if lowest:
         rates = Rates(rates.complement, rates.mean, rates.dispersion, rates.at_one, rates.at_zero)
     each = [_given_parameters(Rates(*node), copies) for node in zip(*rates, strict=True)]
     return np.tensordot(weights, each, axes=1)
 
 
-def _drawn_ranks(posterior: OnGrid, rows: np.ndarray, lowest: bool) -> np.ndarray:
-    """Draws of the rank of each of these groups, from 1 for the best."""
+def _drawn_ranks(
+    solution: Solution, rows: np.ndarray, lowest: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of the rank of each of these groups, from 1 for the best, and of its loss."""
     count = int(np.clip(_RATES_DRAWN / len(rows), _FEWEST_DRAWS, _MOST_DRAWS))
-    model, generator = posterior.model, np.random.default_rng(0)
-    table = Table(*(column[:, rows] for column in posterior.table))
+    model, generator = solution.model, np.random.default_rng(0)
+    table = solution.table.map(lambda column: column[:, rows])
     if model.rates_per_group:
-        own: Model = jax.tree.map(lambda x: x[rows] if np.ndim(x) else x, model)
-        drawn = posterior_of(own, table).draw(count, generator)["rate"].value
-    else:
-        given = model.group_rates(posterior.draw(count, generator), Groups.of(*table[:2]))
-        drawn = draw_rates(given._replace(mean=given.mean + 0 * table.weight), generator)[0]
+        solution = solve(Problem(model.map_arrays(lambda x: x[rows]), table))
+    drawn = drawn_rates(
+        model, solution.draw(count, generator), table, (count, len(rows)), generator
+    )
+    drawn = drawn if lowest else -drawn
     shuffled = generator.permuted(np.broadcast_to(np.arange(len(rows)), drawn.shape), axis=1)
-    keys = np.take_along_axis(drawn if lowest else -drawn, shuffled, axis=1)
+    order = np.take_along_axis(shuffled, np.take_along_axis(drawn, shuffled, 1).argsort(axis=1), 1)
     ranks = np.empty(drawn.shape, np.int32)
-    order = np.take_along_axis(shuffled, keys.argsort(axis=1), axis=1)
     np.put_along_axis(ranks, order, np.arange(1, len(rows) + 1), axis=1)
-    return ranks
+    return ranks, drawn - drawn.min(axis=1, keepdims=True)
 
 
-def group_ranks(posterior: OnGrid, lowest: bool, level: float) -> np.ndarray:
-    """Five rows, by group: P(it is best), its expected loss, and its rank's median and interval.
+def group_ranks(solution: Solution, lowest: bool, level: float) -> np.ndarray:
+    """For one data set, five rows by group: P(it is best), its expected loss, and its rank's median
+    and interval. A group with no trials takes no part, and has 0 and then NaN.
 
-    The first two are integrated, and the ranks come from seeded draws. A group with no trials
-    takes no part, and has 0 and then NaN.
+    The first two are integrated where that is possible; the rest comes from seeded draws.
     """
-    table, model = posterior.table, posterior.model
-    found = np.full((5, table.weight.shape[1]), np.nan)
-    found[0], present = 0, np.flatnonzero(table.weight[0])
+    table, model = solution.table, solution.model
+    results = np.full((5, table.width), np.nan)
+    results[0], present = 0, np.flatnonzero(table.weight[0])
     if not len(present):
-        return found
+        return results
     # Equal groups are merged and the rest sorted, so that the order of the rows changes nothing.
     priors = [leaf for leaf in jax.tree.leaves(model) if model.rates_per_group and np.ndim(leaf)]
     keys = np.array([table.successes[0], table.failures[0], *priors])[:, present]
     _, first, kind = np.unique(keys, axis=1, return_index=True, return_inverse=True)
     rows, copies = present[first], np.bincount(kind, table.weight[0, present]).astype(int)
-    chances: Array
     if model.rates_per_group:
-        chances = best([posterior.rates(row) for row in rows], lowest, copies)
+        chances: Array = best([*map(solution.rates(rows).take, range(len(rows)))], lowest, copies)
     else:
-        groups = Groups.of(table.successes[0, rows], table.failures[0, rows])
-        chances = _jointly(posterior.grid, groups, copies, lowest)
-    drawn = _drawn_ranks(posterior, np.repeat(rows, copies), lowest)[:, np.cumsum(copies) - 1]
+        chances = _jointly(solution.blocks[0], table.take((0, rows)), copies, lowest)
+    ranks, losses = _drawn_ranks(solution, np.repeat(rows, copies), lowest)
+    last = np.cumsum(copies) - 1
+    if chances is None:
+        means = [(ranks == 1).mean(axis=0), losses.mean(axis=0)]
+        chances = np.add.reduceat(means, last + 1 - copies, axis=1) / copies
     wanted = [0.5, tail_of(level), 1 - tail_of(level)]
-    ranks = np.quantile(drawn, wanted, axis=0, method="inverted_cdf")
-    found[:, present] = np.vstack([chances, ranks])[:, kind]
-    return found
+    ranks = np.quantile(ranks[:, last], wanted, axis=0, method="inverted_cdf")
+    results[:, present] = np.vstack([chances, ranks])[:, kind]
+    return results

@@ -1,30 +1,46 @@
 """Counts drawn from a model."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jbb.arguments import generator_of
 from jbb.data.counts import Counts
-from jbb.data.tables import Groups
-from jbb.inference.group_rates import draw_rates
-from jbb.models.base import Model, check_model
+from jbb.data.tables import Table
+from jbb.distributions.group_rates import draw_rates
+from jbb.models.base import Model, Values, check_model
 from jbb.priors.supports import Value
 
 
+def drawn_rates(
+    model: Model,
+    values: Values,
+    table: Table,
+    shape: tuple[int, ...],
+    generator: np.random.Generator,
+) -> np.ndarray:
+    """The groups' rates at these values; both broadcast to `shape`."""
+    return draw_rates(model.group_rates(values, model.prepare_groups(table)), generator, shape)[0]
+
+
+def by_draw(model: Model, values: Values, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """From values that broadcast against groups, to arrays of this shape and then their own."""
+    arrays = {}
+    for name, value in values.items():
+        own, x = model.parameter_shapes.get(name, ()), np.asarray(value.value)
+        x = np.moveaxis(x[..., 0], range(len(own)), range(-len(own), 0)) if x.ndim > len(own) else x
+        arrays[name] = np.broadcast_to(x, shape + own).copy()[()]
+    return arrays
+
+
 def simulate_at(
-    model: Model, values: Mapping[str, Value], trials: np.ndarray, generator: np.random.Generator
+    model: Model, values: Values, trials: np.ndarray, generator: np.random.Generator
 ) -> Counts:
     """New groups at these parameter values, which broadcast against `trials`."""
-    none = np.zeros(trials.shape)
-    given = model.group_rates(values, Groups(none, none, none))
-    rates = draw_rates(given._replace(mean=given.mean + none), generator)[0]
+    rates = drawn_rates(model, values, Table(*np.zeros((3, 1))), trials.shape, generator)
     data = Counts(generator.binomial(trials, rates.clip(0, 1)), trials)
-    parameters = {} if model.rates_per_group else values
-    data.truth = {name: value.value[..., 0][()] for name, value in parameters.items()} | {
-        "rates": rates
-    }
+    shared = {} if model.rates_per_group else values
+    data.truth = by_draw(model, shared, data.batch_shape) | {"rates": rates}
     return data
 
 
@@ -39,14 +55,13 @@ def simulate(model: Model, trials: Any, seed: int = 0) -> Counts:
     >>> data.batch_shape
     (1000,)
     """
-    trials = Counts(0, trials).trials
-    check_model(model, "simulate").check_groups(trials.shape[-1])
-    generator = generator_of(seed)
+    check_model(model, "simulate").check_data(design := Counts(0, trials))
+    trials, generator = design.trials, generator_of(seed)
     shape = trials.shape if model.rates_per_group else (*trials.shape[:-1], 1)
     # Vague priors underflow to exactly 0, where the likelihood's ratios are undefined.
     values = {
         name: Value.of(np.where((np.abs(drawn) < 1e-150) & (name in model.free), 1e-150, drawn))
         for name, prior in model.priors.items()
-        for drawn in [prior.sample(generator, shape)]
+        for drawn in [prior.sample(generator, model.parameter_shapes[name] + shape)]
     }
     return simulate_at(model, values, trials, generator)

@@ -9,23 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.data.counts import Counts, one_arm
-from jbb.data.tables import Groups, Rows, Table
+from jbb.data.tables import Rows, Table
 from jbb.errors import InputError
-from jbb.inference.evidence import one_group_each, with_rounding
+from jbb.inference.accuracy import with_rounding
+from jbb.inference.evidence import exact_evidence
+from jbb.inference.problem import Problem
 from jbb.inference.quadrature.derivatives import log_evidence_change
-from jbb.inference.quadrature.integrand import Integrand, report
+from jbb.inference.quadrature.integrand import Integrand, first_sizes
+from jbb.inference.quadrature.sizes import TRACED
 from jbb.models.base import Model, check_model
+from jbb.models.hints.base import hints_for
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, require_float64
 from jbb.priors.base import Fixed
 from jbb.priors.supports import Value
 
-_SIZES = {0: (), 1: (256,), 2: (96, 96), 3: (64, 96, 48)}
-
 
 def _checked(model: Model, data: Counts, caller: str) -> tuple[Model, Counts]:
     require_float64(caller)
-    check_model(model, caller).check_groups(one_arm(data, caller).trials.shape[-1])
+    check_model(model, caller).check_data(one_arm(data, caller))
     return _floats((model.pinned(afresh=True), data))
 
 
@@ -45,10 +47,15 @@ def _parameters(given: Any) -> dict[str, Array]:
 
 
 def _log_likelihood(model: Model, values: Mapping[str, Value], data: Counts) -> Array:
-    if not model.rates_per_group:
-        values = jax.tree.map(lambda leaf: leaf[..., None], values)
-    each = model.likelihood(values)(Groups.of(data.successes, data.failures))
-    return special.times(data.frequency * (data.trials > 0), each).sum(axis=-1)
+    table = Table.of(data).map(lambda column: column.reshape(data.trials.shape))
+    if model.rates_per_group:  # each group is a data set, along the last axis
+        alone = Rows.of(table.map(lambda column: column[..., None]), model.prepare_groups)
+        axes = max(table.weight.ndim, *(np.ndim(value.value) for value in values.values()))
+        return alone.each(model.likelihood(values), axes)[0].sum(axis=-1)
+    own = model.parameter_shapes
+    axes = [np.ndim(value.value) - len(own.get(name, ())) for name, value in values.items()]
+    rows = Rows.of(table, model.prepare_groups)
+    return rows.each(model.likelihood(values), max([len(data.batch_shape), *axes])).sum(axis=0)
 
 
 @jax.jit
@@ -59,9 +66,9 @@ def _at_parameters(model: Model, parameters: dict[str, Array], data: Counts) -> 
 def log_likelihood(model: Model, parameters: Mapping[str, Array], data: Counts) -> jax.Array:
     """The log probability of the counts, summed over the groups and weighted by frequency.
 
-    `parameters` is a dict on the natural scale, whose entries broadcast against the batch. Fixed
-    parameters may be left out, and `Hierarchical` takes any of its three pairs. A spread of 0 is
-    the binomial. Needs float64.
+    `parameters` is a dict on the natural scale, whose entries broadcast against the batch after any
+    axes of their own. Fixed parameters may be left out, and `Hierarchical` takes any of its three
+    pairs. A spread of 0 is the binomial. Needs float64.
 
     >>> import jax, jbb
     >>> with jax.enable_x64():
@@ -91,6 +98,7 @@ def _log_joint(model: Model, parameters: dict[str, Array], data: Counts) -> Arra
         if not isinstance(prior, Fixed):
             value = own[name].value
             log_prior = jnp.where(prior.support.contains(value), prior.log_prob(value), -np.inf)
+            log_prior = log_prior.sum(axis=tuple(range(len(model.parameter_shapes[name]))))
             if model.rates_per_group:
                 log_prior = special.times(data.frequency, log_prior).sum(axis=-1)
             total = jnp.where(log_prior == -np.inf, -np.inf, total + log_prior)
@@ -99,30 +107,30 @@ def _log_joint(model: Model, parameters: dict[str, Array], data: Counts) -> Arra
 
 def _by_quadrature(model: Model, table: Table) -> tuple[Array, Array]:
     """One data set's log evidence, differentiable in the model, and its error."""
-    table = jax.tree.map(lambda column: column[None], jax.lax.stop_gradient(table))
-    parts = tuple(Rows.of(part.packed()) for part in model.split(table))
-    integrand = jax.lax.stop_gradient(Integrand(model, parts, model.summarise(table)))
-    dimension = len(model.nesting)
-    integral = integrand.integrate(_SIZES.get(dimension, (24,) * dimension))
-    change = log_evidence_change(integrand._replace(model=model), integral)
-    return (integral.log_value + change)[0], report(integral)["evidence"][1:].sum()
+    hints, table = hints_for(model), jax.lax.stop_gradient(table).map(lambda column: column[None])
+    parts = tuple(part.packed() for part in hints.split(table))
+    integrand = jax.lax.stop_gradient(Integrand(hints, parts, hints.summarise(table)))
+    prepared = integrand.prepared()
+    integral = prepared.integrate(first_sizes(hints, TRACED))
+    change = log_evidence_change(integrand.with_model(model), integral)
+    return (integral.log_value + change)[0], prepared.errors(integral).sum()
 
 
 @jax.jit
 def _log_evidence(model: Model, data: Counts) -> Array:
-    table = Table.of(data)
-    if (exact := model.closed_form(table)) is not None:
-        return exact
+    problem = Problem(model, table := Table.of(data))
+    if (exact := exact_evidence(problem)) is not None:
+        return exact.log_evidence
     if parts := model.mixture_parts():
         each = [weight + _log_evidence(own, data) for weight, own in parts]
         return special.log_sum_exp(jnp.stack(each), axis=0)
-    alone = one_group_each(table) if model.rates_per_group else table
+    alone = problem.one_group_each().table if model.rates_per_group else table
     value, error = jax.lax.map(lambda one: _by_quadrature(model, one), alone)
     if model.rates_per_group:
         value = table.total(value.reshape(table.weight.shape))
         error = error.reshape(table.weight.shape).max(axis=-1)
     # A factor, unlike a selection, carries the NaN into the gradient as well.
-    return value * jnp.where(with_rounding(model, table, value, error).converged, 1.0, np.nan)
+    return value * jnp.where(with_rounding(problem, value, error).converged, 1.0, np.nan)
 
 
 def log_evidence(model: Model, data: Counts) -> jax.Array:

@@ -3,10 +3,7 @@
 The gradient is the posterior mean of the prior's score, so it needs no further likelihood.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 import jax
@@ -14,14 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.data.tables import Table
-from jbb.inference.evidence import integrate, table_evidence, with_rounding
+from jbb.inference.accuracy import with_rounding
+from jbb.inference.evidence import evidence_of
+from jbb.inference.problem import Problem
+from jbb.inference.quadrature.derivatives import log_integrand_changes
+from jbb.inference.quadrature.engine import Quadrature
 from jbb.inference.quadrature.integrand import Integrand
 from jbb.models.base import Model
-from jbb.numerics import rule, special
+from jbb.models.hints.base import hints_for
+from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.numerics.quadrature import Integral
 from jbb.priors.base import Prior
-from jbb.priors.families import FAMILIES
+from jbb.priors.families import FAMILIES, Beta
 
 # A parameter of a model and a field of its prior, as in ("spread", "scale").
 Field = tuple[str, str]
@@ -37,49 +39,6 @@ def fields(model: Model) -> list[Field]:
     return [(n, f) for n, prior in model.priors.items() if is_tunable(prior) for f in prior._fields]
 
 
-def posterior_means(integral: Integral, terms: Sequence[Array]) -> Array:
-    """A row for each term, which is a number or lies on the nodes of some outermost axes."""
-    means: dict[int, Array] = {}
-    log_mass: Array = 0.0
-    for depth in range(len(integral.nodes) + 1):
-        if depth:
-            log_mass = log_mass + integral.log_shares[depth - 1]
-        own = [i for i, term in enumerate(terms) if max(jnp.ndim(term) - 1, 0) == depth]
-        if not own:
-            continue
-        mass = special.exp(log_mass + jnp.zeros_like(integral.log_value))
-        flat = (-1, mass.shape[-1])
-        if all(np.shape(terms[i])[-1:] == (1,) for i in own):
-            # At nodes that the block shares, all the means are one matrix product.
-            rows = [jnp.broadcast_to(terms[i], (*mass.shape[:-1], 1)).ravel() for i in own]
-            means.update(zip(own, jnp.stack(rows) @ mass.reshape(flat), strict=True))
-        else:
-            means |= {i: rule.total((mass * terms[i]).reshape(flat)) for i in own}
-    return jnp.stack([means[i] for i in range(len(terms))])
-
-
-def _scores(integrand: Integrand, integral: Integral, name: str, field: str) -> list[Array]:
-    """Terms that add up to the derivative of the log integrand in one number of one prior."""
-    model, old = integrand.model, integrand.model.priors[name]
-    # The end of a Pareto prior moves the nodes' values, and with them the likelihood.
-    moves = old.support.kind == "above"
-
-    def factor(depth: int, number: Array) -> Array:
-        new = old._replace(**{field: number})
-        changed = jax.tree.map(
-            lambda p: new if p is old else p, model, is_leaf=lambda p: isinstance(p, Prior)
-        )
-        nodes = integral.nodes[:depth]
-        return integrand._replace(model=changed).log_factor(nodes, priors_only=not moves)
-
-    depths = range(len(integral.nodes) + 1)
-    if name in model.nesting:
-        own = model.nesting.index(name) + 1
-        depths = depths[own:] if moves else depths[own : own + 1]
-    number = jnp.asarray(getattr(old, field), float)
-    return [jax.jvp(partial(factor, depth), [number], [jnp.ones(())])[1] for depth in depths]
-
-
 @dataclass(frozen=True)
 class Gradient:
     """A kernel's further outputs: the `gradient` of the log evidence, a row for each of `fields`,
@@ -89,24 +48,31 @@ class Gradient:
         return []
 
     def __call__(self, integrand: Integrand, integral: Integral) -> dict[str, Array]:
-        scores = [_scores(integrand, integral, *field) for field in fields(integrand.model)]
-        quantities = self.quantities(integrand, integral)
-        if not (terms := [*chain(*scores), *quantities]):
-            return {}
-        means = iter(posterior_means(integral, terms))
-        rows = {"gradient": [sum(next(means) for _ in own) for own in scores], "moments": [*means]}
-        return {name: jnp.stack(own) for name, own in rows.items() if own}
+        model, outputs = integrand.model, {}
+
+        def mean_change(numbers: Array) -> Array:
+            priors = model.priors
+            for (name, field), number in zip(fields(model), numbers, strict=True):
+                priors[name] = priors[name]._replace(**{field: number})
+            changed = integrand.with_model(model.with_priors(**priors))
+            return sum(map(integral.mean, log_integrand_changes(changed, integral)))
+
+        if numbers := [getattr(model.priors[name], field) for name, field in fields(model)]:
+            outputs["gradient"] = jax.jacfwd(mean_change)(jnp.array(numbers, float)).T
+        if quantities := self.quantities(integrand, integral):
+            outputs["moments"] = jnp.stack(list(map(integral.mean, quantities)))
+        return outputs
 
 
-def _conjugate_gradient(prior: Prior, alpha: Array, beta: Array) -> Array:
-    """From the posterior's two shapes. Plain digammas would cancel under a strong prior."""
+def _conjugate_gradient(prior: Beta, successes: Array, failures: Array) -> Array:
+    """That of the closed form. Plain digammas would cancel under a strong prior."""
 
-    def rise(start: Array, end: Array) -> Array:
-        excess = special.digamma_excess(1 / end) - special.digamma_excess(1 / start)
-        return np.log1p((end - start) / start) + excess
+    def rise(start: Array, count: Array) -> Array:
+        excess = special.digamma_excess(1 / (start + count)) - special.digamma_excess(1 / start)
+        return np.log1p(count / start) + excess
 
-    a, b = jax.tree.leaves(prior)
-    return np.stack([rise(a, alpha), rise(b, beta)]) - rise(a + b, alpha + beta)
+    both = rise(prior.alpha + prior.beta, successes + failures)
+    return np.stack([rise(prior.alpha, successes), rise(prior.beta, failures)]) - both
 
 
 class Evaluation(NamedTuple):
@@ -127,15 +93,15 @@ def evaluate(
     model: Model, table: Table, extras: Gradient | None = None, *, as_batch: bool = False
 ) -> Evaluation:
     """Closed forms have no moments."""
-    nothing = np.empty((0, len(table.weight)))
-    shapes = model.conjugate(table)
-    if shapes is None and not model.rates_per_group:
-        found = integrate(model, table, extras or Gradient(), as_batch=as_batch)
-        evidence = with_rounding(model, table, found["log_evidence"], found["error"])
-        return Evaluation(*evidence, found.get("gradient", nothing), found.get("moments", nothing))
-    gradient = nothing
-    if shapes is not None and fields(model):
-        gradient = _conjugate_gradient(model.priors[model.free[0]], *shapes)
+    problem, gradient = Problem(model, table), np.empty((0, len(table.weight)))
+    nothing, prior = gradient, hints_for(model).conjugate_prior
+    if not (isinstance(prior, Beta) or model.rates_per_group):
+        outputs = Quadrature(as_batch=as_batch).integrate(problem, extras or Gradient())
+        evidence = with_rounding(problem, outputs["log_evidence"], outputs["error"])
+        return Evaluation(*evidence, *(outputs.get(n, nothing) for n in ("gradient", "moments")))
+    if isinstance(prior, Beta) and fields(model):
         if model.rates_per_group:
-            gradient = np.stack([table.total(row) for row in gradient])
-    return Evaluation(*table_evidence(model, table, as_batch=as_batch), gradient, nothing)
+            gradient = np.stack([*map(table.total, _conjugate_gradient(prior, *table[:2]))])
+        else:
+            gradient = _conjugate_gradient(prior, *map(table.total, table[:2]))
+    return Evaluation(*evidence_of(problem), gradient, nothing)

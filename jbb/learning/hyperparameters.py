@@ -8,11 +8,10 @@ import numpy as np
 
 from jbb.errors import InputError
 from jbb.learning.gradients import fields, is_tunable
-from jbb.models.base import Model
+from jbb.models.base import RATES, Model
 from jbb.priors.base import Prior, format_number
 from jbb.priors.families import Beta, Gamma, LogNormal
 
-RATES = ("rate", "mean")
 # Beyond these a prior is, for any counts, a point or a pair of points at the ends of its range.
 _SHAPES = (math.log(1e-3), math.log(1e6))
 _PLACES = (-32.0, 32.0)

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jbb.data.tables import Table
-from jbb.learning import shares as mixture
 from jbb.learning.gradients import Evaluation
 from jbb.learning.screening import null_of, screened, share_weights, spread_model_of
+from jbb.learning.shares import best_shares, probabilities, running_mean
 from jbb.models.base import Model
+from jbb.models.hints.base import hints_for
 from jbb.models.pooled import JEFFREYS
 from jbb.numerics import special
 from jbb.priors.base import format_number
@@ -41,7 +42,7 @@ def wider(prior: Beta) -> list[Beta]:
 
 
 @dataclass(frozen=True)
-class Audit:
+class SecondOpinion:
     """The second model: a mixture of the screen's models, the bands, and the wider pooled ones.
 
     Attributes:
@@ -57,35 +58,33 @@ class Audit:
 
     @classmethod
     def of(
-        cls, models: Mapping[str, Model], tables: Sequence[Table], found: Sequence[Evaluation]
-    ) -> "Audit":
-        """Fitted to a sample; `found` holds each model's evaluation of all its tables."""
+        cls, models: Mapping[str, Model], tables: Sequence[Table], evaluations: Sequence[Evaluation]
+    ) -> "SecondOpinion":
+        """Fitted to a sample; `evaluations` holds each model's evaluation of all its tables."""
         listed = list(models.values())
         null = listed[null_of(models)]
         nothing = tables[0].take([0]).where(False)
         bands = screened(listed[spread_model_of(models)], nothing).moments[2:, 0]
-        conjugate = null.name == "pooled" and isinstance(null.rate, Beta)
-        rates = [*wider(null.rate), JEFFREYS] if conjugate else []  # type: ignore[arg-type]
-        audit = cls(models, bands, rates, np.empty(0))
-        logs = audit._components(tables, found)
+        rate = None if null.rates_differ else hints_for(null).conjugate_prior
+        rates = [*wider(rate), JEFFREYS] if isinstance(rate, Beta) else []
+        opinion = cls(models, bands, rates, np.empty(0))
+        logs = opinion._components(tables, evaluations)
         logs = logs[:, np.isfinite(logs.max(axis=0))]
         size, own = logs.shape[1], len(models)
         # Small spreads look like none; a weight that grows with the noise settles that for none.
         prior = np.full(len(logs), 0.01)
         prior[:own], prior[null_of(models)] = 1.0, 10 + np.sqrt(size) / 2
-        plain = mixture.best_shares(logs[:own], share_weights(models), 1e-2)
-        full = mixture.best_shares(logs, prior, 1e-2)
-        gain = np.sum(
-            mixture.probabilities(logs, full)[1] - mixture.probabilities(logs[:own], plain)[1]
-        )
+        plain = best_shares(logs[:own], share_weights(models))
+        full = best_shares(logs, prior)
+        gain = np.sum(probabilities(logs, full)[1] - probabilities(logs[:own], plain)[1])
         weights = full if gain > _SIGNIFICANT else np.append(plain, np.zeros(len(logs) - own))
         if rates:  # for outliers too rare to be in the sample
             weights[-1] = max(weights[-1], 0.1 / (size + 10))
-        return replace(audit, weights=weights)
+        return replace(opinion, weights=weights)
 
-    def _components(self, tables: Sequence[Table], found: Sequence[Evaluation]) -> np.ndarray:
-        null, spread = null_of(self.models), found[spread_model_of(self.models)]
-        rows = [one.log_evidence for one in found]
+    def _components(self, tables: Sequence[Table], evaluations: Sequence[Evaluation]) -> np.ndarray:
+        null, spread = null_of(self.models), evaluations[spread_model_of(self.models)]
+        rows = [one.log_evidence for one in evaluations]
         with np.errstate(divide="ignore", invalid="ignore"):
             for share, prior in zip(spread.moments[2:], self.bands, strict=False):
                 row = spread.log_evidence + np.log(share / prior)
@@ -102,12 +101,14 @@ class Audit:
         """The share of the batch that calls for a wider prior on the rate."""
         return float(self.weights[len(self.weights) - len(self.rates) :].sum())
 
-    def log_bayes_factor(self, tables: Sequence[Table], found: Sequence[Evaluation]) -> np.ndarray:
+    def log_bayes_factor(
+        self, tables: Sequence[Table], evaluations: Sequence[Evaluation]
+    ) -> np.ndarray:
         """For anything but one rate, against one rate."""
-        logs, places = self._components(tables, found), np.arange(len(self.weights))
+        logs, places = self._components(tables, evaluations), np.arange(len(self.weights))
         is_null = (places == null_of(self.models)) | (places >= len(places) - len(self.rates))
         varying, null = (
-            mixture.probabilities(logs[side], self.weights[side] / self.weights[side].sum())[1]
+            probabilities(logs[side], self.weights[side] / self.weights[side].sum())[1]
             for side in (~is_null & (self.weights > 0), is_null & (self.weights > 0))
         )
         with np.errstate(invalid="ignore"):
@@ -123,7 +124,7 @@ class Shares(NamedTuple):
     discoveries: int
 
 
-def audited_shares(
+def checked_against_misfit(
     log_evidence: np.ndarray, second: np.ndarray, candidate: np.ndarray, weights: np.ndarray
 ) -> Shares:
     """The best shares, moved towards the null model as far as the second opinion demands.
@@ -133,16 +134,16 @@ def audited_shares(
         candidate: Which data sets may count as discoveries.
         weights: Of the Dirichlet prior; the null model's is the largest.
     """
-    shares, null = mixture.best_shares(log_evidence, weights), int(np.argmax(weights))
-    local = mixture.probabilities(log_evidence, shares)[0][null, candidate]
+    shares, null = best_shares(log_evidence, weights), int(np.argmax(weights))
+    local = probabilities(log_evidence, shares)[0][null, candidate]
     order = np.argsort(local)
-    count = int(np.sum(mixture.running_mean(local[order]) <= LEVEL))
+    count = int(np.sum(running_mean(local[order]) <= LEVEL))
     if not count:
         return Shares(shares, shares, None, 0)
     chosen = np.flatnonzero(candidate)[order[:count]]
     sides = np.stack([np.zeros_like(second), second])
-    split = mixture.best_shares(sides, np.array([weights[null], weights.sum() - weights[null]]))
-    actual = mixture.running_mean(mixture.probabilities(sides[:, chosen], split)[0][0])
+    split = best_shares(sides, np.array([weights[null], weights.sum() - weights[null]]))
+    actual = running_mean(probabilities(sides[:, chosen], split)[0][0])
     if actual[-1] <= _LEEWAY * LEVEL:
         return Shares(shares, shares, None, count)
     allowed = int(np.flatnonzero(np.append(True, actual <= LEVEL))[-1])
@@ -152,9 +153,10 @@ def audited_shares(
         lowered = shares * np.where(np.arange(len(shares)) == null, 1, np.exp(log_factor))
         return lowered / lowered.sum()
 
-    low, high = -600.0, 0.0
-    for _ in range(24):
-        middle = (low + high) / 2
-        claimed = mixture.probabilities(first_refused, moved(middle))[0][null].mean()
-        low, high = (middle, high) if claimed > 1.001 * LEVEL else (low, middle)
-    return Shares(moved(low), shares, float(actual[-1]), allowed)
+    def excess(log_factor: float) -> float:
+        return probabilities(first_refused, moved(log_factor))[0][null].mean() - 1.001 * LEVEL
+
+    from scipy.optimize import brentq
+
+    log_factor = brentq(excess, -600, 0, xtol=1e-6) if excess(-600) > 0 else -600
+    return Shares(moved(log_factor), shares, float(actual[-1]), allowed)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbb.learning.lbfgs import Ascent, Iterate, Objective
+from jbb.learning.search import Iterate, Maximiser, Objective
 from jbb.numerics.arrays import Array
 
 
@@ -67,7 +67,7 @@ class _Stepper:
 
 
 def follow(
-    ascent: Ascent,
+    maximiser: Maximiser,
     optimizer: Any,
     start: np.ndarray,
     objective_at: Callable[[int], Objective],
@@ -78,8 +78,8 @@ def follow(
     for step in count():
         objective = objective_at(step)
         yield (point := objective(place))
-        loss = _as_loss(objective, ascent.lower, ascent.upper, size)
+        loss = _as_loss(objective, maximiser.lower, maximiser.upper, size)
         update = stepper.update(place, -point.value / size, -point.gradient / size, loss)
-        place = np.clip(place + update, ascent.lower, ascent.upper)
+        place = np.clip(place + update, maximiser.lower, maximiser.upper)
         if not np.isfinite(place).all():
             return

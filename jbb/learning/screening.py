@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jbb.data.tables import Table
+from jbb.inference.posterior import solve
+from jbb.inference.problem import Problem
 from jbb.inference.quadrature.integrand import Integrand
 from jbb.learning.gradients import Evaluation, Gradient, evaluate
-from jbb.learning.hyperparameters import RATES, Hyperparameters
+from jbb.learning.hyperparameters import Hyperparameters
 from jbb.learning.tuning import Fit, SummedEvidence, roughly
-from jbb.models.base import Model
+from jbb.models.base import RATES, Model
 from jbb.models.pooled import Pooled
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
@@ -19,24 +21,17 @@ from jbb.priors.base import Prior
 # Within this much log evidence of the maximum, a prior is within its own standard error.
 _CLOSE_ENOUGH = 0.5
 _THINNING = 5
-# Smooth, overlapping bands of the log spread, for the audit.
+# Smooth, overlapping bands of the log spread, for the check of misfit.
 _BANDS, _BAND_WIDTH = np.log([0.25, 0.5, 1, 2, 4]), 0.3
 
 
-def _core(model: Model) -> Model:
-    """Without a wrapper, whose own parameter may have no nodes."""
-    return getattr(model, "inner", model)
-
-
 def _has_spread(model: Model) -> bool:
-    core = _core(model)
-    with np.errstate(divide="ignore", invalid="ignore"):  # a parameter may be fixed at 0
-        return "spread" in core.derived(core.values_at(dict.fromkeys(core.free, 0.0)))
+    return "spread" in model.quantities(model.values_at(dict.fromkeys(model.free_scalars, 0.0)))
 
 
 def null_of(models: Mapping[str, Model]) -> int:
-    """The place of the model under which a data set is no discovery: pooled, or else the first."""
-    return next((i for i, model in enumerate(models.values()) if model.name == "pooled"), 0)
+    """The place of the model under which a data set is no discovery: of one rate, or the first."""
+    return next((i for i, model in enumerate(models.values()) if not model.rates_differ), 0)
 
 
 def spread_model_of(models: Mapping[str, Model]) -> int:
@@ -61,9 +56,9 @@ class _Moments(Gradient):
     """Learning and the last pass have the same outputs, so that they share compiled kernels."""
 
     def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
-        nesting, core = integrand.model.nesting, _core(integrand.model)
-        values = core.values_at(dict(zip(nesting, integral.nodes, strict=True)))
-        named = core.derived(values) | values
+        core = integrand.model.core  # a wrapper's own parameter may have no nodes
+        values = core.values_at(dict(zip(integrand.hints.nesting, integral.nodes, strict=True)))
+        named = core.quantities(values)
         if "spread" not in named:
             return [named[core.overall].value, 0.0]
         spread = named["spread"]
@@ -73,24 +68,25 @@ class _Moments(Gradient):
 
 def screened(model: Model, table: Table) -> Evaluation:
     """The moments are the posterior means of the rate, the spread and each band of the spread."""
-    found = evaluate(model, table, _Moments(), as_batch=True)
-    if not len(found.moments):
-        shapes = None if model.rates_per_group else model.conjugate(table)
-        mean = np.nan * found.error if shapes is None else shapes[0] / (shapes[0] + shapes[1])
-        return found._replace(moments=np.stack([mean, 0 * mean]))
+    evaluation = evaluate(model, table, _Moments(), as_batch=True)
+    if not len(evaluation.moments):
+        mean = np.nan * evaluation.error
+        if not model.rates_per_group:
+            mean = solve(Problem(model, table)).quantity(model.overall).mean
+        return evaluation._replace(moments=np.stack([mean, 0 * mean]))
     if _has_spread(model):
-        _mark_infinite(_core(model), table, found.moments[1])
-    return found
+        _mark_infinite(model.core, table, evaluation.moments[1])
+    return evaluation
 
 
-def with_estimates(model: Model, tables: Sequence[Table], found: Evaluation) -> Evaluation:
+def with_estimates(model: Model, tables: Sequence[Table], evaluation: Evaluation) -> Evaluation:
     """For a few data sets under a default prior: with the mean and spread that `fit` gives."""
-    moments = found.moments.copy()
+    moments = evaluation.moments.copy()
     alone = (table.take([row]) for table in tables for row in range(len(table.weight)))
     for place, table in enumerate(alone):
         if (own := model.for_estimates(table)) != model:
             moments[:2, place] = screened(own, table).moments[:2, 0]
-    return found._replace(moments=moments)
+    return evaluation._replace(moments=moments)
 
 
 def _mark_infinite(model: Model, table: Table, spread: np.ndarray) -> None:
@@ -116,16 +112,11 @@ def learn_rate(
     parameters = Hyperparameters(models, others)
     # The pooled model on the totals is a formula, and its optimum is seldom far off.
     totals = [
-        Table(
-            *(
-                x[:, None]
-                for x in (t.total(t.successes), t.total(t.failures), 1.0 * (t.total() > 0))
-            )
-        )
-        for t in tables
+        Table(t.total(t.successes), t.total(t.failures), 1.0 * (t.total() > 0)) for t in tables
     ]
+    totals = [table.map(lambda column: column[:, None]) for table in totals]
     first = SummedEvidence(Hyperparameters({"": Pooled()}), totals, np.ones(1))
-    start = roughly(first, first.parameters.start, _CLOSE_ENOUGH)
+    start = roughly(first, first.parameters.start, _CLOSE_ENOUGH / 100)
     slopes = np.array([first(start.place + 0.01 * axis).gradient for axis in np.eye(2)])
     curvature = (start.gradient - slopes) / 0.01
     curvature = (curvature + curvature.T) / 2

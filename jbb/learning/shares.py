@@ -5,6 +5,10 @@ of threads.
 """
 
 import numpy as np
+from scipy.special import softmax
+
+from jbb.numerics.arrays import EPSILON
+from jbb.numerics.newton import maximise
 
 # Stands in for a Dirichlet weight of 0, and keeps a share just inside its bound.
 NO_WEIGHT = 1e-9
@@ -25,33 +29,29 @@ def probabilities(log_evidence: np.ndarray, shares: np.ndarray) -> tuple[np.ndar
     return joint, top + np.log(total)
 
 
-def best_shares(
-    log_evidence: np.ndarray, weights: np.ndarray, tolerance: float = 1e-6
-) -> np.ndarray:
+def best_shares(log_evidence: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The shares that maximise the mixture's log evidence plus the sum of weight x log share.
 
     That is their posterior mode in log odds under a Dirichlet(weights) prior, at which each share
-    is (weight + expected number of data sets) / total. The problem is concave. It is solved by a
-    primal-dual Newton method, since EM takes thousands of steps where the models are alike.
+    is (weight + expected number of data sets) / total. Newton's method finds it, since EM takes
+    thousands of steps where the models are alike. A Lagrange term makes the shares add up to 1.
     """
-    if len(weights) == 1:
-        return np.ones(1)
     relative, _ = _relative(log_evidence)
     total = relative.shape[1] + weights.sum()
-    shares, dual = np.full(len(weights), 1 / len(weights)), np.full(len(weights), total)
-    for _ in range(200):
-        scores = relative / np.einsum("k,kb->b", shares, relative)
-        slope = scores.sum(axis=1) - total
-        if np.all(np.abs(slope * shares + weights) <= 1e-12 * total * shares + tolerance * weights):
-            break
-        barrier = weights + 0.02 * np.mean(np.maximum(shares * dual - weights, 0))
-        curvature = np.einsum("kb,lb->kl", scores, scores) + np.diag(dual / shares + 1e-13 * total)
-        step = np.linalg.solve(curvature, slope + barrier / shares)
-        dual_step = (barrier - dual * step) / shares - dual
-        # A share that a few data sets depend on would take many steps to come back from near 0.
-        length = 0.9 / max(0.9, *(-step / shares), *(-dual_step / dual))
-        shares, dual = shares + length * step, dual + length * dual_step
-    return shares / shares.sum()
+
+    def derivatives(point: np.ndarray) -> tuple[np.ndarray, ...]:
+        shares = np.exp(point[0])
+        mixed = np.einsum("k,kb->b", shares, relative)
+        scores = relative / mixed
+        surplus = shares * (scores.sum(axis=1) - total)
+        hessian = np.diag(surplus) - np.einsum("kb,lb->kl", scores, scores) * np.outer(
+            shares, shares
+        )
+        value = np.log(mixed).sum() + weights @ point[0] - total * shares.sum()
+        return np.array([value]), (surplus + weights)[None], hessian[None]
+
+    start = np.full((1, len(weights)), -np.log(len(weights)))
+    return softmax(maximise(derivatives, start, 100 * EPSILON * total)[0][0])
 
 
 def running_mean(values: np.ndarray) -> np.ndarray:

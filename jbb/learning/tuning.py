@@ -1,20 +1,18 @@
 """Empirical Bayes: the priors, and the models' shares, that make a batch most probable."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jbb.arguments import generator_of
 from jbb.data.tables import Table
-from jbb.learning import shares as mixture
 from jbb.learning.gradients import Evaluation, evaluate
 from jbb.learning.hyperparameters import Hyperparameters
-from jbb.learning.lbfgs import Ascent, Iterate
 from jbb.learning.optax_steps import follow
+from jbb.learning.search import Iterate, Maximiser, Report
+from jbb.learning.shares import best_shares, probabilities
 from jbb.models.base import Model
 from jbb.numerics.arrays import EPSILON
 
@@ -62,19 +60,23 @@ class SummedEvidence:
 
     def __call__(self, place: np.ndarray) -> Iterate:
         models = self.parameters.models_at(place, self.digits)
-        found = [
+        evaluations = [
             Evaluation.joined([self.evaluate(model, table) for table in self.tables])
             for model in models.values()
         ]
-        logs = np.array([one.log_evidence for one in found])
-        learnt = self.shares is None and len(found) > 1
-        shares = np.full(len(found), 1 / len(found)) if self.shares is None else self.shares
+        logs = np.array([one.log_evidence for one in evaluations])
+        learnt = self.shares is None and len(evaluations) > 1
+        shares = (
+            np.full(len(evaluations), 1 / len(evaluations)) if self.shares is None else self.shares
+        )
         if not np.isfinite(logs.max(axis=0)).all():
             nothing = np.zeros((len(place),) * 2)
-            return Iterate(place, -np.inf, np.nan * place, nothing, 0.0, Fit(models, shares, found))
+            return Iterate(
+                place, -np.inf, np.nan * place, nothing, 0.0, Fit(models, shares, evaluations)
+            )
         if learnt:
-            shares = mixture.best_shares(logs, self.weights)
-        chances, mixed = mixture.probabilities(logs, shares)
+            shares = best_shares(logs, self.weights)
+        chances, mixed = probabilities(logs, shares)
         jacobian = self.parameters.numbers(place)[1]
         scores = sum(
             np.einsum(
@@ -82,7 +84,7 @@ class SummedEvidence:
                 jacobian @ self.parameters.selection(label),
                 np.where(chance > 0, one.gradient, 0) * chance,
             )
-            for label, one, chance in zip(models, found, chances, strict=True)
+            for label, one, chance in zip(models, evaluations, chances, strict=True)
         )
         value, information = mixed.sum(), np.einsum("pb,qb->pq", scores, scores)
         if learnt:
@@ -91,14 +93,14 @@ class SummedEvidence:
             across = np.einsum("pb,kb->pk", scores, chances)
             own = np.einsum("kb,lb->kl", chances, chances) + np.diag(self.weights + 1e-9)
             information -= across @ np.linalg.solve(own, across.T)
-        errors = np.minimum([one.error for one in found], 1e-3)
+        errors = np.minimum([one.error for one in evaluations], 1e-3)
         noise = np.nansum(chances * errors) + 8 * EPSILON * np.abs(mixed).sum()
         gradient = np.sum(scores, axis=1)
-        return Iterate(place, value, gradient, information, noise, Fit(models, shares, found))
+        return Iterate(place, value, gradient, information, noise, Fit(models, shares, evaluations))
 
 
 class Search:
-    """A run of an optimiser. Iterating gives each step's point, with the whole batch's last."""
+    """A run of an optimiser."""
 
     def __init__(
         self,
@@ -114,21 +116,27 @@ class Search:
         self.steps = steps or (200 if plain else 500)
         self.generator = generator_of(seed)
         tolerance = _MINIBATCH_TOLERANCE if self.batch_size else _FIRST_ORDER_TOLERANCE
-        self.ascent = _ascent_of(objective, len(objective) * (_TOLERANCE if plain else tolerance))
-        self._points = self._lbfgs if plain or not objective.parameters.names else self._followed
+        self.maximiser = _maximiser_of(
+            objective, len(objective) * (_TOLERANCE if plain else tolerance)
+        )
+        self._by_lbfgs = plain or not objective.parameters.names
 
-    def __iter__(self) -> Iterator[Iterate]:
-        return self._points()
+    def run(self, report: Report) -> Iterate:
+        """Reports each step's point, and returns the last, which is that of the whole batch."""
+        start, steps = self.objective.parameters.start, self.steps
+        if not self._by_lbfgs:
+            point, steps = self._followed(report), 0
+        else:
+            if len(self.objective) > 4 * _FIRST_SAMPLE and len(start):
+                # The first steps are taken on a sample, as far as its noise allows.
+                start = roughly(
+                    self.objective.sample(_FIRST_SAMPLE, self.generator), start, 0.1
+                ).place
+            point = self.objective(start)
+        report(point)
+        return self.maximiser.lbfgs(point, steps, report)
 
-    def _lbfgs(self) -> Iterator[Iterate]:
-        start = self.objective.parameters.start
-        if len(self.objective) > 4 * _FIRST_SAMPLE and len(start):
-            # The long way from the first guess is walked on a sample, as far as its noise allows.
-            sample = self.objective.sample(_FIRST_SAMPLE, self.generator)
-            start = roughly(sample, start, 0.1).place
-        return islice(self.ascent.lbfgs(start), self.steps + 1)
-
-    def _followed(self) -> Iterator[Iterate]:
+    def _followed(self, report: Report) -> Iterate:
         import optax
 
         whole, size = self.objective, self.batch_size or len(self.objective)
@@ -136,24 +144,23 @@ class Search:
             optax.cosine_decay_schedule(0.3, self.steps), b2=0.9
         )
         points = follow(
-            self.ascent,
+            self.maximiser,
             optimizer,
             whole.parameters.start,
             lambda _: whole.sample(size, self.generator) if self.batch_size else whole,
             size,
         )
         for step, point in enumerate(points):
-            arrived = not self.batch_size and self.ascent.gain(point) <= self.ascent.tolerance
+            arrived = not self.batch_size and self.maximiser.gain(point) <= self.maximiser.tolerance
             if arrived or step == self.steps or not np.isfinite(point.value):
                 break
-            yield point._replace(value=point.value * len(whole) / size)
-        point = whole(point.place) if self.batch_size else point
-        yield self.ascent.settle(point) if np.isfinite(point.value) else point
+            report(point._replace(value=point.value * len(whole) / size))
+        return whole(point.place) if self.batch_size else point
 
 
-def _ascent_of(objective: SummedEvidence, tolerance: float) -> Ascent:
+def _maximiser_of(objective: SummedEvidence, tolerance: float) -> Maximiser:
     box = objective.parameters
-    return Ascent(objective, box.start, box.lower, box.upper, tolerance)
+    return Maximiser(objective, box.start, box.lower, box.upper, tolerance)
 
 
 def roughly(
@@ -162,6 +169,9 @@ def roughly(
     tolerance: float,
     curvature: np.ndarray | None = None,
 ) -> Iterate:
-    """The first point of L-BFGS that is within about `tolerance` of the maximum."""
-    points = _ascent_of(objective, tolerance).lbfgs(start, leaps=False, curvature=curvature)
-    return deque(islice(points, 60), maxlen=1)[0]
+    """The first point of L-BFGS that is within about `tolerance` of the maximum. A `curvature`
+    that is known at the start guides the first steps."""
+    maximiser, point = _maximiser_of(objective, tolerance), objective(start)
+    if curvature is not None and maximiser.gain(point) > tolerance:
+        point = point._replace(information=curvature)
+    return maximiser.lbfgs(point, 60, lambda _: None, jumps=False)

@@ -1,16 +1,21 @@
-"""The interface between a model and all of inference."""
+"""What a model is: parameters with priors, a group's likelihood, and a group's rate."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbb.data.tables import Groups, Likelihood, Rows, Summary, Table
+from jbb.data.counts import Counts
+from jbb.data.paired import PairedCounts
+from jbb.data.tables import Groups, Likelihood, Table
+from jbb.distributions.group_rates import GroupRates
 from jbb.errors import InputError
+from jbb.limits import MOST_PARAMETERS
 from jbb.numerics.arrays import Array, in_float64, xp
-from jbb.numerics.rule import Window
 from jbb.priors.base import Fixed, Prior, Tails
 from jbb.priors.beta_mixture import BetaMixture
 from jbb.priors.parsing import as_prior
@@ -19,38 +24,13 @@ from jbb.runtime import digest
 from jbb.runtime.pytrees import Attributes, Pytree
 
 Values = Mapping[str, Value]
+RATES = ("rate", "mean")  # the names of a parameter that is the groups' one rate, or their mean
 
-
-class Term(NamedTuple):
-    """A summand of the log likelihood, evaluated as soon as the nesting has bound `needs`."""
-
-    needs: tuple[str, ...]
-    evaluate: Callable[[Values, tuple[int, ...]], Array]  # from the values and the nodes' shape
-    has_prior: bool = False  # whether it integrates a prior out, and so moves with that prior
-
-
-class Rates(NamedTuple):
-    """A group's rate given the parameters and its own counts: a Beta, with atoms at 0 and 1."""
-
-    mean: Array
-    complement: Array  # 1 - mean
-    dispersion: Array = 0.0  # 1 / (alpha + beta); at 0 the Beta is a point
-    at_zero: Array = 0.0
-    at_one: Array = 0.0
-
-
-def _terms(model: "Model", values: Values, table: Table) -> list[Array]:
-    terms = model.terms(tuple(map(Rows.of, model.split(table))), model.summarise(table))
-    return [term.evaluate(values, (1,)) for term in terms]
-
-
-# The methods that compiled code takes its numbers from, each with a call that exercises it.
-_FORMULAS: dict[str, Callable[["Model", Values, Table], Any]] = {
-    "likelihood": lambda model, values, table: model.likelihood(values)(Groups(*table)),
-    "group_rates": lambda model, values, table: model.group_rates(values, Groups(*table)),
-    "derived": lambda model, values, table: model.derived(values),
-    "closed_form": lambda model, values, table: model.closed_form(table),
-    "terms": _terms,
+# The methods that results take their numbers from, each with a call that exercises it.
+_FORMULAS: dict[str, Callable[["Model", Values, Groups], Any]] = {
+    "likelihood": lambda model, values, groups: model.likelihood(values)(groups),
+    "group_rates": lambda model, values, groups: model.group_rates(values, groups),
+    "derived": lambda model, values, groups: model.derived(values),
 }
 
 
@@ -58,40 +38,107 @@ def _is_built_in(definition: Any) -> bool:
     return str(getattr(definition, "__module__", None)).partition(".")[0] == "jbb"
 
 
-class Model(Pytree):
-    """A few parameters with independent priors, and a likelihood for one group given them.
+def scalar_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """As in "slope[0]" and "slope[1]"; a single number has the parameter's own name."""
+    return [f"{name}{list(index)}" if index else name for index in np.ndindex(shape)]
 
-    A subclass passes `name=(prior, support)` for each parameter to `__init__`, and defines
-    `likelihood` and `group_rates`. The other methods have defaults; they make a model faster, or
-    its results fuller. Any attributes that it sets are constants of its formulas.
+
+def parameter_of(scalar: str) -> str:
+    return scalar.partition("[")[0]
+
+
+class Model(Pytree):
+    """Parameters with independent priors, and a likelihood for one group given them.
+
+    A subclass passes `name=(prior, support)` or `name=(prior, support, shape)` for each parameter
+    to `__init__`, and defines `likelihood` and `group_rates`. The other methods have defaults, and
+    make its results fuller. Any attributes that it sets are constants of its formulas.
     """
 
     _fields: ClassVar[tuple[str, ...]] = ("_priors",)
     _static: ClassVar[tuple[str, ...]] = ("_parameters",)
     _priors: tuple[Prior, ...]
-    _parameters: tuple[tuple[str, Support], ...]
+    _parameters: tuple[tuple[str, Support, tuple[int, ...]], ...]
     _fingerprint: str | None = None  # see `pinned`
 
-    separable = False  # whether `likelihood` returns a `Separable`, which allows tallies
-    roughness = 1.0  # a factor on the nodes of the innermost axis in a batch
-    counts_each = False  # whether `terms` takes the groups of the later parts one by one
+    overall = "overall_rate"  # the name of the quantity that is the overall rate
+    group_quantity = "rate"  # what `group_rates` describes; "log_odds_ratio" for paired counts
     rates_per_group = False  # whether each group has parameters of its own
+    rates_differ = True  # whether the groups' rates can differ
+    structural_zeros = False  # whether `group_rates` has an atom at 0 to report
     dic_focus: str | None = "parameters"  # or the groups' "rates", or None for no DIC
+    # The name of a model that this one extends, and the quantity at whose 0 the two are the same.
+    extends: tuple[str, str] | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._keeps_attributes = not _is_built_in(cls)
-        for name in (*_FORMULAS, "guess", "conjugate"):
+        for name in _FORMULAS:
             method = inspect.getattr_static(cls, name)
             if inspect.isfunction(method) and not _is_built_in(method):
                 setattr(cls, name, in_float64(method))
 
-    def __init__(self, **parameters: tuple[Any, Support]) -> None:
-        self._parameters = tuple((name, support) for name, (_, support) in parameters.items())
+    def __init__(self, **parameters: tuple[Any, Support] | tuple[Any, Support, Any]) -> None:
+        self._parameters = tuple(
+            (name, support, np.broadcast_shapes(*shape))
+            for name, (_, support, *shape) in parameters.items()
+        )
+        if (count := sum(math.prod(shape) for *_, shape in self._parameters)) > MOST_PARAMETERS:
+            raise InputError(f"the model has {count:,} parameters; the limit is {MOST_PARAMETERS}")
         self._priors = tuple(
             as_prior(prior, name, support, per_group=self.rates_per_group)
-            for name, (prior, support) in parameters.items()
+            for name, (prior, support, *_) in parameters.items()
         )
+
+    def likelihood(self, values: Values) -> Likelihood:
+        """The function from `Groups` to their log probabilities, at these parameter values."""
+        raise NotImplementedError
+
+    def group_rates(self, values: Values, groups: Any) -> GroupRates:
+        """The groups' rates, given these values. A group with no trials stands for a new one."""
+        raise NotImplementedError
+
+    def prepare_groups(self, table: Table) -> Any:
+        """What those two see of the groups: a named tuple of arrays in the table's shape."""
+        return Groups.of(table.successes, table.failures)
+
+    def derived(self, values: Values) -> dict[str, Value]:
+        """Further quantities to report. "overall_rate" is the rate averaged over all groups."""
+        new = self.group_rates(values, Groups(0.0, 0.0, 0.0))
+        between = 1 - new.at_zero - new.at_one
+        rate = Value.of(between * new.mean + new.at_one)
+        rest = Value.of(between * new.complement + new.at_zero)
+        return {"overall_rate": Value(rate.value, rate.log, rest.value, rest.log)}
+
+    def tails(self, table: Table) -> dict[str, Tails]:
+        """How each quantity's posterior falls off, for one data set. The likelihood is bounded, so
+        at least as fast as its prior."""
+        return {name: prior.tails._replace(exact=False) for name, prior in self.priors.items()}
+
+    def for_estimates(self, table: Table) -> "Model":
+        """The model that `fit` and `sample` use. Its default priors may take their scale from each
+        data set's counts, which those of an evidence may not."""
+        return self
+
+    def with_wider_spread(self, factor: float) -> "Model":
+        """With the prior that makes the spread, if there is one, `factor` times as large."""
+        return self
+
+    def reparametrisations(self) -> list["Model"]:
+        """The same likelihood in other parameters, the one best suited to maximising first."""
+        return [self]
+
+    def check_data(self, data: Counts) -> None:
+        """Refuse counts that the model does not describe."""
+        if isinstance(data, PairedCounts) and self.group_quantity == "rate":
+            raise InputError(
+                f"{self.name} describes one arm; paired counts take jbb.effect_models()"
+            )
+
+    @property
+    def core(self) -> "Model":
+        """The model without any wrapper."""
+        return self
 
     @property
     def name(self) -> str:
@@ -101,11 +148,16 @@ class Model(Pytree):
 
     @property
     def priors(self) -> dict[str, Prior]:
+        """By parameter. The numbers of a parameter with a shape each have that prior."""
         return dict(zip(self.supports, self._priors, strict=True))
 
     @property
     def supports(self) -> dict[str, Support]:
-        return dict(self._parameters)
+        return {name: support for name, support, _ in self._parameters}
+
+    @property
+    def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: shape for name, _, shape in self._parameters}
 
     @property
     def free(self) -> tuple[str, ...]:
@@ -113,9 +165,10 @@ class Model(Pytree):
         return tuple(name for name, prior in self.priors.items() if not isinstance(prior, Fixed))
 
     @property
-    def nesting(self) -> tuple[str, ...]:
-        """The free parameters in the order of integration, outermost first."""
-        return self.free
+    def free_scalars(self) -> dict[str, Prior]:
+        """Each number of those parameters, with its prior."""
+        priors, shapes = self.priors, self.parameter_shapes
+        return {s: priors[name] for name in self.free for s in scalar_names(name, shapes[name])}
 
     def __getattr__(self, name: str) -> Any:
         """A parameter's prior, as in `model.spread`."""
@@ -127,11 +180,21 @@ class Model(Pytree):
         """The same model with some of its priors replaced."""
         if unknown := priors.keys() - self.priors.keys():
             raise InputError(f"{self.name} has no parameter {min(unknown)!r}")
-        changed = self._replace()
+        changed, merged = self._replace(), self.priors | priors
         changed.__dict__.pop("_fingerprint", None)
-        merged = self.priors | priors
-        Model.__init__(changed, **{name: (merged[name], s) for name, s in self._parameters})
+        Model.__init__(changed, **{n: (merged[n], s, shape) for n, s, shape in self._parameters})
         return changed
+
+    def map_arrays(self, function: Callable[[Array], Array]) -> Self:
+        """With a function applied to the priors' values for each group, or for each data set."""
+
+        def mapped(prior: Prior) -> Prior:
+            arrays = {n: x for n in prior._fields if getattr(x := prior.__dict__[n], "ndim", 0)}
+            return (
+                prior._replace(**{n: function(x) for n, x in arrays.items()}) if arrays else prior
+            )
+
+        return jax.tree.map(mapped, self, is_leaf=lambda node: isinstance(node, Prior))
 
     def mixture_parts(self) -> list[tuple[Array, Self]]:
         """If a shared parameter has a `BetaMixture` prior: each component's log weight and model.
@@ -139,10 +202,50 @@ class Model(Pytree):
         The evidence is linear in the prior, and a component alone has no second peak to miss.
         """
         for name, prior in self.priors.items():
-            if isinstance(prior, BetaMixture) and not self.rates_per_group:
+            shared = not (self.rates_per_group or self.parameter_shapes[name])
+            if isinstance(prior, BetaMixture) and shared:
                 models = [self.with_priors(**{name: part}) for part in prior.components]
                 return list(zip(xp.log(prior.weights), models, strict=True))
         return []
+
+    def values_at(self, coordinates: Mapping[str, Array]) -> dict[str, Value]:
+        """The fixed parameters, and the free ones whose numbers all have coordinates here. A
+        parameter's own axes come first."""
+        values, shapes = {}, self.parameter_shapes
+        for name, prior in self.priors.items():
+            scalars = scalar_names(name, shape := shapes[name])
+            if isinstance(prior, Fixed):
+                values[name] = Value.of(prior.value + np.zeros(shape) if shape else prior.value)
+            elif all(scalar in coordinates for scalar in scalars):
+                x = coordinates[scalars[0]]
+                if shape:
+                    x = xp.stack(xp.broadcast_arrays(*(coordinates[s] for s in scalars)))
+                    x = x.reshape(shape + x.shape[1:])
+                values[name] = prior.support.value(x)
+        return values
+
+    def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
+        """From a user's parameters on the natural scale; fixed ones may be left out."""
+        values = self.values_at({})
+        if values.keys() | parameters.keys() != self.priors.keys():
+            raise InputError(
+                f"{self.name} takes the parameters {', '.join(self.priors)}, "
+                f"not {', '.join(parameters) or 'none'}"
+            )
+        for name, given in parameters.items():
+            if np.shape(given)[: len(shape := self.parameter_shapes[name])] != shape:
+                raise InputError(f"{name} has the shape {shape}, not {np.shape(given)}")
+        return values | {name: Value.of(jnp.asarray(x, float)) for name, x in parameters.items()}
+
+    @np.errstate(divide="ignore", over="ignore", invalid="ignore")
+    def quantities(self, values: Values) -> dict[str, Value]:
+        """Each number of the parameters, and all that the model derives from them."""
+        scalars = {}
+        for name, value in values.items():
+            shape = self.parameter_shapes[name]
+            for scalar, index in zip(scalar_names(name, shape), np.ndindex(shape), strict=True):
+                scalars[scalar] = Value(*(x[index] if index and np.ndim(x) else x for x in value))
+        return scalars | self.derived(values)
 
     def pinned(self, *, afresh: bool = False) -> Self:
         """The model as compiled code must get it.
@@ -154,8 +257,7 @@ class Model(Pytree):
         if not self._keeps_attributes:
             return self
         own = [name for name in _FORMULAS if not _is_built_in(getattr(type(self), name))]
-        traces = [self._trace(_FORMULAS[name]) for name in own]
-        fingerprint = digest.of_values([traces, self.nesting, self.roughness, self.dic_focus])
+        fingerprint = digest.of_values([self.dic_focus, *(self._trace(_FORMULAS[n]) for n in own)])
         if not afresh and self._fingerprint not in (None, fingerprint):
             raise InputError(
                 f"a variable that {type(self).__name__} reads has changed since it was fitted; "
@@ -163,102 +265,16 @@ class Model(Pytree):
             )
         return self._replace(_fingerprint=fingerprint)
 
-    def _trace(self, formula: Callable[["Model", Values, Table], Any]) -> str:
+    def _trace(self, formula: Callable[["Model", Values, Groups], Any]) -> str:
         def at(model: Model, point: Array, counts: Array) -> Any:
-            coordinates = {name: point[index] for index, name in enumerate(model.free)}
-            return formula(model, model.values_at(coordinates), Table(*counts))
+            values = model.values_at(dict(zip(model.free_scalars, point, strict=True)))
+            return formula(model, values, Groups(*counts))
 
         try:
-            return digest.of_function(at, self, np.ones((len(self.free), 1)), np.ones((3, 1, 1)))
+            point = np.ones((len(self.free_scalars), 1))
+            return digest.of_function(at, self.map_arrays(np.mean), point, np.ones((3, 1, 1)))
         except Exception:  # no kernel can hold such a formula, and a call that needs one says why
             return "untraceable"
-
-    def likelihood(self, values: Values) -> Likelihood:
-        """The function from `Groups` to their log probabilities, at these parameter values."""
-        raise NotImplementedError
-
-    def group_rates(self, values: Values, groups: Groups) -> Rates:
-        """The groups' rates, given these values. A group with no trials stands for a new one."""
-        raise NotImplementedError
-
-    def derived(self, values: Values) -> dict[str, Value]:
-        """Further quantities to report. "overall_rate" is the rate averaged over all groups."""
-        new = self.group_rates(values, Groups(0.0, 0.0, 0.0))
-        between = 1 - new.at_zero - new.at_one
-        rate = Value.of(between * new.mean + new.at_one)
-        rest = Value.of(between * new.complement + new.at_zero)
-        return {"overall_rate": Value(rate.value, rate.log, rest.value, rest.log)}
-
-    overall = "overall_rate"  # the name of the quantity that is the overall rate
-
-    def tails(self, table: Table) -> dict[str, Tails]:
-        """How each quantity's posterior falls off. The likelihood is bounded, so at least as fast
-        as its prior."""
-        return {name: prior.tails._replace(exact=False) for name, prior in self.priors.items()}
-
-    def for_estimates(self, table: Table) -> "Model":
-        """The model that `fit` and `sample` use on one data set. Its default priors may take their
-        scale from the counts, which those of an evidence may not."""
-        return self
-
-    def with_wider_spread(self, factor: float) -> "Model":
-        """With the prior that makes the spread, if there is one, `factor` times as large."""
-        return self
-
-    def reparametrisations(self) -> list["Model"]:
-        """The same likelihood in other parameters, the one best suited to maximising first."""
-        return [self]
-
-    def check_groups(self, groups: int) -> None:
-        """Refuse data with a number of groups that the priors do not fit."""
-
-    def conjugate(self, table: Table) -> tuple[Array, Array] | None:
-        """The posterior's two parameters, where the only parameter is a rate with a Beta prior."""
-        return None
-
-    def values_at(self, coordinates: Mapping[str, Array]) -> dict[str, Value]:
-        """The fixed parameters, and the free ones whose logits or logs are given."""
-        return {
-            name: Value.of(prior.value)
-            if isinstance(prior, Fixed)
-            else prior.support.value(coordinates[name])
-            for name, prior in self.priors.items()
-            if isinstance(prior, Fixed) or name in coordinates
-        }
-
-    def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
-        """From a user's parameters on the natural scale; fixed ones may be left out."""
-        fixed = {n: prior.value for n, prior in self.priors.items() if isinstance(prior, Fixed)}
-        merged = {**fixed, **parameters}
-        if merged.keys() != self.priors.keys():
-            raise InputError(
-                f"{self.name} takes the parameters {', '.join(self.priors)}, "
-                f"not {', '.join(parameters) or 'none'}"
-            )
-        return {name: Value.of(jnp.asarray(value, float)) for name, value in merged.items()}
-
-    def guess(self, name: str, outer: Values, summary: Summary) -> Window:
-        """Where the posterior of a parameter's coordinate lies, given those outside it."""
-        return self.priors[name].window()
-
-    def summarise(self, table: Table) -> Summary:
-        return Summary.of(table)
-
-    def split(self, table: Table) -> tuple[Table, ...]:
-        """The parts of the data that `terms` sums over. Only the first is ever tallied."""
-        return (table,)
-
-    def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
-        return [Term(self.free, lambda values, shape: parts[0].sum(self.likelihood(values), shape))]
-
-    def closed_form(self, table: Table) -> Array | None:
-        """Each data set's log evidence, where a formula gives it."""
-        return None
-
-    def shortcuts(self, table: Table) -> list[tuple[np.ndarray, "Model"]]:
-        """Cheaper models of the same evidence, each with a mask of the data sets that it suits.
-        Each can also serve the data sets of those before it."""
-        return []
 
     def __repr__(self) -> str:
         priors = ", ".join(f"{name}={prior!r}" for name, prior in self.priors.items())

@@ -1,178 +1,140 @@
 """Four models of the log odds ratio between two arms that share their groups.
 
-They run on NumPy alone: each integral picks its own nodes, which compiled code could not.
+The likelihood is conditional on each group's total of successes (Fisher's noncentral
+hypergeometric), so the groups' own rates drop out and zero cells need no correction.
 """
 
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbb.data.tables import Summary, Table
+from jbb.data.counts import Counts
+from jbb.data.paired import PairedCounts, cells_of
+from jbb.data.tables import Likelihood, Table
+from jbb.distributions.group_rates import RateDensity
 from jbb.errors import InputError
-from jbb.models.base import Model, Term, Values
-from jbb.models.host_prior import HostPrior
-from jbb.models.pairs import Pairs, room
-from jbb.numerics.arrays import EPSILON
-from jbb.numerics.chebyshev import by_columns
-from jbb.numerics.roots import concave_peak
-from jbb.numerics.rule import Window
-from jbb.numerics.survey import survey
-from jbb.priors.base import Prior, Tails
+from jbb.models.base import Model, Values
+from jbb.numerics.arrays import Array, in_jax, stop_gradient, xp
+from jbb.numerics.chebyshev import Tabulation
+from jbb.numerics.convolution import Convolution, convolve
+from jbb.numerics.hypergeometric import log_cross_ratio, log_probability, room
+from jbb.numerics.special import LOG_SQRT_TWO_PI
+from jbb.priors.base import Tails
 from jbb.priors.families import HalfNormal, StudentT
-from jbb.priors.from_numpyro import NumPyroPrior
-from jbb.priors.parsing import as_prior
-from jbb.priors.supports import HEAVY_TAILED, POSITIVE, REAL, Value
+from jbb.priors.supports import POSITIVE, REAL, Value
 
 MEAN, SPREAD = "log_odds_ratio", "spread"
 _SUPPORTS = {MEAN: REAL, SPREAD: POSITIVE}
+# For each question about the arms, the models under which the answer is yes.
+MODELS_FOR = {
+    "arms_differ": ["common", "varying", "varying_around_zero"],
+    "effect_exists": ["common", "varying"],
+    "effect_varies": ["varying", "varying_around_zero"],
+}
+_STUDENT, _HALF_NORMAL = StudentT(3, 0, 1), HalfNormal(0.5).as_default()
+
+
+class Pairs(NamedTuple):
+    """2 x 2 tables, each with its log likelihood tabulated in its own log odds ratio."""
+
+    members: Array  # their positions in the tabulation
+    precision: Array  # Woolf's, of the raw log odds ratio
+    log_likelihood: Tabulation
+
+    def given(self, mean: Array, spread: Array, effort: float = 1.0) -> Convolution:
+        """With their own log odds ratios, which are Normal(mean, spread), integrated out."""
+        return convolve(self.log_likelihood, self.members, mean, spread, self.precision, effort)
+
+
+def _tabulate(cells: Array) -> Tabulation:
+    # Adding halves only places the pieces; the likelihood takes the counts as they are.
+    centres = log_cross_ratio(cells + 0.5)
+    # 36 beyond its last pole a likelihood is straight to rounding. Traced counts may be any size.
+    poles = 114 if in_jax(cells) else np.abs(centres).max() + 2 * np.log1p(cells.sum(axis=0).max())
+    slopes = room(cells) * np.array([[1], [-1]])
+    return Tabulation(
+        lambda i, x: log_probability(cells[:, i], x), centres, int(poles) + 36, slopes
+    )
+
+
+@lru_cache(4)
+def _shared_tabulation(cells: bytes) -> Tabulation:
+    """All the models and priors that are tried on the same tables use the same pieces."""
+    return _tabulate(np.frombuffer(cells).reshape(4, -1))
+
+
+@dataclass(frozen=True)
+class _OwnEffects(RateDensity):
+    """The groups' log odds ratios: a normal density times their likelihoods."""
+
+    pairs: Any = None
+
+    @cached_property
+    def _moments(self) -> tuple[Array, ...]:
+        given = self.pairs.given(self.centre, self.scale)
+        mean, variance = self.centre + given.shift, np.maximum(given.variance, 0)
+        return given.log_mean, mean, np.sqrt(variance), mean, 1 - mean, variance
+
+    def with_slope(self, x: Array) -> tuple[Array, Array]:
+        own, slope = self.pairs.log_likelihood(self.pairs.members, x, 1)
+        z = (x - self.centre) / self.scale
+        return own - (np.log(self.scale) + LOG_SQRT_TWO_PI) - 0.5 * z * z, slope - z / self.scale
 
 
 class PairedModel(Model):
     """Group i's log odds ratio is Normal(log_odds_ratio, spread); a missing parameter is 0."""
 
-    _static = (*Model._static, "pairs", "effort")
-    pairs: Pairs
-    effort: float  # a factor on the nodes over each group's own effect
+    group_quantity = MEAN
+    overall = MEAN
 
-    def __init__(self, pairs: Pairs, priors: Mapping[str, Prior], *names: str) -> None:
-        super().__init__(**{name: (priors[name], _SUPPORTS[name]) for name in names})
-        self.pairs, self.effort = pairs, 1.0 if pairs.weight.sum() < 1e5 else 1.5
+    def __init__(self, **priors: Any) -> None:
+        super().__init__(**{name: (prior, _SUPPORTS[name]) for name, prior in priors.items()})
 
-    @property
-    def nesting(self) -> tuple[str, ...]:
-        # The mean's width depends on the spread, so the mean goes inside.
-        return self.free[::-1]
+    def check_data(self, data: Counts) -> None:
+        if not isinstance(data, PairedCounts):
+            raise InputError(f"{type(self).__name__} takes jbb.PairedCounts(treatment, control)")
+
+    def prepare_groups(self, table: Table) -> Pairs:
+        cells = stop_gradient(cells_of(table.successes, table.failures, *table.columns))
+        flat = cells.reshape(4, -1)
+        tabulation = _tabulate(flat) if in_jax(flat) else _shared_tabulation(flat.tobytes())
+        members = xp.ones_like(cells[0], int).cumsum().reshape(cells.shape[1:]) - 1
+        return Pairs(members, 1 / (1 / (cells + 0.5)).sum(axis=0), tabulation)
+
+    @staticmethod
+    def normal(values: Values) -> tuple[Array, Array]:
+        """The mean and the sd of the groups' log odds ratios."""
+        mean, spread = (values[n].value if n in values else np.zeros(()) for n in (MEAN, SPREAD))
+        return mean, spread
+
+    def likelihood(self, values: Values, effort: float = 1.0) -> Likelihood:
+        """`effort` is a factor on the nodes over each group's own effect."""
+        mean, spread = self.normal(values)
+        if SPREAD not in values:
+            return lambda pairs: pairs.log_likelihood(pairs.members, mean)[0]
+        return lambda pairs: pairs.given(mean, spread, effort).log_mean
+
+    def group_rates(self, values: Values, groups: Pairs) -> RateDensity:
+        return _OwnEffects(NotImplemented, *self.normal(values), support=REAL, pairs=groups)
 
     def derived(self, values: Values) -> dict[str, Value]:
         return {}
 
     def tails(self, table: Table) -> dict[str, Tails]:
-        sides, tails = room(self.pairs.cells) > 0, {n: p.tails for n, p in self.priors.items()}
+        sides = room(cells_of(table.successes, table.failures, *table.columns)) > 0
+        tails = {name: prior.tails for name, prior in self.priors.items()}
         if SPREAD in tails:
             # A group with no zero cell has a likelihood that falls as 1 / spread.
-            upper = tails[SPREAD].upper + float(self.pairs.weight @ sides.all(axis=0))
+            upper = tails[SPREAD].upper + table.total(sides.all(axis=0))[0]
             tails[SPREAD] = tails[SPREAD]._replace(upper=upper)
-        if self._confined.all() and tails.get(SPREAD, Tails()).upper >= 8:
+        if all(map(table.total, sides)) and tails.get(SPREAD, Tails()).upper >= 8:
             tails[MEAN] = Tails()  # the likelihood confines it on both sides, whatever its prior
         return tails
 
-    @staticmethod
-    def point(values: Values) -> list[np.ndarray]:
-        """The mean and the spread."""
-        return [np.atleast_1d(values[n].value if n in values else 0.0) for n in (MEAN, SPREAD)]
-
-    def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
-        return [Term(self.free, lambda values, _: self._log_likelihood(*self.point(values)))]
-
-    def _log_prior(self, name: str, value: np.ndarray) -> np.ndarray:
-        prior = self.priors[name]
-        return prior.log_density(np.nan_to_num(prior.support.coordinate(value)).clip(-1e30, 1e30))
-
-    def _log_likelihood(self, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
-        if len(self.free) < 2:
-            return self.pairs.sums(mean, spread, self.effort).value
-        mean, spread, table = mean[..., 0], spread[:, 0], self.pairs.totals
-        # Spreads that the posterior all but rules out need no precision. Each one's mass is judged
-        # at its middle node, which lies near the mean's mode however long the tails.
-        middle, following = mean[len(mean) // 2 :][:2]
-        height = self.pairs.sums(middle, spread).value
-        mass = height + self._log_prior(MEAN, middle) + self._log_prior(SPREAD, spread)
-        mass += np.log(following - middle)
-        deficit = np.nan_to_num(mass.max() - mass)
-        allowed = np.minimum(1e-7 / self.effort**6 * np.exp(deficit), 1e-3 * deficit + 1e-7)
-        allowed += 4 * EPSILON * table.total(table.trials) + 1e-13 * np.abs(height)
-        # The likelihood has poles at a distance of pi. Over a range far wider than that its series
-        # falls slowly, and the error is many times the last terms.
-        allowed /= 1 + (np.ptp(mean, axis=0) / np.pi) ** 2
-        return by_columns(
-            lambda means, columns: self.pairs.sums(means, spread[columns], self.effort).value,
-            mean,
-            allowed,
-        )[..., None]
-
-    def guess(self, name: str, outer: Values, summary: Summary) -> Window:
-        prior = self.priors[name]
-        if name == SPREAD:
-            return self.spreads[0]
-        if prior.support.lower > -np.inf:
-            return prior.window()
-        spread = self.point(outer)[1]
-        centre, sd = (x.reshape(spread.shape) for x in self._best_means(spread.ravel())[:2])
-        # With few events the tails are exponential, until a normal prior cuts them off.
-        reach, (_, scale) = sd * np.minimum(7.2 + 10 * sd, 30), self._mean_prior
-        if prior.support is REAL:
-            reach = np.minimum(reach, 7.2 * scale)
-            return Window(-reach, -5 * sd, 5 * sd, reach).shifted(centre)
-        window = Window(*np.arcsinh([centre + x for x in (-reach, -5 * sd, 5 * sd, reach)]))
-        # The prior's own tail remains on a side that the likelihood leaves open.
-        wide, (below, above) = window.including(prior.window()), self._confined
-        return window._replace(
-            lower=window.lower if below else wide.lower, upper=window.upper if above else wide.upper
-        )
-
-    @cached_property
-    def _confined(self) -> np.ndarray:
-        """Whether the likelihood falls to 0 as the mean falls, and as it rises."""
-        return room(self.pairs.cells) @ self.pairs.weight > 0
-
-    @cached_property
-    def _mean_prior(self) -> tuple[float, float]:
-        """The centre and the scale of the mean's prior."""
-        prior = self.priors[MEAN]
-        start, stop = (prior.support.value(end).value for end in prior.window()[1:3])
-        return (start + stop) / 2, (stop - start) / 8
-
-    def _best_means(self, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """At each spread, by Laplace's method: the mean's mode, its sd, and the log integral.
-
-        The prior is taken as normal. A heavy-tailed one is first widened to reach the data, as
-        Student's t with 3 degrees of freedom is in a step of iterative reweighting.
-        """
-        pairs, (middle, scale) = self.pairs, self._mean_prior
-        weights = pairs.weight / (1 / pairs.precisions + spread[:, None] ** 2)
-        information, variance = weights.sum(axis=1), np.full(len(spread), scale**2)
-        away = weights @ (pairs.centres - middle) / (information + 1e-300)
-        if self.priors[MEAN].support is HEAVY_TAILED:
-            variance += away**2 / 3
-        start = middle + away * information / (information + 1 / variance)
-        heights = np.empty(len(spread))
-
-        def derivatives(mean: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            value, slope, bend = pairs.sums(mean, spread[some])
-            precision = 1 / variance[some]
-            slope, bend = slope - precision * (mean - middle), bend + precision
-            heights[some] = value - 0.5 * (precision * (mean - middle) ** 2 - slope**2 / bend)
-            return slope, bend
-
-        mode, bend = concave_peak(derivatives, start, 0.7)
-        return mode, bend**-0.5, heights - 0.5 * np.log(bend * variance)
-
-    @cached_property
-    def spreads(self) -> tuple[Window, int]:
-        """The spread's window, and any more nodes that it needs for two modes far apart.
-
-        It has two where a few large groups agree and many small ones do not.
-        """
-        pairs, prior = self.pairs, self.priors[SPREAD]
-        lower, start, stop, upper = prior.window()
-        points = [*np.linspace(start, stop, 8), lower, (lower + 2 * start) / 3, upper + 0.5]
-        if prior.support.kind != "interval":
-            # All that the likelihood could pay for: from no variation to the raw estimates' own.
-            flat = -0.5 * np.log(pairs.weight @ pairs.precisions + 1) - 1
-            widest = np.log(np.abs(pairs.centres).max() + 1) + 1.5
-            paid = np.arange(flat, widest, 0.5)
-            points += list(paid[(paid < start - 0.2) | (paid > stop + 0.2) | (stop - start > 5)])
-
-        def log_density(x: np.ndarray) -> np.ndarray:
-            spread = prior.support.value(x).value
-            if MEAN in self.free:
-                return self._best_means(spread)[2] + prior.log_density(x)
-            mean = self.point(self.values_at({}))[0]
-            return pairs.sums(mean, spread).value + prior.log_density(x)
-
-        return survey(log_density, np.unique(points))
+    def with_wider_spread(self, factor: float) -> Model:
+        return self.with_priors(**{n: self.spread.scaled(factor) for n in self.free if n == SPREAD})
 
 
 class NoEffect(PairedModel):
@@ -180,41 +142,46 @@ class NoEffect(PairedModel):
 
     name = "none"
 
-    def __init__(self, pairs: Pairs, priors: Mapping[str, Prior]) -> None:
-        super().__init__(pairs, priors)
+    def __init__(self) -> None:
+        super().__init__()
 
 
-class Common(PairedModel):
+class CommonEffect(PairedModel):
     """One odds ratio for all groups."""
 
-    def __init__(self, pairs: Pairs, priors: Mapping[str, Prior]) -> None:
-        super().__init__(pairs, priors, MEAN)
+    name = "common"
+
+    def __init__(self, log_odds_ratio: Any = _STUDENT) -> None:
+        super().__init__(log_odds_ratio=log_odds_ratio)
 
 
-class Varying(PairedModel):
-    """Log odds ratios that vary, normally, around a mean."""
+class VaryingEffect(PairedModel):
+    """The groups' log odds ratios are Normal(log_odds_ratio, spread)."""
 
-    def __init__(self, pairs: Pairs, priors: Mapping[str, Prior]) -> None:
-        super().__init__(pairs, priors, MEAN, SPREAD)
+    name = "varying"
+
+    def __init__(self, log_odds_ratio: Any = _STUDENT, spread: Any = _HALF_NORMAL) -> None:
+        super().__init__(log_odds_ratio=log_odds_ratio, spread=spread)
 
 
 class VaryingAroundZero(PairedModel):
-    """The same variation, with no effect on average."""
+    """The groups' log odds ratios are Normal(0, spread)."""
 
-    def __init__(self, pairs: Pairs, priors: Mapping[str, Prior]) -> None:
-        super().__init__(pairs, priors, SPREAD)
+    def __init__(self, spread: Any = _HALF_NORMAL) -> None:
+        super().__init__(spread=spread)
 
 
-def effect_models(pairs: Pairs, given: Mapping[str, Any]) -> dict[str, PairedModel]:
-    """The four models of these groups by name, with any priors that replace the defaults."""
-    if unknown := [name for name in given if name not in _SUPPORTS]:
+def effect_models(**priors: Any) -> dict[str, PairedModel]:
+    """The four models of `PairedCounts` that `effect` compares, with any priors set by name.
+
+    >>> effect_models(spread="HalfNormal(1)")["varying"]
+    VaryingEffect(log_odds_ratio=StudentT(3, 0, 1), spread=HalfNormal(1))
+    """
+    if unknown := [name for name in priors if name not in _SUPPORTS]:
         raise InputError(
             f"a comparison within groups has no parameter {unknown[0]!r}; its priors are on "
             f"{MEAN} and {SPREAD}"
         )
-    priors: dict[str, Prior] = {MEAN: StudentT(3, 0, 1), SPREAD: HalfNormal(0.5).as_default()}
-    for name, text in given.items():
-        prior = as_prior(text, name, _SUPPORTS[name])
-        priors[name] = HostPrior(prior) if isinstance(prior, NumPyroPrior) else prior
-    models = [kind(pairs, priors) for kind in (NoEffect, Common, Varying, VaryingAroundZero)]
-    return {model.name: model for model in models}
+    varying = VaryingEffect(**priors)
+    common, around_zero = CommonEffect(varying.log_odds_ratio), VaryingAroundZero(varying.spread)
+    return {model.name: model for model in (NoEffect(), common, varying, around_zero)}

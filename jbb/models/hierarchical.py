@@ -5,14 +5,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jbb.data.tables import Groups, Separable, Summary, Table
+from jbb.data.tables import Groups, Separable, Table
+from jbb.distributions.group_rates import Rates
 from jbb.errors import InputError
-from jbb.models.base import Model, Rates, Values
-from jbb.models.guesses import log_odds, rate_window, spread_window
+from jbb.models.base import Model, Values
 from jbb.models.pooled import JEFFREYS
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, xp
-from jbb.numerics.rule import Window
 from jbb.priors.base import Tails
 from jbb.priors.families import Beta, HalfCauchy, HalfNormal
 from jbb.priors.supports import POSITIVE, UNIT, Value
@@ -51,9 +50,9 @@ class Hierarchical(Model):
     on the mean is scaled to a rare rate; see `for_estimates`.
     """
 
-    separable = True
     overall = "mean"
     dic_focus = "rates"
+    extends = ("pooled", "spread")
 
     def __init__(
         self,
@@ -76,11 +75,6 @@ class Hierarchical(Model):
                 f"alpha and beta, not on {' and '.join(given)}{' alone' * (len(given) == 1)}"
             )
         super().__init__(**{n: (priors[n], UNIT if n == "mean" else POSITIVE) for n in pair})
-
-    @property
-    def nesting(self) -> tuple[str, ...]:
-        # The mean's width depends on the spread, so the mean goes inside.
-        return self.free[::-1]
 
     def likelihood(self, values: Values) -> Separable:
         mean, over_alpha, over_beta, over_both = beta_shape(values)
@@ -159,14 +153,16 @@ class Hierarchical(Model):
         counted = table.weight > 0
         events = xp.stack([table.failures, table.successes])
         rates = (events + 0.5) / (table.trials + 1)
-        over_groups = {"axis": (1, 2), "keepdims": True}
+        over_groups = {"axis": -1, "keepdims": True}
         seen = xp.maximum(
             (rates * (counted & (events > 0))).max(**over_groups),
             xp.where(counted, rates, 1.0).min(**over_groups),
         )
         telling = counted & (rates <= _TOO_SMALL_TO_TELL * seen)
-        largest = xp.where(counted.any(), (rates * telling).max(axis=(1, 2)), 1.0)
-        return self.with_priors(mean=Beta(*xp.maximum(0.1 / largest, 0.5)))
+        largest = xp.where(counted.any(axis=-1), (rates * telling).max(axis=-1), 1.0)
+        shapes = xp.maximum(0.1 / largest, 0.5)
+        mean = Beta(*(shapes[:, 0] if len(counted) == 1 else shapes))
+        return self._replace(_priors=(mean, self._priors[1]))
 
     def with_wider_spread(self, factor: float) -> Model:
         powers = {"spread": 1, "concentration": -2, "alpha": -2, "beta": -2}
@@ -182,25 +178,3 @@ class Hierarchical(Model):
             Hierarchical(concentration=wide),
             Hierarchical(alpha=wide, beta=wide),
         ]
-
-    def guess(self, name: str, outer: Values, summary: Summary) -> Window:
-        prior, odds = self.priors[name], log_odds(summary)
-        rate = Value.of_log_odds(odds)
-        if name == "mean":
-            if "spread" in outer:
-                return rate_window(prior, summary, outer["spread"].value ** 2)
-            variance = 1 / (outer["concentration"].value * rate.value * rate.complement)
-            return rate_window(prior, summary, variance)
-        if name == "spread":
-            return spread_window(prior, summary)
-        if name == "concentration":
-            return spread_window(prior, summary, -rate.log - rate.log_complement, -2)
-        other = outer.get("beta" if name == "alpha" else "alpha")
-        share = rate.complement if name == "beta" else rate.value
-        if other is None:
-            return spread_window(prior, summary, -xp.log1p(-share), -2)
-        if prior.support.kind != "positive":
-            return prior.window()
-        odds = rate_window(JEFFREYS, summary, 1 / (other.value * share))
-        ridge = (odds if name == "alpha" else odds.mirrored()).shifted(other.log)
-        return ridge.including(prior.window())

@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from jbb.data.tables import Groups, Separable, Summary, Table
+from jbb.data.tables import Groups, Separable, Table
 from jbb.distributions.binomial import binomial
-from jbb.models.base import Model, Rates, Values
-from jbb.models.guesses import rate_window
-from jbb.numerics import special
-from jbb.numerics.arrays import Array
-from jbb.numerics.rule import Window
+from jbb.distributions.group_rates import Rates
+from jbb.models.base import Model, Values
 from jbb.priors.base import Tails
-from jbb.priors.beta_mixture import BetaMixture
 from jbb.priors.families import Beta
 from jbb.priors.supports import UNIT, Value
 
@@ -39,23 +35,8 @@ class BinomialRate(Model):
         y, f = table.total(table.successes)[0], table.total(table.failures)[0]
         return {"rate": Tails(lower + y, upper + f, exact)}
 
-    def guess(self, name: str, outer: Values, summary: Summary) -> Window:
-        return rate_window(self.rate, summary)
-
 
 class Pooled(BinomialRate):
     """Every group has the same rate: y_i ~ Binomial(n_i, rate)."""
 
-    separable = True
-
-    def conjugate(self, table: Table) -> tuple[Array, Array] | None:
-        if not isinstance(prior := self.rate, Beta):
-            return None
-        return prior.alpha + table.total(table.successes), prior.beta + table.total(table.failures)
-
-    def closed_form(self, table: Table) -> Array | None:
-        if not isinstance(prior := self.rate, Beta | BetaMixture):
-            return None
-        y, f = table.successes, table.failures
-        pooled = prior.log_marginal(table.total(y), table.total(f))
-        return table.total(special.log_choose(y, f)) + pooled
+    rates_differ = False

@@ -12,6 +12,7 @@ from jbb.models.zero_inflated import UNIFORM, ZeroInflated
 from jbb.priors.families import Beta, Gamma
 
 NAMES = ("pooled", "separate", "hierarchical", "zero_inflated", "zero_inflated_hierarchical")
+ONE_RATE_OR_MANY = ("pooled", "hierarchical")  # the pair that a Bayes factor compares by default
 PARAMETERS = ("rate", "mean", "spread", "concentration", "alpha", "beta", "zero_share")
 
 Models = Model | str | Iterable[Model | str] | Mapping[str, Model]
@@ -44,6 +45,11 @@ def standard_models(priors: str = "default", **by_name: Any) -> dict[str, Model]
     return {model.name: model for model in models}
 
 
+def reference_of(labels: Iterable[str]) -> str:
+    """The model that Bayes factors are against: that of one rate, or else the first."""
+    return min(labels, key=lambda label: label != ONE_RATE_OR_MANY[0])
+
+
 def choose_models(
     models: Models | None, priors: str | Mapping[str, Any] | None, default: Iterable[str] = NAMES
 ) -> dict[str, Model]:
@@ -54,12 +60,8 @@ def choose_models(
     if isinstance(models, Mapping):
         labels, given = list(map(str, models)), list(models.values())
     else:
-        labels, given = (
-            [],
-            [models]
-            if isinstance(models, Model | str | type)
-            else list(default if models is None else models),
-        )
+        models = [models] if isinstance(models, Model | str | type) else models
+        labels, given = [], list(default if models is None else models)
     if not given:
         raise InputError("there are no models to compare")
     chosen: dict[str, Model] = {}

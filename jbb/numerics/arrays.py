@@ -1,6 +1,6 @@
 """Helpers for formulas that run on both NumPy arrays and JAX tracers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeAlias
 
@@ -118,3 +118,34 @@ def pad(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
     padded = np.zeros(shape, array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
+
+
+def repeat(count: Array, step: Callable[[Array, Any], Any], state: Any) -> Any:
+    """`step(index, state)` for each index below `count`, as a compiled loop or a plain one."""
+    if in_jax(count, jax.tree.leaves(state)):
+        return jax.lax.fori_loop(0, count, step, state)
+    for index in range(count):
+        state = step(index, state)
+    return state
+
+
+def by_cases(case: np.ndarray, functions: Sequence[Callable[..., Array]], *arrays: Array) -> Array:
+    """`functions[case](*arrays)` along the last axis, each on its own entries alone."""
+    result = np.empty(0)
+    for index in np.flatnonzero(np.bincount(case)):
+        chosen = np.flatnonzero(case == index)
+        part = functions[index](*(array[..., chosen] for array in arrays))
+        if not result.size:
+            result = np.empty((*part.shape[:-1], len(case)))
+        result[..., chosen] = part
+    return result
+
+
+def equal_blocks(count: int, size: int) -> np.ndarray:
+    """The positions below `count` in rows of `size`; the last position fills the last row."""
+    return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
+
+
+def rounded_up(size: int) -> int:
+    """To three leading bits: more shapes than `padded_size` gives, and less padding."""
+    return size + -size % 2 ** max(size.bit_length() - 3, 0)

@@ -1,10 +1,14 @@
-"""Polynomial stand-ins for functions that are smooth and dear."""
+"""Polynomial stand-ins for functions that are smooth and costly."""
 
+import threading
 from collections.abc import Callable
 from functools import cache
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
+
+from jbb.numerics.arrays import Array, in_jax, pad, stop_gradient, xp
 
 _DEGREE = 12
 _POINTS = chebyshev.chebpts1(_DEGREE + 1)
@@ -16,10 +20,11 @@ _VALUES_A_PASS = 2**13  # keeps the working arrays in the processor's cache
 
 
 class Tabulation:
-    """Many functions of a log odds, each in polynomial pieces that are fitted when first needed.
+    """Many functions of a log odds, each in polynomial pieces.
 
     A piece has width 1, which gives 14 digits if no singularity lies within pi of the real axis.
     From `reach` on either side of its centre, a function is a straight line of the given slope.
+    On NumPy a piece is fitted when it is first needed; compiled code fits them all.
 
     Args:
         exact: From flat arrays of functions' positions and of arguments, to values.
@@ -27,56 +32,54 @@ class Tabulation:
     """
 
     def __init__(
-        self,
-        exact: Callable[[np.ndarray, np.ndarray], np.ndarray],
-        centres: np.ndarray,
-        reach: int,
-        slopes: np.ndarray,
+        self, exact: Callable[[Array, Array], Array], centres: Array, reach: int, slopes: Array
     ) -> None:
         self._exact, self.centres, self._reach, self.slopes = exact, centres, reach, slopes
-        self._slots = np.zeros(len(centres) * (2 * reach + 1), np.int32)  # 0 until fitted
-        self._powers, self._used = np.empty((_DEGREE + 1, 1)), 1
+        pieces = len(centres) * (2 * reach + 1)
+        if in_jax(centres):
+            self._powers = self._fitted(jnp.arange(pieces))
+        else:
+            self._powers, self._used = np.empty((_DEGREE + 1, 1)), 1
+            self._slots, self._lock = np.zeros(pieces, np.int32), threading.Lock()
 
-    def _fit(self, pieces: np.ndarray) -> None:
-        members, offsets = np.divmod(pieces, 2 * self._reach + 1)
+    def _fitted(self, pieces: Array) -> Array:
+        """A row for each power of the distance from a piece's middle."""
+        members, offsets = xp.divmod(pieces, 2 * self._reach + 1)
         offsets -= self._reach
         x = self.centres[members] + offsets + _POINTS[:, None] / 2
-        values = self._exact(np.tile(members, len(x)), x.ravel()).reshape(x.shape)
-        middle = values[_DEGREE // 2]
+        values = self._exact(xp.tile(members, len(x)), x.ravel()).reshape(x.shape)
+        middle, power = values[_DEGREE // 2], np.arange(_DEGREE + 1)[:, None]
         # In two steps, since one matrix for both would magnify the rounding.
-        powers = _TO_POWERS @ (_TO_SERIES @ (values - middle))
-        powers *= 2.0 ** np.arange(len(powers))[:, None]
-        outer = np.abs(offsets) == self._reach
-        powers[:, outer] = 0
-        powers[1, outer] = self.slopes[1 * (offsets[outer] > 0), members[outer]]
-        powers[0] += middle
-        first, self._used = self._used, self._used + len(pieces)
-        if self._used > self._powers.shape[1]:
-            self._powers = np.hstack([self._powers, np.empty((len(powers), self._used))])
-        self._powers[:, first : self._used] = powers
-        self._slots[pieces] = np.arange(first, self._used)
+        curved = 2.0**power * (_TO_POWERS @ (_TO_SERIES @ (values - middle)))
+        straight = (power == 1) * self.slopes[1 * (offsets > 0), members]
+        return xp.where(abs(offsets) == self._reach, straight, curved) + (power == 0) * middle
 
-    def __call__(self, members: np.ndarray, x: np.ndarray, order: int = 0) -> np.ndarray:
-        """Along a new first axis: the values, and their first `order` Taylor coefficients."""
+    def _slots_of(self, pieces: np.ndarray) -> np.ndarray:
+        """The pieces' columns in `_powers`, where column 0 marks one that is yet to be fitted."""
+        if (slots := self._slots.take(pieces)).all():
+            return slots.astype(np.intp)
+        missing = np.unique(pieces[slots == 0])
+        with self._lock:
+            if self._used + len(missing) > self._powers.shape[1]:
+                self._powers = pad(self._powers, 2 * (self._used + len(missing)), axis=1)
+            for some in np.array_split(missing, len(missing) * _DEGREE // _VALUES_A_PASS + 1):
+                first, self._used = self._used, self._used + len(some)
+                self._powers[:, first : self._used] = self._fitted(some)
+                self._slots[some] = np.arange(first, self._used)
+        return self._slots_of(pieces)
+
+    def __call__(self, members: Array, x: Array, order: int = 0) -> list[Array]:
+        """The values, and their first `order` Taylor coefficients."""
         t = x - self.centres[members]
-        offsets = np.rint(np.minimum(np.maximum(t, -self._reach), self._reach))
-        pieces = (members * (2 * self._reach + 1) + self._reach + offsets.astype(np.intp)).ravel()
-        slots = self._slots.take(pieces)
-        if not slots.all():
-            missing, step = np.unique(pieces[slots == 0]), _VALUES_A_PASS // _DEGREE
-            for start in range(0, len(missing), step):
-                self._fit(missing[start : start + step])
-            slots = self._slots.take(pieces)
-        found, flat = np.zeros((order + 1, len(slots))), (t - offsets).ravel()
-        for start in range(0, len(slots), _VALUES_A_PASS):
-            part = slice(start, start + _VALUES_A_PASS)
-            sums, here, where = found[:, part], flat[part], slots[part].astype(np.intp)
-            for row in self._powers[::-1]:
-                for level in range(order, -1, -1):
-                    total = sums[level]
-                    total *= here
-                    total += sums[level - 1] if level else row.take(where, mode="clip")
-        return found.reshape(order + 1, *t.shape)
+        offsets = stop_gradient(xp.rint(xp.minimum(xp.maximum(t, -self._reach), self._reach)))
+        slots = members * (2 * self._reach + 1) + self._reach + offsets.astype(np.intp)
+        slots, t = slots if in_jax(self._powers) else self._slots_of(slots), t - offsets
+        sums = [xp.zeros_like(t) for _ in range(order + 1)]
+        for row in self._powers[::-1]:  # Horner's rule, in place on NumPy
+            for level in range(order, -1, -1):
+                sums[level] *= t
+                sums[level] += sums[level - 1] if level else row.take(slots, mode="clip")
+        return sums
 
 
 @cache
@@ -95,19 +98,19 @@ def by_columns(
     """
     low, high = x.min(axis=0), x.max(axis=0)
     middle, half = (low + high) / 2, (high - low) / 2 + 1e-300
-    found, columns, degree = np.empty(x.shape), np.arange(x.shape[1]), 8
+    result, columns, degree = np.empty(x.shape), np.arange(x.shape[1]), 8
     values = function(middle + half * _lobatto(degree)[0], columns)
     while True:
         series = _lobatto(degree)[1] @ values
         good = np.abs(series[-2:]).sum(axis=0) <= allowed[columns]
         done, columns, values = columns[good], columns[~good], values[:, ~good]
         t = (x[:, done] - middle[done]) / half[done]
-        found[:, done] = chebyshev.chebval(t, series[:, good], tensor=False)
+        result[:, done] = chebyshev.chebval(t, series[:, good], tensor=False)
         degree *= 2
         if not len(columns):
-            return found
+            return result
         if degree > min(len(x), 64):
-            found[:, columns] = function(x[:, columns], columns)
-            return found
+            result[:, columns] = function(x[:, columns], columns)
+            return result
         between = function(middle[columns] + half[columns] * _lobatto(degree)[0][1::2], columns)
         values = np.insert(values, np.arange(1, len(values)), between, axis=0)

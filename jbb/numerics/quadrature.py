@@ -45,9 +45,21 @@ class Integral(NamedTuple):
     steps: tuple[Array, ...] = ()
     log_shares: tuple[Array, ...] = ()  # each node's part of the integral along its own axis
 
-    def reweighted(self, log_factor: Array, checks: ErrorChecks) -> tuple[Array, Array]:
+    def mean(self, term: Array) -> Array:
+        """Of a number, or of an array on the nodes of some outermost axes."""
+        depth = np.ndim(term) - 1
+        if depth < 1:
+            return term + xp.zeros_like(self.log_value)
+        masses = special.exp(sum(self.log_shares[:depth]))
+        flat = (-1, masses.shape[-1])
+        if term.shape[-1] == 1:  # at nodes that the batch shares, this is a matrix product
+            return xp.broadcast_to(term, (*masses.shape[:-1], 1)).ravel() @ masses.reshape(flat)
+        return rule.total((masses * term).reshape(flat))
+
+    def reweighted(self, log_factor: Array) -> tuple[Array, Array]:
         """The log mean of a factor at the innermost nodes, and that mean's relative error."""
         error: Array = 0.0
+        checks = ErrorChecks.LOCAL
         for log_shares in self.log_shares[::-1]:
             log_masses = materialised(xp.maximum(log_shares + log_factor, FLOOR))
             log_factor, log_error = _sum(log_masses, checks, centred=False)
@@ -80,7 +92,7 @@ def _integrate(
     checks: ErrorChecks,
 ) -> Integral:
     def one_pass(window: Window) -> tuple[Integral, Array]:
-        nodes, steps = rule.place(window, sizes[0])
+        nodes, steps = rule.place(window, max(sizes[0], getattr(guess, "least_nodes", 0)))
         log_masses = axes[0].log_factor((*outer, nodes)) + special.log(steps)
         inner = Integral(0.0)
         if axes[1:]:

@@ -1,85 +1,115 @@
-"""Quantiles from a distribution function, for many distributions at once."""
+"""Newton's method for many equations in one unknown each."""
 
 from collections.abc import Callable
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from jbb.numerics.arrays import Array
+from jbb.numerics.arrays import Array, in_jax, xp
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 
-# From points, and the positions of the problems they belong to, to probabilities and densities.
-Cdf = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# From points, and the index of the equations they belong to, to values and their derivatives.
+Equations = Callable[[Array, Any], tuple[Array, Array]]
 
-_CLOSE = 2e-5  # in normal scores; the Newton step that follows squares it
 _NEWTON_STEPS, _MOST_STEPS = 12, 160
+
+
+def _float_midpoint(lower: Array, upper: Array) -> Array:
+    """With as many floats on either side, so that 64 halvings find a root of any size."""
+    ranks = [xp.sign(x).astype(np.int64) * (abs(x).view(np.int64) >> 1) for x in (lower, upper)]
+    middle = ranks[0] + ranks[1]
+    return xp.sign(middle) * abs(middle).view(np.float64)
+
+
+def _guarded(attempt: Array, x: Array, step: Array, lower: Array, upper: Array) -> Array:
+    """The next point, where x is an end of the bracket and the step leads into it."""
+    width = upper - lower
+    # A step that lands near the far end of the bracket may be one of a cycle.
+    longest = xp.where(attempt < 2, 1.0, 0.8) * width
+    bracketed = xp.where(abs(step) <= longest, x + step, 0.5 * (lower + upper))
+    slow = (attempt >= _NEWTON_STEPS) & (attempt % 2 == 1)
+    if in_jax(x) or slow:
+        bracketed = xp.where(slow, _float_midpoint(lower, upper), bracketed)
+    reach = 2.0 ** (attempt + 1)
+    return xp.where(width < np.inf, bracketed, x + step.clip(-reach, reach))
+
+
+@np.errstate(all="ignore")
+def newton_root(
+    equations: Equations,
+    start: Array,
+    is_close: Callable[[Array, Array], Array],
+    lower: Array = -np.inf,
+    upper: Array = np.inf,
+) -> tuple[Array, Array]:
+    """The roots of increasing functions, and the derivatives near them; bisection is the guard.
+
+    One last step is taken from a value and a derivative that `is_close`. On NumPy the arrays are
+    flat, and equations that are solved drop out.
+    """
+
+    def advance(attempt: Array, index: Any, x: Array, lower: Array, upper: Array) -> tuple:
+        value, slope = equations(x, index)
+        step = -value / slope
+        lower, upper = xp.where(value < 0, x, lower), xp.where(value < 0, upper, x)
+        root = xp.where((x + step >= lower) & (x + step <= upper), x + step, x)
+        going = ~is_close(value, slope) & (upper - lower > 1e-15 * abs(x) + 1e-300)
+        going &= (x + step != x) & ~xp.isnan(value)
+        return root, slope, going, _guarded(attempt, x, step, lower, upper), lower, upper
+
+    x = xp.clip(start, lower, upper)
+    lower, upper = (xp.broadcast_to(xp.zeros_like(x) + end, x.shape) for end in (lower, upper))
+    if in_jax(x):
+
+        def repeat(state: tuple) -> tuple:
+            attempt, root, _, going, x, *bracket = state
+            return attempt + 1, *advance(attempt, ..., jnp.where(going, x, root), *bracket)
+
+        first = (0, x, x, jnp.ones(x.shape, bool), x, lower, upper)
+        return jax.lax.while_loop(lambda s: s[3].any() & (s[0] < _MOST_STEPS), repeat, first)[1:3]
+    roots, slopes, index = np.empty(len(x)), np.empty(len(x)), np.arange(len(x))
+    for attempt in range(_MOST_STEPS):
+        roots[index], slopes[index], going, *rest = advance(attempt, index, x, lower, upper)
+        if not going.any():
+            break
+        index, x, lower, upper = (array[going] for array in (index, *rest))
+    return roots, slopes
+
+
+def concave_peak(derivatives: Equations, start: Array, closeness: float) -> tuple[Array, Array]:
+    """Where concave functions of log odds peak, and their curvatures (minus second derivatives).
+
+    `derivatives` gives slopes and curvatures. The last step is under `closeness` standard
+    deviations, and under `closeness` itself.
+    """
+
+    def descent(x: Array, index: Any) -> tuple[Array, Array]:
+        slope, curvature = derivatives(x, index)
+        return -slope, curvature
+
+    def is_close(slope: Array, curvature: Array) -> Array:
+        return abs(slope) * xp.sqrt(xp.maximum(curvature, 1.0)) <= closeness * curvature
+
+    return newton_root(descent, start, is_close)
 
 
 def normal_score(probability: Array) -> np.ndarray:
     return ndtri(np.minimum(np.maximum(probability, 1e-300), 1 - 1e-16))
 
 
-def _float_midpoint(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """With as many floats on either side, so that 64 halvings find a root of any size."""
-    ranks = [np.sign(x).astype(np.int64) * (np.abs(x).view(np.int64) >> 1) for x in (lower, upper)]
-    middle = ranks[0] + ranks[1]
-    return np.sign(middle) * np.abs(middle).view(np.float64)
-
-
 def invert_cdf(
-    cdf: Cdf, probability: np.ndarray, start: np.ndarray, lower: np.ndarray, upper: np.ndarray
-) -> np.ndarray:
-    """Newton's method on the normal score, which is nearly straight; bisection is its guard."""
-    found, wanted = np.empty(len(start)), normal_score(probability)
-    active, x = np.arange(len(start)), np.clip(start, lower, upper)
-    for step in range(_MOST_STEPS):
-        below, density = cdf(x, active)
+    cdf: Equations, probability: Array, start: Array, lower: Array, upper: Array
+) -> Array:
+    """Quantiles from probabilities and densities, by the normal score, which is nearly straight."""
+    wanted = normal_score(probability)
+
+    def miss(x: Array, index: Any) -> tuple[Array, Array]:
+        below, density = cdf(x, index)
         score = normal_score(below)
-        miss = score - wanted
-        lower, upper = np.where(miss < 0, x, lower), np.where(miss < 0, upper, x)
-        with np.errstate(all="ignore"):
-            newton = x - miss * np.exp(-0.5 * score * score - LOG_SQRT_TWO_PI) / density
-        inside = (newton >= lower) & (newton <= upper)
-        found[active] = np.where(inside, newton, x)
-        going = (np.abs(miss) > _CLOSE) & (upper - lower > 1e-15 * np.abs(x) + 1e-300)
-        if not going.any():
-            break
-        if step >= _NEWTON_STEPS and step % 2:
-            x = _float_midpoint(lower, upper)
-        else:
-            x = np.where(inside, newton, 0.5 * (lower + upper))
-        active, x, wanted, lower, upper = (a[going] for a in (active, x, wanted, lower, upper))
-    return found
+        return score - wanted[index], density * np.exp(0.5 * score * score + LOG_SQRT_TWO_PI)
 
-
-def concave_peak(
-    derivatives: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
-    start: np.ndarray,
-    closeness: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where concave functions of log odds peak, and minus their second derivatives near there.
-
-    `derivatives` takes points and their problems' positions, and gives slopes and those bends. The
-    last Newton step is under `closeness` standard deviations, and under `closeness` itself.
-    """
-    found, bends = np.empty((2, len(start)))
-    active, x = np.arange(len(start)), start
-    lower, upper = np.full(len(x), -np.inf), np.full(len(x), np.inf)
-    for attempt in range(_MOST_STEPS):
-        slope, bend = derivatives(x, active)
-        step = slope / bend
-        found[active], bends[active] = x + step, bend
-        size = np.abs(step) - 1e-14 * np.abs(x)
-        going = np.flatnonzero(size * np.sqrt(np.maximum(bend, 1.0)) > closeness)
-        if not len(going):
-            break
-        active, x, step, lower, upper = (a[going] for a in (active, x, step, lower, upper))
-        lower, upper = np.where(step > 0, x, lower), np.where(step > 0, upper, x)
-        x = x + step.clip(-(2.0 ** (attempt + 1)), 2.0 ** (attempt + 1))
-        # A step that lands near the far end of the bracket may be one of a cycle.
-        slack = np.where(np.isinf(upper - lower), 0.0, 0.2 * (upper - lower))
-        x = np.where(
-            np.where(step > 0, x > upper - slack, x < lower + slack), lower + 2.5 * slack, x
-        )
-        found[active] = x
-    return found, bends
+    # The last step squares a miss of 2e-5.
+    return newton_root(miss, start, lambda score, _: abs(score) <= 2e-5, lower, upper)[0]

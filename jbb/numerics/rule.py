@@ -85,8 +85,8 @@ def total_and_aliasing(masses: Array) -> tuple[Array, Array]:
     return probed[0], amplitude * xp.sqrt(amplitude)
 
 
-def _log_bend_error(before: Array, here: Array, after: Array) -> Array:
-    """A bend of b in the log costs exp(-2 pi^2 / b) of the mass there, as for a Gaussian."""
+def _log_curvature_error(before: Array, here: Array, after: Array) -> Array:
+    """A curvature of b in the log costs exp(-2 pi^2 / b) of the mass there, as for a Gaussian."""
     return here - 2 * np.pi**2 / (xp.abs(before + after - 2 * here) + 1e-9)
 
 
@@ -99,7 +99,7 @@ def local_error(log_masses: Array, top: Array) -> Array:
     ripple = sum((-1) ** k * math.comb(6, k) / 16 * logs for k, logs in enumerate(near))
     plateau = reduce(xp.minimum, [near[1], near[5], near[0] + 3, near[6] + 3])
     steps = special.exp(plateau - top) * xp.minimum(ripple * ripple, 1)
-    return total(special.exp(_log_bend_error(*near[2:5]) - top) + steps)
+    return total(special.exp(_log_curvature_error(*near[2:5]) - top) + steps)
 
 
 def tail_error(log_shares: Array, log_factor: Array) -> Array:
@@ -110,32 +110,32 @@ def tail_error(log_shares: Array, log_factor: Array) -> Array:
     times the square of the factor's part at Nyquist, which an eighth difference finds.
 
     Or the data outweigh the prior, whose peak is left as a minor one. That of sech x costs
-    4 exp(-pi^2 / h) of its mass at a step of h, and its bend b gives h < sqrt(b) + b / 4.
+    4 exp(-pi^2 / h) of its mass at a step of h, and its curvature b gives h < sqrt(b) + b / 4.
 
     Both are doubled or more, as a margin.
     """
     size = len(log_factor) - 8
     ripple = sum((-1) ** k * math.comb(8, k) / 64 * log_factor[k : size + k] for k in range(9))
-    bends = special.exp(log_shares[4:-4]) * xp.minimum(abs(ripple), 1) ** 2
+    curvatures = special.exp(log_shares[4:-4]) * xp.minimum(abs(ripple), 1) ** 2
     here = log_shares[1:-1]
     left, right = here - log_shares[:-2], here - log_shares[2:]
     minor = (left > 0) & (right > 0) & (here < log_shares.max(axis=0))
     step = xp.sqrt(abs(left + right)) + abs(left + right) / 4 + 1e-9
-    return 3 * total(bends) + 8 * total(minor * special.exp(here - np.pi**2 / step))
+    return 3 * total(curvatures) + 8 * total(minor * special.exp(here - np.pi**2 / step))
 
 
 def log_edge_error(log_masses: Array) -> Array:
     """The log error at the worse end, from four nodes at each: the mass beyond, or a cliff."""
 
     def at_end(edge: Array, second: Array, third: Array, fourth: Array) -> Array:
-        rise, bend = edge - second, 2 * second - edge - third
+        rise, curvature = edge - second, 2 * second - edge - third
         # Where the integrand still climbs at the edge, its peak is outside the window.
-        climb = xp.where(bend > 0, rise * rise / (2 * bend), -FLOOR)
+        climb = xp.where(curvature > 0, rise * rise / (2 * curvature), -FLOOR)
         # Otherwise the tail is at most a geometric series, whose log sum this bounds.
         series = rise.clip(-8, 0) + xp.where(rise > -0.5, 7, 1)
         beyond = edge + xp.where(rise > 0, 7 + xp.minimum(climb, -FLOOR), series)
         cliff = xp.maximum(
-            _log_bend_error(edge, second, third), _log_bend_error(second, third, fourth)
+            _log_curvature_error(edge, second, third), _log_curvature_error(second, third, fourth)
         )
         return xp.maximum(beyond, cliff - 1.5)
 
@@ -155,9 +155,9 @@ def _end(nodes: Array, log_masses: Array, matters: Array, top: Array) -> Array:
     inside = xp.take_along_axis(nodes, xp.maximum(first - 1, 0)[None], axis=0)[0]
     fall = log_masses[1] - log_masses[0]
     steps = (log_masses[0] - top + DEPTH + 2) / xp.maximum(fall, 1e-9)
-    # A peak near the end is placed by its bend; a long leap would hide it between nodes again.
-    bend = xp.maximum(log_masses[1] - log_masses[2] + fall, 1e-9)
-    steps = xp.where(fall < 0, 2 + 3 * (xp.sqrt(DEPTH * bend) - fall) / bend, steps)
+    # A peak near the end is placed by its curvature; a long leap would hide it between nodes again.
+    curvature = xp.maximum(log_masses[1] - log_masses[2] + fall, 1e-9)
+    steps = xp.where(fall < 0, 2 + 3 * (xp.sqrt(DEPTH * curvature) - fall) / curvature, steps)
     longest = 4 * (nodes[0] - nodes[-1]) / (nodes[0] - nodes[1])
     return xp.where(
         first > 0, inside, nodes[0] + (nodes[0] - nodes[1]) * xp.clip(steps, 1, longest)
@@ -168,14 +168,19 @@ def refit(nodes: Array, steps: Array, log_masses: Array) -> Window:
     """The window that these values call for: all of the mass, and most nodes where it bends."""
     top = log_masses.max(axis=0)
     inner = xp.maximum(log_masses[1:-1], hidden_peaks(log_masses))
-    matters = xp.concatenate([log_masses[:1], inner, log_masses[-1:]]) > top - DEPTH
+    # A peak may hide beside an end too, if the integrand rises towards it.
+    first, last = (
+        ends[:1] + xp.maximum(ends[:1] - ends[1:2], 0) / 2
+        for ends in (log_masses, log_masses[::-1])
+    )
+    matters = xp.concatenate([first, inner, last]) > top - DEPTH
     lower = _end(nodes, log_masses, matters, top)
     upper = _end(nodes[::-1], log_masses[::-1], matters[::-1], top)
 
     density = xp.maximum(log_masses - top, -20 * DEPTH) - special.log(steps)
     slopes = xp.diff(density, axis=0) / xp.diff(nodes, axis=0)
-    bend = xp.abs(xp.diff(slopes, axis=0)) * steps[1:-1]
-    weight = xp.sqrt(bend) * xp.exp(xp.minimum(inner - top, 0) / 3) + 1e-200
+    curvature = xp.abs(xp.diff(slopes, axis=0)) * steps[1:-1]
+    weight = xp.sqrt(curvature) * xp.exp(xp.minimum(inner - top, 0) / 3) + 1e-200
     weight = weight / weight.sum(axis=0)
     centre = (weight * nodes[1:-1]).sum(axis=0)
     variance = (weight * ((nodes[1:-1] - centre) ** 2 + steps[1:-1] ** 2)).sum(axis=0)

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from jbb.numerics.arrays import Array
+from jbb.numerics.roots import newton_root
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
@@ -13,10 +14,8 @@ _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
 def gauss_points(knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights of a four-point Gauss rule between each pair of knots on the last axis."""
     width = np.diff(knots)[..., None]
-    shape = (*knots.shape[:-1], -1)
-    return (knots[..., :-1, None] + width * _NODES).reshape(shape), (width * _WEIGHTS).reshape(
-        shape
-    )
+    nodes, shape = knots[..., :-1, None] + width * _NODES, (*knots.shape[:-1], -1)
+    return nodes.reshape(shape), (width * _WEIGHTS).reshape(shape)
 
 
 def _cubic(piece: tuple[Array, ...], t: Array) -> Array:
@@ -93,10 +92,12 @@ class LogSpline:
     def quantile(self, probability: Array) -> Array:
         wanted = probability * self.mass
         piece, left, width, before = self._find(self._cumulative, wanted)
-        wanted = (wanted - before) / width
-        t = np.clip(wanted / _partial(piece, 1.0), 0, 1)
-        for _ in range(6):
-            t = np.clip(
-                t - np.clip((_partial(piece, t) - wanted) / _cubic(piece, t), -0.3, 0.3), 0, 1
-            )
-        return left + width * t
+        *piece, wanted = map(np.ravel, np.broadcast_arrays(*piece, (wanted - before) / width))
+
+        def miss(t: Array, index: Array) -> tuple[Array, Array]:
+            own = tuple(part[index] for part in piece)
+            return _partial(own, t) - wanted[index], _cubic(own, t)
+
+        start = wanted / _partial(tuple(piece), 1.0)
+        t = newton_root(miss, start, lambda mass, density: abs(mass) < 1e-6 * density, 0.0, 1.0)[0]
+        return left + width * t.reshape(np.shape(left))

@@ -36,12 +36,11 @@ class Beta(Prior):
 
     @property
     def mean(self) -> Array:
-        return self.alpha / (self.alpha + self.beta)
+        return beta_moments(self.alpha, self.beta)[0]
 
     @property
     def sd(self) -> Array:
-        total = self.alpha + self.beta
-        return xp.sqrt(self.mean * self.beta / total / (total + 1))
+        return beta_moments(self.alpha, self.beta)[1]
 
     @property
     def effective_sample_size(self) -> Array:
@@ -84,6 +83,12 @@ class Beta(Prior):
     def rounding(self) -> Array:
         size = xp.minimum(self.alpha, self.beta) * (2 + abs(xp.log(self.alpha / self.beta)))
         return 8 * EPSILON * size.sum()
+
+
+def beta_moments(alpha: Array, beta: Array) -> tuple[Array, Array]:
+    """The mean and the sd."""
+    total = alpha + beta
+    return alpha / total, xp.sqrt(alpha / total * beta / total / (total + 1))
 
 
 def beta_window(alpha: Array, beta: Array, depth: Array = DEPTH) -> Window:

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.errors import InputError
-from jbb.numerics.arrays import Array, is_traced
+from jbb.numerics.arrays import Array, is_traced, pad, padded_size, repeat, xp
 from jbb.numerics.rule import DEPTH, Window, place
 from jbb.priors.base import Prior, Tails, format_number
 from jbb.priors.beta_mixture import BetaMixture
 from jbb.priors.families import FAMILIES, Beta
-from jbb.priors.supports import POSITIVE, REAL, UNIT, Support
+from jbb.priors.supports import HEAVY_TAILED, POSITIVE, UNIT, Support
+from jbb.runtime.kernels import Kernel
 
 # NumPyro's names for the parameters of the families that jbb has too.
 NUMPYRO_FIELDS = {
@@ -31,54 +32,56 @@ NUMPYRO_FIELDS = {
 
 
 class NumPyroPrior(Prior):
-    """Any other scalar NumPyro distribution."""
+    """Any other scalar NumPyro distribution. Given NumPy's arrays, it returns NumPy's."""
 
     _fields = ("distribution", "ends")
     _static = ("kind",)
 
     def __init__(self, distribution: Any, name: str) -> None:
         self.distribution = jax.tree.map(_float64, distribution)
-        support = distribution.support
-        family = type(distribution).__name__
+        support, where = distribution.support, f"prior on {name}: {type(distribution).__name__}"
         if support.is_discrete or support.event_dim or distribution.batch_shape:
-            raise InputError(f"prior on {name}: {family} is not a density of one number")
+            raise InputError(f"{where} is not a density of one number")
         lower = _float64(getattr(support, "lower_bound", -np.inf))
         upper = _float64(getattr(support, "upper_bound", np.inf))
         self.ends = (lower, upper)
         bounded = is_traced(upper) or np.isfinite(upper)
         if not is_traced(lower) and not np.isfinite(lower):
             if bounded:
-                raise InputError(f"prior on {name}: {family} has an upper end but no lower one")
-            self.kind = "real"
+                raise InputError(f"{where} has an upper end but no lower one")
+            self.kind = "asinh"  # its tails may be heavy
         elif is_traced(lower, upper) or lower != 0 or upper not in (1, np.inf):
             self.kind = "interval" if bounded else "above"
         else:
             self.kind = "unit" if bounded else "positive"
-        if not is_traced(self):
-            with jax.enable_x64(), jax.ensure_compile_time_eval():
-                self._check_proper(f"prior on {name}: {family}")
-
-    def _check_proper(self, where: str) -> None:
-        try:
-            mass = float(_mass(self))
-        except ValueError:
-            mass = math.nan
-        if not abs(mass - 1) < 0.02:
+        if not is_traced(self) and not abs(self._mass() - 1) < 0.02:
             raise InputError(f"{where} does not integrate to 1; an improper prior has no evidence")
+
+    def _mass(self) -> float:
+        try:
+            x, steps = place(self.window(), 4001)
+            return np.exp(self.log_density(x)) @ steps
+        except ValueError:
+            return math.nan
 
     @property
     def support(self) -> Support:  # type: ignore[override]
-        usual = {"unit": UNIT, "positive": POSITIVE, "real": REAL}
+        usual = {"unit": UNIT, "positive": POSITIVE, "asinh": HEAVY_TAILED}
         return usual.get(self.kind) or Support(*self.ends, self.kind)
 
     def log_prob(self, value: Array) -> Array:
         return self.distribution.log_prob(value)
 
     def log_density(self, x: Array) -> Array:
+        if not is_traced(self, x):
+            padded = pad(np.ravel(x).astype(float), padded_size(np.size(x), 4096, 16))
+            with jax.ensure_compile_time_eval():  # a user's jit may be tracing meanwhile
+                logs = _compiled_density(self, padded)["logs"]
+            return logs[: np.size(x)].reshape(np.shape(x))
         # NumPyro sees only the rounded value, which beyond these limits sits on an end of the
         # support. There the log density goes on as a straight line, as a power law's does.
-        limits = {"real": (-np.inf, np.inf), "positive": (-100.0, 100.0), "unit": (-100.0, 19.0)}
-        inside = jnp.clip(x, *limits.get(self.kind, (-19.0, 100.0 if self.kind == "above" else 19)))
+        lowest = -19.0 if self.kind in ("interval", "above") else -100.0
+        inside = jnp.clip(x, lowest, 19.0 if self.kind in ("interval", "unit") else 100.0)
         beyond = x - inside
 
         def exact(x: Array) -> Array:
@@ -91,23 +94,24 @@ class NumPyroPrior(Prior):
         density = edge + jnp.where(beyond == 0, 0, fall) * jnp.abs(beyond)
         return jnp.where(jnp.isnan(density), -np.inf, density)
 
+    def _span(self, drop: float) -> tuple[Array, Array]:
+        """Where the log density is within `drop` of its peak."""
+
+        def zoom(_: Array, x: Array) -> Array:
+            density = self.log_density(x)
+            matters = density >= density.max() - drop
+            first = xp.maximum(xp.argmax(matters) - 1, 0)
+            last = xp.minimum(len(x) - xp.argmax(matters[::-1]), len(x) - 1)
+            return xp.linspace(x[first], x[last], len(x))
+
+        x = np.sinh(np.linspace(-8.0, 8.0, 512))
+        x = repeat(3, zoom, jnp.asarray(x) if is_traced(self) else x)
+        return x[0], x[-1]
+
     def window(self, depth: Array = DEPTH) -> Window:
-        def span(drop: float) -> tuple[Array, Array]:
-            """Where the log density is within `drop` of its peak."""
-
-            def zoom(x: Array, _: None) -> tuple[Array, None]:
-                density = self.log_density(x)
-                matters = density >= density.max() - drop
-                first = jnp.maximum(jnp.argmax(matters) - 1, 0)
-                last = jnp.minimum(len(x) - jnp.argmax(matters[::-1]), len(x) - 1)
-                return jnp.linspace(x[first], x[last], len(x)), None
-
-            x = jax.lax.scan(zoom, np.sinh(np.linspace(-8.0, 8.0, 512)), length=3)[0]
-            return x[0], x[-1]
-
-        (lower, upper), (start, stop) = span(DEPTH), span(5.0)
+        (lower, upper), (start, stop) = self._span(DEPTH), self._span(5.0)
         # Tails are taken to be straight, which errs on the wide side.
-        stretch = jnp.maximum(depth / DEPTH, 1)
+        stretch = xp.maximum(depth / DEPTH, 1)
         return Window(
             start + (lower - start) * stretch, start, stop, stop + (upper - stop) * stretch
         )
@@ -126,17 +130,16 @@ class NumPyroPrior(Prior):
         return type(self.distribution).__name__ if is_traced(self) else _shown(self.distribution)
 
 
+@Kernel
+def _compiled_density(prior: Prior, x: Array) -> dict[str, Array]:
+    return {"logs": prior.log_density(x)}
+
+
 def _shown(distribution: Any) -> str:
     parts = [f"{n}={format_number(getattr(distribution, n))}" for n in distribution.arg_constraints]
     if not parts and hasattr(distribution, "base_dist"):
         parts = [_shown(distribution.base_dist)]
     return f"{type(distribution).__name__}({', '.join(parts)})"
-
-
-@jax.jit
-def _mass(prior: Prior) -> Array:
-    x, steps = place(prior.window(), 4001)
-    return jnp.exp(prior.log_density(x)) @ steps
 
 
 def _float64(number: Array) -> Array:

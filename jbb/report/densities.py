@@ -125,7 +125,7 @@ def curves(
 def density(posterior: Posterior, name: str) -> Panel:
     """One parameter's prior and posterior; for separate rates, those of the groups."""
     model, data = posterior.model, posterior.data
-    prior = model.priors[name] if name in model.free else None
+    prior = model.free_scalars.get(name)
     if prior is not None and any(np.ndim(leaf) for leaf in jax.tree.leaves(prior)):
         prior = None  # each group has its own
     subject = name if name in ("alpha", "beta") else f"the {spoken(name)}"

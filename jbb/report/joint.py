@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 
 from jbb.analysis.fit import Posterior
 from jbb.errors import InputError
-from jbb.inference.laplace import table_laplace
+from jbb.inference.laplace import laplace_of
 from jbb.inference.quadrature.grid import Grid
 from jbb.report.canvas import INK, ORANGE, Panel, legend, spoken
 from jbb.report.scales import natural, padded, set_scale, usual
@@ -35,22 +35,22 @@ def _surface(grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray
 def joint(posterior: Posterior) -> Panel:
     """Any third parameter is integrated out."""
     model = posterior.model
-    if len(model.free) < 2:
-        raise InputError(f"a joint plot needs two free parameters, and {model!r} has fewer")
-    grid = posterior.engine.fine_grid
-    names = [name for name in model.free if name in model.nesting[:2]]
+    if not 2 <= len(priors := model.free_scalars) <= 3:
+        raise InputError(f"a joint plot needs two free parameters or three, not {len(priors)}")
+    grid = posterior.solution.blocks[0]
+    outermost = list(grid.coordinates)[:2]
+    names = [name for name in priors if name in outermost]
     *mesh, height, levels = _surface(grid)
-    x, y = (mesh[model.nesting.index(name)] for name in names)
+    x, y = (mesh[outermost.index(name)] for name in names)
 
-    found = table_laplace(model, posterior.engine.table, grid)
-    pair = [model.free.index(name) for name in names]
-    mode, covariance = found.mode[0, pair], found.covariance[0][np.ix_(pair, pair)]
+    laplace, pair = laplace_of(grid.problem), [list(priors).index(name) for name in names]
+    mode, covariance = laplace.mode[0, pair], laplace.covariance[0][np.ix_(pair, pair)]
     ellipse = np.empty((2, 0))
     if np.isfinite(covariance).all() and np.linalg.det(covariance) > 0:
         angle = np.linspace(0, 2 * np.pi, 120)
         circle = np.sqrt(-2 * np.log(0.05)) * np.array([np.cos(angle), np.sin(angle)])
         ellipse = mode[:, None] + np.linalg.cholesky(covariance) @ circle
-    supports = [model.priors[name].support for name in names]
+    supports = [priors[name].support for name in names]
 
     def values(*coordinates: Any) -> list[Any]:
         return [natural(*both) for both in zip(supports, coordinates, strict=True)]

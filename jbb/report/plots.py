@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from jbb.analysis.arms import ArmComparison
 from jbb.analysis.checks import Checks
 from jbb.analysis.choice import Choice
-from jbb.analysis.compare import ByArm, Comparison
+from jbb.analysis.compare import Comparison
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.effect import Effect
-from jbb.analysis.fit import Posterior, Posteriors
+from jbb.analysis.fit import Posterior
+from jbb.analysis.result import ByArm
 from jbb.analysis.sensitivity import Sensitivity
 from jbb.analysis.tune import Tuning
 from jbb.distributions.contrasts import SCALES
@@ -30,7 +31,7 @@ _MOST_PANELS = 24
 
 
 def _posterior(posterior: Posterior) -> Kinds:
-    free = posterior.model.free or posterior.names[:1]
+    free = [*posterior.model.free_scalars] or posterior.names[:1]
     return {
         "forest": lambda: estimates.rate_forests([posterior]),
         "density": lambda: [densities.density(posterior, name) for name in free],
@@ -50,7 +51,7 @@ def _arms(arms: Choice) -> Kinds:
 
 
 def _kinds(result: Any) -> Kinds:
-    if isinstance(result, Posteriors | Choice) and result.shape:
+    if isinstance(result, Posterior | Choice | Effect) and result.shape:
         raise InputError("a batch has no plot; pick one data set, as in posteriors[0].plot()")
     match result:
         case Posterior():

@@ -16,7 +16,7 @@ from jbb.data.tables import Table
 from jbb.distributions.scalar import tail_of
 from jbb.models.base import Model
 from jbb.models.effects import MEAN, SPREAD
-from jbb.models.standard import NAMES, choose_models
+from jbb.models.standard import NAMES, ONE_RATE_OR_MANY, choose_models
 from jbb.text.notes import uninformative
 from jbb.text.questions import leaning
 
@@ -94,11 +94,12 @@ def _study(
     log_evidence = comparison.table["log_evidence"]
     if log_evidence["pooled"] > -math.inf:
         common = fit(models["pooled"], data, level=level)
-        if name != "pooled" and leaning(log_evidence[name] - log_evidence["pooled"]) < 1:
+        differ = posterior.model.rates_differ
+        if differ and leaning(log_evidence[name] - log_evidence["pooled"]) < 1:
             pooled = common
-        if checks and name != "pooled" and len(data.trials) <= _MOST_CHECKED_TWICE:
+        if checks and differ and len(data.trials) <= _MOST_CHECKED_TWICE:
             checks["pooled"] = common.check()
-        both = {label: models[label] for label in ("pooled", "hierarchical")}
+        both = {label: models[label] for label in ONE_RATE_OR_MANY}
         if informative and both["hierarchical"].with_wider_spread(2.0) != both["hierarchical"]:
             curve = sensitivity(data, both)
     return Study(arm, comparison, posterior, pooled, checks, curve)

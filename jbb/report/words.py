@@ -32,7 +32,7 @@ def rate(study: Study) -> list[str]:
     if model.rates_per_group:
         return []
     said = f"What is the rate? Overall it is {_stated(posterior.overall_rate, level, True)}."
-    if "zero_share" in model.priors:
+    if model.structural_zeros:
         said += (
             f" The share of groups that cannot have a success is "
             f"{_stated(posterior['zero_share'], level)}, and in the others the rate is "

@@ -5,7 +5,6 @@ import math
 import shutil
 import textwrap
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -117,21 +116,3 @@ def as_html(blocks: list[Block]) -> str:
         return f"<{tag}>{html.escape(block)}</{tag}>"
 
     return "\n".join(map(one, blocks))
-
-
-class Result:
-    """Something that prints as paragraphs and tables, and can draw itself."""
-
-    def blocks(self) -> list[Block]:
-        raise NotImplementedError
-
-    def plot(self, kind: str | None = None, *, ax: Any = None) -> Any:
-        """A matplotlib figure of this result, drawn on `ax` if one is given."""
-        # By name, as plots are a layer above, and matplotlib is slow to import.
-        return import_module("jbb.report.plots").plot(self, kind, ax=ax)
-
-    def __repr__(self) -> str:
-        return as_text(self.blocks())
-
-    def _repr_html_(self) -> str:
-        return as_html(self.blocks())

@@ -10,21 +10,19 @@ import pandas as pd
 from scipy.special import softmax
 
 from jbb.distributions.scalar import Distribution
-from jbb.models.effects import MEAN, SPREAD
-from jbb.text.display import MOST_ROWS, Block, decimals, factor, formatted, number, probability
+from jbb.models.effects import MEAN, MODELS_FOR, SPREAD
+from jbb.text.display import MOST_ROWS, Block, factor, number, probability
 from jbb.text.questions import STEP, LogEvidence, Question, fitting_scale, resting_on
-from jbb.text.tables import describe_priors, show_summary
+from jbb.text.tables import (
+    priors_and_odds,
+    show_evidence,
+    show_summary,
+    unconverged,
+)
 from jbb.text.wording import in_prose, plural
 
 if TYPE_CHECKING:
     from jbb.analysis.effect import Effect
-
-_EVIDENCE_COLUMNS = {
-    "log_evidence": ("log evidence", decimals(6)),
-    "error": ("error", "{:.0e}".format),
-    "log_bayes_factor": ("Bayes factor", factor),
-    "probability": ("probability", probability),
-}
 
 
 def _estimate(logs: Distribution, level: float) -> str:
@@ -33,25 +31,26 @@ def _estimate(logs: Distribution, level: float) -> str:
 
 
 def _questions(prior: pd.Series) -> list[Question]:
-    def question(models: list[str], asked: str, yes: str, no: str, *undecided: str) -> Question:
+    def question(key: str, asked: str, yes: str, no: str, *undecided: str) -> Question:
+        models = MODELS_FOR[key]
         return Question(asked, yes, no, dict(prior[models]), dict(prior.drop(models)), *undecided)
 
     return [
         question(
-            ["common", "varying", "varying_around_zero"],
+            "arms_differ",
             "Do the arms differ in these groups?",
             "a difference",
             "none",
         ),
         question(
-            ["common", "varying"],
+            "effect_exists",
             "Would they differ on average, in other groups like these?",
             "an average effect",
             "none",
             "These groups do not settle that",
         ),
         question(
-            ["varying", "varying_around_zero"],
+            "effect_varies",
             "Does the effect vary between groups?",
             "varying effects",
             "the same effect in all",
@@ -134,7 +133,7 @@ def _direction(result: "Effect", differ: bool) -> str:
 
 
 def findings(result: "Effect") -> list[str]:
-    (first, second), informative = result.names, result.pairs.weight.sum()
+    (first, second), informative = result.names, result.data.frequency @ result.data.informative
     if not informative:
         return [
             f"These data cannot compare {first} with {second}: no group has trials in both arms "
@@ -158,25 +157,27 @@ def findings(result: "Effect") -> list[str]:
 
 
 def notes(result: "Effect") -> list[str]:
-    matched, said = result.matched, describe_alone(result.unmatched, result.names)
+    data, said = result.data, describe_alone(result.unmatched, result.names)
+    if result.shape:
+        return said + data.notes
     if labels := result.uninformative:
-        count = matched.frequency[result.pairs.place == 0].sum()
+        count = data.frequency[~data.informative].sum()
         said.append(
             f"{plural(count, 'group carries', 'groups carry')} no information, having no success, "
             f"no failure or an empty arm: {in_prose(labels)}."
         )
-    totals = matched.cells @ matched.frequency
-    if totals.all() and result.pairs.weight.sum() > 1:
+    totals = 1.0 * data.cells @ data.frequency
+    if totals.all() and data.frequency @ data.informative > 1:
         crude = math.log(totals[0] * totals[3] / (totals[1] * totals[2]))
         within = [np.array(result[name].interval()) for name in ("common", "varying")]
         # The gap must matter in practice, and be more than the prior's pull towards 1.
         gap = max(np.min(within) - crude, crude - np.max(within))
-        if gap > 0.05 and abs(crude - _mantel_haenszel(matched.cells, matched.frequency)) > 0.1:
+        if gap > 0.05 and abs(crude - _mantel_haenszel(1.0 * data.cells, data.frequency)) > 0.1:
             said.append(
                 f"Adding up each arm would give an odds ratio of {factor(crude)}. That figure "
                 "mixes the comparison with the differences between the groups."
             )
-    return said + matched.notes
+    return said + data.notes
 
 
 def _mantel_haenszel(cells: np.ndarray, frequency: np.ndarray) -> float:
@@ -194,7 +195,7 @@ def _odds_ratios(frame: pd.DataFrame, level: float) -> pd.DataFrame:
 
 
 def _groups(result: "Effect") -> list[Block]:
-    count = len(result.matched.labels)
+    count = len(result.data.labels)
     frame = result.groups(first=MOST_ROWS if count > 2 * MOST_ROWS else None)
     shown = _odds_ratios(frame, result.level)
     if "frequency" in frame:
@@ -214,25 +215,20 @@ def details(result: "Effect") -> list[Block]:
     """All but the findings."""
     (first, second), table, spread = result.names, result.table, result["spread"]
     lower, upper = (number(end, 3) for end in spread.interval(result.level))
-    caption = "Bayes factors are against none."
-    if not table["converged"].all():
-        caption += f" Not converged: {', '.join(table.index[~table['converged']])}."
-    a, b, c, d = result.matched.cells @ result.matched.frequency
-    odds = table["prior_probability"]
-    each = "equal" if odds.nunique() == 1 else ", ".join(f"{n} {p:.3g}" for n, p in odds.items())
+    a, b, c, d = 1.0 * result.data.cells @ result.data.frequency
     return [
         f"Odds ratios for {first} against {second}:",
         _odds_ratios(result.summary().rename_axis(""), result.level),
         "common: one odds ratio for all groups. varying: the centre of odds ratios that vary; "
         f"their logs have standard deviation (spread) {number(spread.median, 3)}, interval {lower} "
         f"to {upper}. averaged: those two, weighted by their probabilities.",
-        formatted(table, _EVIDENCE_COLUMNS),
-        caption,
+        show_evidence(table),
+        f"Bayes factors are against none.{unconverged(table)}",
         *_groups(result),
         *(f"Note: {note}" for note in result.notes),
-        f"Data: {plural(result.matched.frequency.sum(), 'group')} with both arms; {first} "
+        f"Data: {plural(result.data.frequency.sum(), 'group')} with both arms; {first} "
         f"{a:,.0f}/{a + b:,.0f}, {second} {c:,.0f}/{c + d:,.0f}.",
-        f"Priors: {describe_priors({'': result.models['varying']})}. Prior model odds: {each}.",
+        priors_and_odds({"": result.models["varying"]}, table),
     ]
 
 

@@ -6,12 +6,12 @@ from itertools import chain
 import numpy as np
 from scipy.special import chdtr
 
+from jbb.data.counts import Counts
 from jbb.data.tables import Table
-from jbb.inference.posterior import Conjugate, OnGrid
+from jbb.inference.modes import highest_modes
+from jbb.inference.problem import Problem
 from jbb.inference.profile_likelihood import Surface
-from jbb.inference.quadrature.grid import Grid
-from jbb.learning.hyperparameters import RATES
-from jbb.models.base import Model
+from jbb.models.base import RATES, Model
 from jbb.priors.base import Fixed
 from jbb.priors.from_numpyro import NumPyroPrior
 from jbb.text.display import number
@@ -104,13 +104,15 @@ def _rates_follow_trials(table: Table) -> list[str]:
 
 
 def beyond_every_model(table: Table) -> list[str]:
+    if table.columns:  # the counts are not of one rate each
+        return []
     return _too_little_variation(table) + _rates_follow_trials(table)
 
 
 def unidentified(model: Model, table: Table) -> list[str]:
     reason = int(uninformative(table)[0])
     names = [name for name in model.free if name not in RATES]
-    if not reason or not names:
+    if not reason or not names or table.columns:
         return []
     if {"alpha", "beta"} <= set(names):
         names = ["concentration", *names[2:]]
@@ -121,24 +123,18 @@ def unidentified(model: Model, table: Table) -> list[str]:
     ]
 
 
-def prior_conflict(posterior: OnGrid) -> list[str]:
+def prior_conflict(problem: Problem) -> list[str]:
     """Where the prior holds the posterior away from the data, or the data overrule the prior."""
-    model = posterior.model
-    if not model.free or (model.rates_per_group and posterior.table.weight.size > 1):
+    model = problem.model
+    if not model.free or (model.rates_per_group and problem.table.width > 1):
         return []
-    surface = Surface(model, posterior.table)
-    if isinstance(posterior, Conjugate):
-        peak = np.log(np.ravel(posterior.alpha / posterior.beta))[[posterior.weights.argmax()]]
-    else:
-        peak = Grid.peak(model, posterior.grid.integral)[:, 0]
-    values = model.values_at(dict(zip(model.free, peak, strict=True)))
+    surface = Surface(problem)
+    values = model.quantities(problem.values(highest_modes(problem).point[0]))
+    inside = {name: values[name].value * (1 - 1e-16) + 1e-300 for name in surface.supports}
     point = np.array(
-        [
-            model.supports[name].coordinate(values[name].value.clip(1e-300, None) * (1 - 1e-16))
-            for name in model.free
-        ]
+        [support.coordinate(inside[name]) for name, support in surface.supports.items()]
     )
-    shortfall = surface.climb(point.clip(-30, 30)).log_likelihood - surface.at(point[None])[0]
+    shortfall = surface.climb(point.clip(-30, 30)).log_likelihood - surface.at(point).log_likelihood
     advice = "Bayes factors are sensitive to this; try a wider prior."
     if shortfall > 5:
         priors = ", ".join(f"{name} ~ {model.priors[name]}" for name in model.free)
@@ -147,13 +143,9 @@ def prior_conflict(posterior: OnGrid) -> list[str]:
             f"where the log likelihood is {shortfall:.3g} below its maximum. {advice}"
         ]
     notes = []
-    for name in model.free:
-        prior, value = model.priors[name], values[name].value
-        if (
-            isinstance(prior, NumPyroPrior)
-            or prior.tails.upper <= 1
-            and name not in ("rate", "mean")
-        ):
+    for name, prior in model.free_scalars.items():
+        value = values[name].value
+        if isinstance(prior, NumPyroPrior) or (prior.tails.upper <= 1 and name not in RATES):
             continue
         typical = np.median(prior.log_prob(prior.sample(np.random.default_rng(0), (101,))))
         if prior.log_prob(value) < typical - 5:
@@ -162,3 +154,10 @@ def prior_conflict(posterior: OnGrid) -> list[str]:
                 f"near {value:.3g}, far out in its tail. {advice}"
             )
     return notes
+
+
+def rest_on_single_trials(model: Model, data: Counts) -> bool:
+    """Whether how the groups differ is left to a default prior, as no trial was repeated."""
+    unlearnt = [p for name, p in model.priors.items() if name not in RATES or model.rates_per_group]
+    most = data.trials[data.frequency > 0].max(initial=0)
+    return most == 1 and any(prior.is_default for prior in unlearnt)

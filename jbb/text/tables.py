@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jbb.models.base import Model
-from jbb.text.display import formatted, number, probability
+from jbb.text.display import Block, abridged, decimals, factor, formatted, number, probability
 
 
 def _moment(value: float) -> str:
@@ -45,3 +45,33 @@ def describe_priors(models: Mapping[str, Model]) -> str:
         text + (f" in {' and '.join(labels)}" if names.count(name) > 1 else "")
         for (name, text), labels in users.items()
     )
+
+
+_EVIDENCE_COLUMNS = {
+    "log_evidence": ("log evidence", decimals(6)),
+    "error": ("error", "{:.0e}".format),
+    "laplace_gap": ("Laplace gap", decimals(2)),
+    "log_bayes_factor": ("Bayes factor", factor),
+    "probability": ("probability", probability),
+}
+
+
+def show_evidence(table: pd.DataFrame) -> pd.DataFrame:
+    return formatted(table, _EVIDENCE_COLUMNS)
+
+
+def unconverged(table: pd.DataFrame) -> str:
+    """A sentence to append, if any model's evidence has fallen short."""
+    names = table.index[~table["converged"]]
+    return f" Not converged: {', '.join(names)}." * bool(len(names))
+
+
+def priors_and_odds(models: Mapping[str, Model], table: pd.DataFrame) -> str:
+    odds = table["prior_probability"]
+    each = "equal" if odds.nunique() == 1 else ", ".join(f"{n} {p:.3g}" for n, p in odds.items())
+    return f"Priors: {describe_priors(models)}. Prior model odds: {each}."
+
+
+def show_estimates(frame: pd.DataFrame, level: float, advice: str) -> list[Block]:
+    """As `show_summary`, but for a table of any length."""
+    return abridged(frame, lambda rows: show_summary(rows, level), advice)

@@ -7,9 +7,11 @@ import numpy as np
 
 from jbb.data.counts import Counts
 from jbb.errors import InputError
-from jbb.inference.evidence import integrate
-from jbb.inference.posterior import OnGrid, posterior_of
+from jbb.inference.evidence import evidence_of
+from jbb.inference.posterior import Solution
+from jbb.inference.problem import Problem
 from jbb.models.base import Model
+from jbb.models.standard import NAMES
 from jbb.numerics.special import log_sum_exp
 from jbb.text.display import factor, number, probability
 from jbb.text.notes import REASONS, uninformative
@@ -22,30 +24,41 @@ from jbb.text.questions import (
     resting_on,
 )
 
-_INFLATED = {"zero_inflated": "pooled", "zero_inflated_hierarchical": "hierarchical"}
 _WORDS = {1: "yes", 0: "inconclusive", -1: "no"}
+# For each question: the quantity that it is about, and its words.
+_ASKED = {
+    "variation": (
+        "spread",
+        "Do the rates vary between groups?",
+        "varying rates",
+        "one common rate",
+    ),
+    "zeros": (
+        "zero_share",
+        "Do more groups have no success than chance explains?",
+        "excess zeros",
+        "no excess",
+    ),
+}
 
 
-def _questions(prior: Mapping[str, float]) -> dict[str, Question]:
+def _extensions(models: Mapping[str, Model], quantity: str) -> dict[str, str]:
+    """The compared models that add this quantity to another, under its own name, by that other."""
+    return {
+        model.extends[0]: label
+        for label, model in models.items()
+        if model.extends and model.extends[1] == quantity and model.extends[0] in models
+        if label == model.name or label in NAMES
+    }
+
+
+def _questions(models: Mapping[str, Model], prior: Mapping[str, float]) -> dict[str, Question]:
     """Those that the compared models can answer."""
-    found = {}
-    if {"pooled", "hierarchical"} <= prior.keys():
-        found["variation"] = Question(
-            "Do the rates vary between groups?",
-            "varying rates",
-            "one common rate",
-            {"hierarchical": 1},
-            {"pooled": 1},
-        )
-    if pairs := {a: b for a, b in _INFLATED.items() if {a, b} <= prior.keys()}:
-        found["zeros"] = Question(
-            "Do more groups have no success than chance explains?",
-            "excess zeros",
-            "no excess",
-            {name: prior[name] for name in pairs},
-            {name: prior[name] for name in pairs.values()},
-        )
-    return found
+    return {
+        key: Question(*words, {n: prior[n] for n in pairs.values()}, {n: prior[n] for n in pairs})
+        for key, (quantity, *words) in _ASKED.items()
+        if (pairs := _extensions(models, quantity))
+    }
 
 
 def _carrier(question: Question, whole: float, without: np.ndarray, data: Counts) -> str:
@@ -74,17 +87,19 @@ class Verdict:
     def __init__(
         self,
         data: Counts,
-        posteriors: Mapping[str, OnGrid],
+        posteriors: Mapping[str, Solution],
         prior: Mapping[str, float],
         loo: Mapping[str, np.ndarray],
     ) -> None:
         self._posteriors, self._prior = posteriors, prior
+        self._models = {name: posterior.model for name, posterior in posteriors.items()}
         self._table = table = next(iter(posteriors.values())).table
-        self._given = {name: p.evidence.log_evidence for name, p in posteriors.items()}
+        self._given = {name: p.evidence.log_evidence[0] for name, p in posteriors.items()}
         self._at_scale = cache(self._with_wider_spread)
         self.answers: dict[str, str] = {}
-        asked = _questions(prior)
-        if reason := uninformative(table, [p.model for p in posteriors.values()])[0]:
+        asked = _questions(self._models, prior)
+        could_ask = bool(asked)
+        if reason := uninformative(table, self._models.values())[0]:
             self.findings = [
                 f"These data cannot tell the models apart, because {REASONS[reason]}. The "
                 "differences in the table come from the priors, so no model is preferred."
@@ -93,40 +108,40 @@ class Verdict:
         unasked = ""
         if reason := uninformative(table)[0]:
             unasked, asked = REASONS[reason], {}
-        elif "variation" in asked and self._rate_priors_decide():
-            unasked = "pooled and hierarchical have different priors on the overall rate"
-            del asked["variation"]
+        elif "variation" in asked and self._rate_priors_decide(asked["variation"]):
+            both = " and ".join([*asked["variation"].for_no, *asked.pop("variation").for_yes])
+            unasked = f"{both} have different priors on the overall rate"
         self.findings = self._paragraphs(asked, data, loo) if asked else [self._most_probable()]
-        if unasked and _questions(prior):
+        if unasked and could_ask:
             self.findings.append(f"This does not say whether the rates vary, because {unasked}.")
 
-    def _log_evidence(self, model: Model, like: OnGrid) -> float:
-        return integrate(model, like.grid.table, eager=like.grid.eager)["log_evidence"][0]
+    def _log_evidence(self, model: Model) -> float:
+        return evidence_of(Problem(model, self._table)).log_evidence[0]
 
     def _with_wider_spread(self, scale: float) -> LogEvidence | None:
         """None where no prior on a spread can be scaled."""
         if scale == 1:
             return self._given
         try:
-            wider = {name: p.model.with_wider_spread(scale) for name, p in self._posteriors.items()}
+            wider = {name: model.with_wider_spread(scale) for name, model in self._models.items()}
         except InputError:
             return None
         # A fixed spread is the hypothesis itself, and stays.
         changed = {
-            name: self._log_evidence(model, own)
-            for (name, model), own in zip(wider.items(), self._posteriors.values(), strict=True)
-            if any(model.priors[free] != own.model.priors[free] for free in model.free)
+            name: self._log_evidence(model)
+            for name, model in wider.items()
+            if any(model.priors[free] != self._models[name].priors[free] for free in model.free)
         }
         return self._given | changed if changed else None
 
-    def _rate_priors_decide(self) -> bool:
+    def _rate_priors_decide(self, question: Question) -> bool:
         """Whether the two models' priors on the rate alone account for a decisive Bayes factor."""
-        pooled, hierarchical = (self._posteriors[n].model for n in ("pooled", "hierarchical"))
-        rate, mean = pooled.priors.get("rate"), hierarchical.priors.get("mean")
+        (one,), (many,) = question.for_no, question.for_yes
+        rate, mean = self._models[one].priors.get("rate"), self._models[many].priors.get("mean")
         if rate is None or mean is None or rate == mean:
             return False
-        matched = posterior_of(pooled.with_priors(rate=mean), self._table, eager=True)
-        return bool(leaning(matched.evidence.log_evidence - self._given["pooled"]))
+        matched = self._log_evidence(self._models[one].with_priors(rate=mean))
+        return bool(leaning(matched - self._given[one]))
 
     def _most_probable(self) -> str:
         joint = {name: own + np.log(self._prior[name]) for name, own in self._given.items()}
@@ -144,10 +159,9 @@ class Verdict:
     def _ruled_out(self, key: str, question: Question) -> str:
         """From the upper end of a one-sided 95% interval, under the likeliest model for "yes"."""
         posterior = self._posteriors[max(question.for_yes, key=self._given.__getitem__)]
-        name = "spread" if key == "variation" else "zero_share"
-        if name not in posterior.names or (size := posterior.quantity(name)).sd == 0:
+        if (size := posterior.quantity(_ASKED[key][0])).sd[0] == 0:
             return ""
-        limit = size.quantile(0.95)
+        limit = size.quantile(0.95)[0]
         what = f"a share of structural zeros above {number(100 * limit, 2)}%"
         if key == "variation":
             what = (
@@ -160,7 +174,7 @@ class Verdict:
         self, asked: Mapping[str, Question], data: Counts, loo: Mapping[str, np.ndarray]
     ) -> list[str]:
         # A prior that the user chose is the hypothesis, and is not widened.
-        spreads = {name: p.model.priors.get("spread") for name, p in self._posteriors.items()}
+        spreads = {name: model.priors.get("spread") for name, model in self._models.items()}
         by_default = [name for name, prior in spreads.items() if prior and prior.is_default]
         scale = fitting_scale(asked.values(), self._at_scale, by_default)
         log_evidence = self._at_scale(scale) or self._given
@@ -176,8 +190,10 @@ class Verdict:
                 whole, each = map(question.log_bayes_factor, (log_evidence, without))
                 paragraphs[key] += _carrier(question, whole, each, data)
         self.answers = {key: _WORDS[side] for key, side in sides.items()}
-        if len(asked) == 2 and sides["zeros"] == 1 and _INFLATED.keys() <= log_evidence.keys():
-            rest = log_evidence["zero_inflated_hierarchical"] - log_evidence["zero_inflated"]
+        inflated = _extensions(self._models, "zero_share")
+        if len(asked) == 2 and sides["zeros"] == 1 and len(inflated) > 1:
+            with_zeros = {name: log_evidence[own] for name, own in inflated.items()}
+            rest = asked["variation"].log_bayes_factor({**log_evidence, **with_zeros})
             if leaning(rest) != sides["variation"]:
                 odds = asked["variation"].stated(rest)
                 paragraphs["zeros"] += (

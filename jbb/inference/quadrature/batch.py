@@ -7,47 +7,19 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from operator import call
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jbb.data.tables import Summary, Table
+from jbb.data.tables import Table
 from jbb.data.tallies import SMALL_BASES, SmallTallies, SmallZeros
-from jbb.inference.quadrature.integrand import Integrand, report, target
-from jbb.inference.quadrature.single import Extras, arrange, integrate_one
-from jbb.models.base import Model
+from jbb.inference.quadrature.integrand import Extras, Integrand, target
+from jbb.inference.quadrature.sizes import ROUTES, Route
+from jbb.models.hints.base import Hints, Summary
 from jbb.numerics.arrays import Array
 from jbb.numerics.quadrature import ErrorChecks
 from jbb.runtime.blocks import blocks_per_call, map_blocks
 from jbb.runtime.kernels import CORES, Kernel, map_threads
-
-
-class Route(NamedTuple):
-    sizes: tuple[tuple[int, ...], ...]  # for each number of dimensions that it serves
-    lanes: int  # data sets in a block
-    width: int  # the most groups
-    shared: int = 0  # if nodes are shared, the most trials in a group
-    events: tuple[float, float] = (0, 1e3)  # of the rarer outcome a group, where nodes are fixed
-    retry: bool = False  # whether it takes data sets for which shared nodes have fallen short
-    adapt: bool = False
-
-    def sizes_for(self, model: Model) -> tuple[int, ...]:
-        return next((sizes for sizes in self.sizes if len(sizes) == len(model.nesting)), ())
-
-
-ROUTES = (
-    # Similar small data sets share their nodes, and the likelihood is a matrix product.
-    Route(((32, 28),), lanes=128, width=8, shared=63),
-    Route(((40, 40),), lanes=64, width=8, shared=63, retry=True),
-    Route(((36, 28),), lanes=32, width=32, shared=255),
-    Route(((80, 36),), lanes=32, width=128, shared=255),
-    # Each larger one gets the nodes that its model guesses.
-    Route(((34, 22),), lanes=8, width=8),
-    Route(((44, 28),), lanes=8, width=32),
-    Route(((64, 28),), lanes=8, width=32, events=(1e3, 1e6)),
-    # For the rest, the nodes adapt.
-    Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, retry=True, adapt=True),
-)
 
 
 def _cells(summary: Summary) -> tuple[np.ndarray, Summary]:
@@ -83,38 +55,33 @@ def _blocks(key: np.ndarray, lanes: int, shared: bool) -> np.ndarray:
 
 
 @Kernel
-def _integrate(model: Model, blocks: Any, *, route: Route, extras: Extras | None) -> dict:
-    def one_block(model: Model, block: Any) -> dict[str, Array]:
+def _integrate(hints: Hints, blocks: Any, *, route: Route, extras: Extras | None) -> dict:
+    def one_block(hints: Hints, block: Any) -> dict[str, Array]:
         parts, summary, shared = block
         if route.shared:
-            parts = (
-                SmallTallies.of(parts[0], route.shared),
-                *(SmallZeros.of(part, route.shared) for part in parts[1:]),
-            )
-        integrand = Integrand(model, parts, summary).prepared()
-        *outer, inner = route.sizes_for(model)
-        checks = (
-            ErrorChecks.ALL
-            if route.adapt
-            else ErrorChecks.SPECTRUM
-            if route.shared
-            else ErrorChecks.LOCAL
-        )
-        integral = integrand.integrate((*outer, round(inner * model.roughness)), checks, shared)
+            zeros = (SmallZeros.of(part, route.shared) for part in parts[1:])
+            parts = (SmallTallies.of(parts[0], route.shared), *zeros)
+        integrand = Integrand(hints, parts, summary).prepared()
+        *outer, inner = route.sizes_for(len(hints.nesting))
+        checks = ErrorChecks.SPECTRUM if route.shared else ErrorChecks.LOCAL
+        checks = ErrorChecks.ALL if route.adapt else checks
+        integral = integrand.integrate((*outer, round(inner * hints.roughness)), checks, shared)
         interpolation = SMALL_BASES[route.shared][1] * summary.trials if route.shared else 0.0
-        return report(integral, interpolation) | (extras(integrand, integral) if extras else {})
+        error = integrand.errors(integral, interpolation).sum(axis=0)
+        further = extras(Integrand(hints, parts, summary), integral) if extras else {}
+        return {"log_evidence": integral.log_value, "error": error} | further
 
-    return map_blocks(one_block, model, *blocks)
+    return map_blocks(one_block, hints, *blocks)
 
 
 class _Batch:
     """Data sets under one model, and what is known of their integrals so far."""
 
-    def __init__(self, model: Model, table: Table, extras: Extras | None) -> None:
-        self.model, self.table, self.extras = model, table, extras
-        self.summary = model.summarise(table)
-        self.parts = [part.packed() for part in model.split(table)]
-        looped = self.parts[:1] if model.counts_each else self.parts
+    def __init__(self, hints: Hints, table: Table, extras: Extras | None) -> None:
+        self.hints, self.table, self.extras = hints, table, extras
+        self.summary = hints.summarise(table)
+        self.parts = [part.packed() for part in hints.split(table)]
+        looped = self.parts[:1] if hints.counts_each else self.parts
         self.used = np.max([np.count_nonzero(part.weight, axis=1) for part in looped], axis=0)
         self.looped = len(looped)
         self.pending = np.ones(len(self.used), bool)
@@ -122,12 +89,9 @@ class _Batch:
         self.results: dict[str, np.ndarray] = {}
 
     def accepted_by(self, route: Route) -> np.ndarray:
-        model = self.model
-        if not route.sizes_for(model):
-            return np.zeros_like(self.pending)
         accepted = self.pending & (self.used <= route.width) & (route.retry | ~self.has_shared)
         if route.shared and accepted.any():
-            accepted &= model.separable and self.looped == 1
+            accepted &= self.hints.separable and self.looped == 1
             accepted &= self.summary.trials <= 64 * max(route.width, 32)
             accepted &= self.table.total(self.table.trials > route.shared) == 0
         if not route.adapt:
@@ -138,21 +102,23 @@ class _Batch:
         return accepted
 
     def calls(self, route: Route, fewest: float) -> Iterator[partial[None]]:
-        members = np.flatnonzero(self.accepted_by(route))
+        sizes, members = (
+            route.sizes_for(len(self.hints.nesting)),
+            np.flatnonzero(self.accepted_by(route)),
+        )
         # Shared nodes need more takers, since each kind of data set fills a block of its own.
-        if not len(members) or (
-            len(members) < fewest * (4 if route.shared else 1) and not route.adapt
-        ):
+        too_few = len(members) < fewest * (4 if route.shared else 1) and not route.adapt
+        if not sizes or not len(members) or too_few:
             return
         key, cells, lanes = self.used[members].astype(np.int16), None, route.lanes
         if route.shared:
             self.has_shared[members] = True
             key, cells = _cells(Summary(*(field[members] for field in self.summary)))
-            # Groups taken one by one make a lane dear, and so too the padding of a rare cell.
-            one_by_one = sum(part.weight.shape[1] for part in self.parts[1:])
-            lanes = min(lanes, 16 if one_by_one > 8 else 64 if one_by_one else lanes)
+            # Each zero group adds a pass over the nodes, so that padding a block costs more.
+            zeros = sum(part.width for part in self.parts[1:])
+            lanes = min(lanes, 16 if zeros > 8 else 64 if zeros else lanes)
         blocks = _blocks(key, lanes, bool(route.shared))
-        capacity = blocks_per_call(lanes * math.prod(route.sizes_for(self.model)))
+        capacity = blocks_per_call(lanes * math.prod(sizes))
         # At least a call for each core, even where one would hold all the blocks.
         for rows in np.array_split(
             blocks, max(-(-len(blocks) // capacity), min(len(blocks), CORES))
@@ -162,40 +128,31 @@ class _Batch:
             yield partial(self.run, route, members[rows], count, shared)
 
     def run(self, route: Route, members: np.ndarray, count: int, shared: Summary | None) -> None:
-        def gather(part: Table, width: int | None) -> Table:
-            part = Table(*(column[members, :width] for column in part))
-            return Table(*part.resized(width)) if width else part
+        def gather(place: int, part: Table) -> Table:
+            if place >= self.looped:
+                return part.take(members)
+            return part.take((members, slice(route.width))).resized(route.width)
 
-        parts = tuple(
-            gather(p, route.width if i < self.looped else None) for i, p in enumerate(self.parts)
-        )
+        parts = tuple(gather(*each) for each in enumerate(self.parts))
         summary = Summary(*(field[members] for field in self.summary))
         blocks = ((parts, summary, shared), np.arange(len(members)) < count)
-        outputs = _integrate(self.model, blocks, route=route, extras=self.extras)
-        self.record(
-            members[:count],
-            {n: np.moveaxis(np.asarray(o)[:count], 0, -2) for n, o in outputs.items()},
-        )
-
-    def run_alone(self, member: int) -> None:
-        outputs = integrate_one(arrange(self.model, self.table.take([member])), self.extras)
-        self.record(np.array([member]), outputs)
+        outputs = _integrate(self.hints, blocks, route=route, extras=self.extras)
+        self.record(members[:count], {n: np.moveaxis(x[:count], 0, -2) for n, x in outputs.items()})
 
     def record(self, members: np.ndarray, outputs: dict[str, Array]) -> None:
         for name, output in outputs.items():
             blank = np.empty((*output.shape[: -members.ndim], len(self.pending)))
             self.results.setdefault(name, blank)[..., members] = output
-        error = outputs["evidence"][1:].sum(axis=0)
-        self.pending[members] = ~(error <= target(self.summary.trials[members]))
+        self.pending[members] = ~(outputs["error"] <= target(self.summary.trials[members]))
 
 
-def integrate_many(
-    model: Model, table: Table, extras: Extras | None, fewest: float
-) -> dict[str, np.ndarray]:
-    """The kernels' outputs for every data set. A fast route needs `fewest` takers to be used."""
-    batch = _Batch(model, table, extras)
+def integrate_by_routes(
+    hints: Hints, table: Table, extras: Extras | None, fewest: float
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The kernels' outputs for every data set, and the positions of those that no route settled.
+    A fast route needs `fewest` takers to be used."""
+    batch = _Batch(hints, table, extras)
     for route in ROUTES:
         if batch.pending.any():
             map_threads(call, batch.calls(route, fewest))
-    map_threads(batch.run_alone, np.flatnonzero(batch.pending).tolist())
-    return batch.results
+    return batch.results, np.flatnonzero(batch.pending)

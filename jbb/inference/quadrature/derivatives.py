@@ -9,10 +9,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from jbb.data.tables import Rows
 from jbb.inference.quadrature.integrand import Integrand
-from jbb.numerics import rule, special
+from jbb.models.base import Model
 from jbb.numerics.arrays import Array
 from jbb.numerics.quadrature import Integral
 from jbb.numerics.rule import FLOOR
@@ -41,44 +43,52 @@ def _moves_values(prior: Prior) -> list[bool]:
     return [any(leaf is end for end in ends) for leaf in jax.tree.leaves(prior)]
 
 
+def _moving(model: Model) -> list[bool]:
+    priors = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Prior))
+    return [moves for prior in priors for moves in _moves_values(prior)]
+
+
 def _likelihood_jvp(shape: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Forward, a number at a time: reverse mode would store every node of every group."""
     integrand, nodes = primals
     leaves, tree = jax.tree.flatten(integrand.model)
-    priors = jax.tree.leaves(integrand.model, is_leaf=lambda node: isinstance(node, Prior))
-    moving = [moves for prior in priors for moves in _moves_values(prior)]
+    moving = _moving(integrand.model)
     # A second reverse pass could not run a loop of unknown length backwards.
-    parts = tuple(part._replace(used=len(part.weight)) for part in integrand.parts)
+    rows = integrand.prepared().parts
+    parts = tuple(p._replace(used=len(p.weight)) if isinstance(p, Rows) else p for p in rows)
 
     def log_likelihood(index: int, number: Array) -> Array:
         model = jax.tree.unflatten(tree, [*leaves[:index], number, *leaves[index + 1 :]])
-        values = model.values_at(dict(zip(model.nesting, nodes, strict=False)))
-        terms = [t for t in model.terms(parts, integrand.summary) if len(t.needs) == len(nodes)]
-        return sum((term.evaluate(values, shape) for term in terms), jnp.zeros(shape))
+        own = integrand.with_model(model)._replace(parts=parts)
+        return own.terms(nodes, has_prior=False) + jnp.zeros(shape)
 
     value, total = None, jnp.zeros(shape)
     for index, tangent in enumerate(jax.tree.leaves(tangents[0].model)):
         if moving[index] and not isinstance(tangent, SymbolicZero):
             value, slope = jax.jvp(partial(log_likelihood, index), [leaves[index]], [jnp.ones(())])
             total += jnp.where(jnp.isfinite(slope), slope, 0.0) * tangent
-    if value is None:
-        value = log_likelihood(0, leaves[0]) if any(moving) else total
-    return _less_itself(value), total
+    return _less_itself(log_likelihood(0, leaves[0]) if value is None else value), total
 
 
 _likelihood_change.defjvp(_likelihood_jvp, symbolic_zeros=True)
 
 
-def log_evidence_change(integrand: Integrand, integral: Integral) -> Array:
-    """Zero, with the derivatives of the log evidence in the model."""
-    change: Array = 0.0
-    for depth in range(len(integral.nodes), -1, -1):
+def log_integrand_changes(integrand: Integrand, integral: Integral) -> list[Array]:
+    """For no axis, the outermost, the two outermost and so on: zeros at their nodes, with the
+    derivatives of the log integrand in the model. The gradient of the log evidence is the sum of
+    their posterior means."""
+    changes, prepared = [], integrand.prepared()
+    for depth in range(len(integral.nodes) + 1):
         nodes = integral.nodes[:depth]
-        shape = nodes[-1].shape if nodes else integral.log_value.shape
-        change += _likelihood_change(shape, integrand, nodes)
-        if depth:
-            prior = integrand.model.priors[integrand.model.nesting[depth - 1]]
-            change += _change(prior.log_density(nodes[-1]))
-            shares = special.exp(integral.log_shares[depth - 1])
-            change = _change(jnp.log(rule.total(shares * jnp.exp(change))))
-    return change
+        change = _change(prepared.log_prior(nodes) + jnp.zeros(1))
+        if any(_moving(integrand.model)):
+            shape = np.broadcast_shapes(integral.log_value.shape, *map(np.shape, nodes))
+            change += _likelihood_change(shape, integrand, nodes)
+        changes.append(change)
+    return changes
+
+
+def log_evidence_change(integrand: Integrand, integral: Integral) -> Array:
+    """Zero, with the derivatives of every order of the log evidence in the model."""
+    change = sum(log_integrand_changes(integrand, integral))
+    return _change(jnp.log(integral.mean(jnp.exp(change))))

@@ -1,158 +1,148 @@
-"""One data set's posterior as weighted quadrature nodes."""
+"""The quadrature's nodes as weighted points."""
 
-from functools import cached_property, reduce
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jbb.data.tables import Table
-from jbb.data.tallies import Tallies
-from jbb.inference.evidence import Evidence, integrate, with_rounding
-from jbb.inference.quadrature.integrand import Integrand
-from jbb.inference.quadrature.single import arrange, integrate_one
-from jbb.models.base import Model
+from jbb.inference.accuracy import Evidence, with_rounding
+from jbb.inference.points import Points
+from jbb.inference.problem import Problem
+from jbb.inference.quadrature.adaptive import arrange, integrate_adaptively
+from jbb.inference.quadrature.integrand import Integrand, first_sizes
+from jbb.inference.quadrature.sizes import COARSE, COSTLY
+from jbb.models.hints.base import hints_for
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, xp
 from jbb.numerics.quadrature import Integral
-from jbb.priors.beta_mixture import BetaMixture
-from jbb.priors.supports import Value
-from jbb.runtime.kernels import is_short_lived
 
-COARSE = {1: (128,), 2: (48, 40), 3: (48, 48, 32)}
-# Quantiles need several nodes to a standard deviation, where an integral needs one or two.
-FINE = {1: (256,), 2: (72, 112), 3: (56, 96, 48)}
-MOST_EAGER_GROUPS = 128
-_MOST_NODES = 2**22
+_FEW_GROUPS = 8
 
 
 def _keep(_: Integrand, integral: Integral) -> dict[str, Any]:
     return {"nodes": integral.nodes, "steps": integral.steps, "log_shares": integral.log_shares}
 
 
-class Grid:
-    """Its arrays have an axis for each free parameter, innermost first, and a last one of size 1.
+class Grid(Points):
+    """Its arrays have an axis for each free parameter, innermost first."""
 
-    With `eager`, a small data set is integrated without compiling anything.
-    """
+    integral: Integral
 
-    evidence: Evidence
+    @classmethod
+    def of(cls, problem: Problem, sizes: tuple[int, ...], tilt: Any = None) -> "Grid":
+        hints = hints_for(problem.model.pinned())
+        integrand = arrange(hints, problem.table)._replace(tilt=tilt)
+        outputs = integrate_adaptively(integrand, sizes, _keep, compiled=False)
+        evidence = with_rounding(problem, outputs.pop("log_evidence"), outputs.pop("error"))
+        return cls._on(problem, evidence, Integral(evidence.log_evidence, **outputs))
 
-    def __init__(
-        self,
-        model: Model,
-        table: Table,
-        sizes: dict[int, tuple[int, ...]] = COARSE,
-        *,
-        eager: bool = False,
-        tilt: Any = None,
-    ) -> None:
-        self.model, self.table = model.pinned(), table.distinct()[0].packed()
-        integrand = arrange(self.model, self.table)._replace(tilt=tilt)
-        # Tallies cost the same for any number of groups.
-        rows = [Table(*part) for part in integrand.parts if not isinstance(part, Tallies)]
-        small = sum(np.count_nonzero(part.weight) for part in rows) <= 2 * MOST_EAGER_GROUPS
-        self.eager = bool(small and (eager or is_short_lived()))
-        self._integrate(integrand, sizes.get(len(model.nesting)), table)
-        if tilt is None and model.mixture_parts():
-            self._find_every_component(integrand, table)
+    @classmethod
+    def _on(cls, problem: Problem, evidence: Evidence, integral: Integral) -> "Grid":
+        coordinates = dict(zip(hints_for(problem.model).nesting, integral.nodes, strict=True))
+        weights = np.exp(sum(integral.log_shares, np.zeros(problem.size)))
+        weights /= weights.reshape(-1, problem.size).sum(axis=0)
+        return cls(problem, coordinates, weights, evidence, integral)
 
-    def _find_every_component(self, integrand: Integrand, table: Table) -> None:
-        """A narrow component of a prior can lie unseen between the nodes. So they multiply along
-        its axis until the evidence is that of the components, integrated one by one."""
-        exact = integrate(self.model, self.table, eager=self.eager)
-        mixed = [isinstance(self.model.priors[name], BetaMixture) for name in self.model.nesting]
-        while (gap := abs(self.evidence.log_evidence - exact["log_evidence"][0])) > (
-            self.evidence.error + exact["error"][0]
-        ):
-            sizes = np.array([len(axis) for axis in self.integral.nodes]) * np.where(mixed, 4, 1)
-            if sizes.prod() > _MOST_NODES:
-                self.evidence = self.evidence._replace(error=gap, converged=np.False_)
-                return
-            self._integrate(integrand, tuple(sizes.tolist()), table)
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.integral.nodes))
 
-    def _integrate(self, integrand: Integrand, sizes: tuple[int, ...] | None, table: Table) -> None:
-        found = integrate_one(integrand, _keep, sizes, eager=self.eager)
-        log_value, *errors = found.pop("evidence")
-        arrays = {name: tuple(map(np.asarray, levels)) for name, levels in found.items()}
-        self.integral = Integral(log_value, **arrays)
-        error = sum(errors) + self._likelihood_error()
-        self.evidence = Evidence(
-            *(x[0] for x in with_rounding(self.model, table, log_value, error))
-        )
+    def log_mean(self, tilt: Any, data_set: int) -> float:
+        """The tilted integrand gets nodes of its own."""
+        hints = hints_for(self.problem.model)
+        sizes = first_sizes(hints, COSTLY if hints.costly else COARSE)
+        tilted = Grid.of(self.problem.take([data_set]), sizes, tilt)
+        return tilted.evidence.log_evidence[0] - self.evidence.log_evidence[data_set]
 
-    def _likelihood_error(self) -> float:
-        """What the likelihood's own error adds to the evidence's, rounding apart."""
-        return 0.0
+    def sharpened(self) -> "Grid":
+        sizes: list[int] = []
+        for log_shares in self.integral.log_shares:
+            # A mixture's kernel moves a distribution function by its eighth difference over 384.
+            blurs = np.abs(np.diff(self.weights_for(log_shares), 7, axis=0)).max(axis=0) / 384
+            blur = blurs.reshape(-1, self.problem.size).sum(axis=0).max()
+            factor = 1 if blur < 4e-6 else 2 if blur < 3e-4 else 4
+            # Three axes can afford more on the outermost alone.
+            sizes.append(len(log_shares) * (1 if len(self.sizes) > 2 and sizes else factor))
+        return self if tuple(sizes) == self.sizes else Grid.of(self.problem, tuple(sizes))
 
-    def tilted(self, tilt: Any) -> "Grid":
-        """The same integral with a further log factor."""
-        return Grid(self.model, self.table, eager=True, tilt=tilt)
+    def _gaps(self, x: np.ndarray) -> np.ndarray:
+        """For each node, the gap in x to its neighbours, over all the axes.
 
-    def thinned(self) -> "Grid":
-        """With every other node of each axis if those integrate as well, and otherwise as it is."""
-        masses = (self.weights_for(shares) for shares in self.integral.log_shares)
-        if any(np.abs(m[::2].sum(axis=0) - m[1::2].sum(axis=0)).sum() > 1e-7 for m in masses):
-            return self
-        thin = object.__new__(Grid)
-        thin.model, thin.table, thin.eager = self.model, self.table, self.eager
-        kept = jax.tree.map(lambda x: x[(slice(0, None, 2),) * (x.ndim - 1)], self.integral)
-        log_shares = tuple(x - special.log_sum_exp(x, axis=0) for x in kept.log_shares)
-        thin.integral = kept._replace(log_shares=log_shares)
-        return thin
+        An inner axis's variance does not bridge an outer one's gaps: x may pile up at a sharp edge.
+        """
+        squared = np.zeros(x.shape)
+        for log_shares in self.integral.log_shares[: x.ndim - 1][::-1]:
+            squared += np.gradient(x, axis=0) ** 2
+            x = (np.exp(log_shares) * x).sum(axis=0)
+        return np.sqrt(squared)
 
-    @cached_property
-    def weights(self) -> np.ndarray:
-        weights = np.exp(reduce(np.add, self.integral.log_shares, np.zeros(1)))
-        return weights / weights.sum()
+    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        weights = self.weights_for(x)
+        return x + 0 * weights, weights, self._gaps(x + 0 * weights)
 
-    @cached_property
-    def values(self) -> dict[str, Value]:
-        return self.model.values_at(dict(zip(self.model.nesting, self.integral.nodes, strict=True)))
+    def _stride(self, log_shares: np.ndarray) -> int:
+        """The longest at which every choice of an axis's nodes has the same sum."""
+        masses = self.weights_for(log_shares)
+        for stride in (4, 3, 2):
+            sums = np.array([stride * masses[first::stride].sum(0) for first in range(stride)])
+            missed = np.abs(sums - masses.sum(axis=0)).reshape(stride, -1, self.problem.size)
+            if missed.sum(axis=1).max() < 3e-7:
+                return stride
+        return 1
 
-    def weights_for(self, array: Array) -> np.ndarray:
-        """The weights, summed over the inner axes that `array` does not have."""
-        return self.weights.sum(axis=tuple(range(self.weights.ndim - max(np.ndim(array), 1))))
+    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[Points, np.ndarray, np.ndarray]:
+        own = x.ndim - 2  # the innermost axis along which the centres move
+        # With a few groups, the outer axes are too wide for their components to change slowly.
+        first = 0 if self.problem.table.total().min() > _FEW_GROUPS else own
+        strides = [
+            self._stride(level) if first <= axis != own else 1
+            for axis, level in enumerate(self.integral.log_shares)
+        ]
 
-    def mean(self, array: Array) -> float:
-        return float(np.sum(self.weights_for(array) * array))
+        def strided(array: np.ndarray) -> np.ndarray:
+            return array[tuple(slice(0, None, k) for k in strides[: array.ndim - 1][::-1])]
 
-    @staticmethod
-    def peak(model: Model, integral: Integral) -> Array:
-        """The coordinates of the node of highest density: (free parameters, data sets)."""
-        density = sum(
-            s - xp.log(h) for s, h in zip(integral.log_shares, integral.steps, strict=True)
-        )
-        shape = np.shape(density)
-        best = xp.argmax(xp.reshape(density, (-1, shape[-1])), axis=0)[None]
-        nodes = dict(zip(model.nesting, integral.nodes, strict=True))
-        flat = [xp.broadcast_to(nodes[name], shape).reshape(-1, shape[-1]) for name in model.free]
-        return xp.concatenate([xp.take_along_axis(x, best, axis=0) for x in flat])
+        kept, x, sd = jax.tree.map(strided, (self.integral, x, sd))
+        log_shares = tuple(s - special.log_sum_exp(s, axis=0) for s in kept.log_shares)
+        grid = Grid._on(self.problem, self.evidence, kept._replace(log_shares=log_shares))
+        gaps = grid._gaps(x)
+        if own < 0:
+            return grid, gaps, sd
+        # Along that axis each line has a stride of its own, longer where the components are wide.
+        shares = np.exp(log_shares[own])
+        width = np.sqrt((shares * (x - (shares * x).sum(axis=0)) ** 2).sum(axis=0))
+        widest = np.clip(0.7 * sd, 0.2 * width, 0.6 * np.minimum(width, np.sqrt(width)))
+        # In a long tail the gaps grow, and the widest that still has mass decides.
+        matters = shares > 1e-4 * shares.max(axis=0)
+        stride = np.where(matters, widest / (gaps + 1e-300), len(x)).min(axis=0).clip(1, 8) // 1
+        is_kept = np.arange(len(x)).reshape(-1, *[1] * stride.ndim) % stride == 0
+        weights = grid.weights * stride * is_kept
+        weights /= weights.reshape(-1, self.problem.size).sum(axis=0)
+        return replace(grid, weights=weights), gaps * stride, sd
+
+    def _line_means(self, x: np.ndarray) -> np.ndarray:
+        return (np.exp(self.integral.log_shares[x.ndim - 2]) * x).sum(axis=0)
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
-        """Independent draws of the coordinates: a node by its weight, then a place in its cell."""
-        integral, index = self.integral, ()  # type: tuple[Integral, tuple[np.ndarray, ...]]
-        lane = np.zeros(count, int)
-        drawn = {}
+        """A node by its weight, then a place in its cell."""
+        integral, drawn, shape = self.integral, {}, (count, self.problem.size)
+        index: tuple[np.ndarray, ...] = (np.broadcast_to(np.arange(shape[1]), shape),)
         offsets: list[np.ndarray] = []
-        indices: list[tuple[np.ndarray, ...]] = []
-        for depth, name in enumerate(self.model.nesting):
+        for depth, name in enumerate(self.coordinates):
             shares = np.exp(integral.log_shares[depth])
             # Spreading each node over its cell adds variance, which this takes out beforehand.
             shares[1:-1] = np.maximum(shares[1:-1] - np.diff(shares, 2, axis=0) / 24, 0)
             cumulative = np.cumsum(shares, axis=0) / (shares.sum(axis=0) + 1e-300)
             lines = np.moveaxis(cumulative, 0, -1).reshape(-1, len(shares))
-            line = np.ravel_multi_index((*index, lane), shares.shape[1:])
+            line = np.ravel_multi_index(index, shares.shape[1:])
             stacked = (lines + 2 * np.arange(len(lines))[:, None]).ravel()
-            node = np.searchsorted(stacked, 2 * line + generator.random(count)) - line * len(shares)
+            node = np.searchsorted(stacked, 2 * line + generator.random(shape)) - line * len(shares)
             index = (np.minimum(node, len(shares) - 1), *index)
-            x, step = integral.nodes[depth], integral.steps[depth]
-            jitter = generator.random(count) - 0.5
-            drawn[name] = x[(*index, lane)] + jitter * step[(*index, lane)]
+            x, jitter = integral.nodes[depth], generator.random(shape) - 0.5
+            drawn[name] = x[index] + jitter * integral.steps[depth][index]
             # Within their own cells the outer draws moved, and this axis's centre moves along.
-            for outer in range(depth - 1, -1, -1):
-                x = (np.exp(integral.log_shares[outer + 1]) * x).sum(axis=0)
-                drawn[name] += offsets[outer] * np.gradient(x, axis=0)[(*indices[outer], lane)]
+            for offset in offsets[::-1]:
+                x = self._line_means(x)
+                drawn[name] += offset * np.gradient(x, axis=0)[index[-x.ndim :]]
             offsets.append(jitter)
-            indices.append(index)
         return drawn

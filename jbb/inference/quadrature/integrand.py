@@ -1,27 +1,27 @@
-"""A model and its data as an integrand over the logits and logs of the free parameters."""
+"""A problem as nested factors, one for each free parameter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jbb.data.tables import Rows, Summary, Table
+from jbb.data.tables import Rows, Table
 from jbb.errors import InputError
-from jbb.limits import MOST_PARAMETERS
+from jbb.inference.quadrature.sizes import Sizes
+from jbb.limits import MOST_DIFFERENTIATED
 from jbb.models.base import Model
+from jbb.models.hints.base import Hints, Summary
 from jbb.numerics import quadrature, special
 from jbb.numerics.arrays import Array, xp
 from jbb.numerics.quadrature import Axis, ErrorChecks, Integral
-from jbb.numerics.rule import FLOOR
+from jbb.numerics.rule import FLOOR, Window
+from jbb.priors.supports import Value
 
 # Below this the estimate no longer ranks errors well, so none smaller is claimed.
 _LEAST_ERROR = 2e-8
 
-
-def tolerance(trials: Array) -> Array:
-    """The accuracy promised for a log evidence; the second term is float64 rounding."""
-    return 1e-6 + 1e-14 * trials
+# Further outputs of a kernel, each with the data sets along its last axis.
+Extras = Callable[["Integrand", Integral], dict[str, Array]]
 
 
 def target(trials: Array) -> Array:
@@ -32,39 +32,48 @@ def target(trials: Array) -> Array:
 class Integrand(NamedTuple):
     """Holds a block of data sets, which run along the last axis of every array."""
 
-    model: Model
-    parts: tuple[Any, ...]  # the model's split of the data, each a `Table`, `Rows` or `Tallies`
+    hints: Hints
+    parts: tuple[Any, ...]  # the hints' split of the data, each a `Table` or tallies
     summary: Summary
-    tilt: Any = None  # a further log factor, from all the values; for moments with long tails
+    tilt: Any = None  # a further log factor, of the model and its values; for long-tailed moments
+
+    @property
+    def model(self) -> Model:
+        return self.hints.model
+
+    def with_model(self, model: Model) -> "Integrand":
+        return self._replace(hints=self.hints._replace(model=model))
 
     def prepared(self) -> "Integrand":
         """Inside a kernel: with its tables turned into rows."""
-        parts = tuple(
-            Rows.of(p) if isinstance(p, Table | jax.Array | np.ndarray) else p for p in self.parts
-        )
-        return Integrand(self.model, parts, Summary(*self.summary), self.tilt)
+        prepare = self.model.prepare_groups
+        parts = (Rows.of(p, prepare) if isinstance(p, Table) else p for p in self.parts)
+        return self._replace(parts=tuple(parts))
 
-    def log_factor(self, nodes: Sequence[Array], *, priors_only: bool = False) -> Array:
-        """The terms of the log integrand that the last of `nodes` completes."""
-        names = self.model.nesting[: len(nodes)]
-        values = self.model.values_at(dict(zip(names, nodes, strict=True)))
+    def values(self, nodes: Sequence[Array]) -> dict[str, Value]:
+        return self.model.values_at(dict(zip(self.hints.nesting, nodes, strict=False)))
+
+    def terms(self, nodes: Sequence[Array], *, has_prior: bool) -> Array:
+        """Those of the hints' terms that the last of `nodes` completes."""
         shape = np.broadcast_shapes((1,), *map(np.shape, nodes))
-        total = self.model.priors[names[-1]].log_density(nodes[-1]) if nodes else 0.0
-        for term in self.model.terms(self.parts, self.summary):
-            if len(term.needs) == len(nodes) and (term.has_prior or not priors_only):
-                total = total + term.evaluate(values, shape)
-        if self.tilt and len(nodes) == len(self.model.nesting):
-            total = total + self.tilt(values)
+        return sum(
+            term.evaluate(self.values(nodes), shape)
+            for term in self.hints.terms(self.parts, self.summary)
+            if (term.depth, term.has_prior) == (len(nodes), has_prior)
+        )
+
+    def log_prior(self, nodes: Sequence[Array]) -> Array:
+        total = self.terms(nodes, has_prior=True)
+        if nodes:
+            prior = self.model.free_scalars[self.hints.nesting[len(nodes) - 1]]
+            total = total + prior.log_density(nodes[-1])
         return total
 
-    def log_joint(self, point: Sequence[Array]) -> Array:
-        """The whole log integrand, with the coordinates in nesting order."""
-        return sum(self.log_factor(point[:depth]) for depth in range(len(point) + 1))
-
-    def guess(self, outer: Sequence[Array], summary: Summary) -> Any:
-        nesting = self.model.nesting
-        values = self.model.values_at(dict(zip(nesting, outer, strict=False)))
-        return self.model.guess(nesting[len(outer)], values, summary)
+    def log_factor(self, nodes: Sequence[Array]) -> Array:
+        total = self.log_prior(nodes) + self.terms(nodes, has_prior=False)
+        if self.tilt and len(nodes) == len(self.hints.nesting):
+            total = total + self.tilt(self.model, self.values(nodes))
+        return total
 
     def integrate(
         self,
@@ -73,27 +82,52 @@ class Integrand(NamedTuple):
         shared: Summary | None = None,
     ) -> Integral:
         """The evidence. With `shared`, that summary places one set of nodes for the whole block."""
-        if len(sizes) > MOST_PARAMETERS:
-            raise InputError(
-                f"{self.model.name} has {len(sizes)} free parameters to integrate "
-                f"({', '.join(self.model.nesting)}), and the limit is {MOST_PARAMETERS}. Fix some "
-                "by giving numbers for their priors, or run NumPyro on jbb.numpyro_model."
-            )
+
+        def guess(outer: Sequence[Array]) -> Window:
+            name = self.hints.nesting[len(outer)]
+            return self.hints.guess(name, self.values(outer), shared or self.summary, self.parts)
+
         aim = target(self.summary.trials)
         constant = self.log_factor(()) + xp.zeros_like(aim)
         if not sizes:
             return Integral(constant)
-        axis = Axis(lambda outer: self.guess(outer, shared or self.summary), self.log_factor)
-        integral = quadrature.integrate([axis] * len(sizes), sizes, aim, checks)
+        integral = quadrature.integrate(
+            [Axis(guess, self.log_factor)] * len(sizes), sizes, aim, checks
+        )
         log_value = xp.where(integral.log_value > FLOOR / 2, integral.log_value, -np.inf)
         return integral._replace(log_value=log_value + constant)
 
+    def errors(self, integral: Integral, of_likelihood: Array = 0.0) -> Array:
+        """A row for each axis, and a last one for the likelihood's own error."""
+        axes = len(integral.nodes)
+        rows = [
+            special.exp(xp.minimum(e, 700.0)) + _LEAST_ERROR / axes for e in integral.log_errors
+        ]
+        if self.hints.costly and axes:
+            of_likelihood = self._likelihood_error(integral)
+        return xp.stack([*rows, of_likelihood + xp.zeros_like(integral.log_value)])
 
-def report(integral: Integral, further_error: Array = 0.0) -> dict[str, Array]:
-    """What every kernel returns, as one array since each costs a transfer: value, then errors."""
-    errors = [
-        special.exp(xp.minimum(log_error, 700.0))
-        + (_LEAST_ERROR + further_error) / len(integral.nodes)
-        for log_error in integral.log_errors
-    ]
-    return {"evidence": xp.stack([integral.log_value, *errors])}
+    def _likelihood_error(self, integral: Integral) -> Array:
+        """From a few nodes, spread over the posterior, computed again more exactly."""
+        log_masses = sum(integral.log_shares)
+        used = integral.log_value + log_masses - sum(map(xp.log, integral.steps))
+        # In transposed order the outermost axis changes slowest, so its whole range is sampled.
+        weights, used, *nodes = (
+            x.T.reshape(x.shape[-1], -1).T
+            for x in xp.broadcast_arrays(special.exp(log_masses), used, *integral.nodes)
+        )
+        picked = (weights.cumsum(axis=0) < (np.arange(8) + 0.6)[:, None, None] / 8).sum(axis=1)
+        used, *nodes = (xp.take_along_axis(x, picked % len(x), axis=0) for x in (used, *nodes))
+        finer = self._replace(hints=self.hints.refined())
+        exact = sum(finer.log_factor(nodes[:depth]) for depth in range(len(nodes) + 1))
+        return 2 * abs(exact - used).mean(axis=0) + 5e-14 * self.summary.groups
+
+
+def first_sizes(hints: Hints, sizes: Sizes) -> tuple[int, ...]:
+    if (count := len(hints.nesting)) > MOST_DIFFERENTIATED:
+        raise InputError(
+            f"{hints.model.name} has {count} free parameters, and for gradients of the evidence "
+            f"the limit is {MOST_DIFFERENTIATED}. Fix some by giving numbers for their priors; "
+            "jbb.evidence takes them all."
+        )
+    return sizes[count]

@@ -4,7 +4,7 @@ A guess need not be right, since windows adapt, but it must span every mode. Its
 were fitted so that most real data sets need no second pass.
 """
 
-from jbb.data.tables import Summary
+from jbb.models.hints.base import Summary
 from jbb.numerics.arrays import Array, xp
 from jbb.numerics.rule import DEPTH, Window
 from jbb.numerics.special import log
@@ -26,14 +26,14 @@ def rate_window(prior: Prior, summary: Summary, variance: Array = 0.0) -> Window
         if prior.support.kind != "unit":
             return prior.window()
         return rate_window(Beta(0.5, 0.5), summary, variance).including(prior.window())
-    doubtful = summary.zero_failures / 2
+    in_doubt = summary.zero_failures / 2
     groups = xp.maximum(summary.groups * summary.evenness, 1)
-    successes, failures = summary.successes, summary.failures + doubtful
+    successes, failures = summary.successes, summary.failures + in_doubt
     a, b = prior.alpha + successes, prior.beta + failures
     pooled = log(a / b)
-    lowest = beta_window(a, b + doubtful).shifted(-pooled)
+    lowest = beta_window(a, b + in_doubt).shifted(-pooled)
     highest = beta_window(a, prior.beta + summary.failures).shifted(-pooled)
-    ambiguity = 0.5 * log((b + doubtful) / (prior.beta + summary.failures))
+    ambiguity = 0.5 * log((b + in_doubt) / (prior.beta + summary.failures))
 
     # Variation makes the trials count for less against the prior: the design effect.
     inverse_concentration = variance * a * b / (a + b) ** 2

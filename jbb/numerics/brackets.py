@@ -11,6 +11,10 @@ _ROUNDS = 16
 _THIRDS = np.array([[1 / 3], [2 / 3]])
 
 
+class Bracket(Window):
+    least_nodes = 0
+
+
 def _peaks(heights: np.ndarray) -> np.ndarray:
     inner = heights[1:-1]
     return 1 + np.flatnonzero((inner > heights[:-2]) & (inner >= heights[2:]))
@@ -34,8 +38,8 @@ def _further_points(x: np.ndarray, heights: np.ndarray) -> np.ndarray:
     return np.concatenate([(x[:-1] + _THIRDS * np.diff(x))[:, steep].ravel(), *ends])
 
 
-def survey(log_density: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> tuple[Window, int]:
-    """A window that holds the mass, and the nodes in it that resolve every mode.
+def bracket_modes(log_density: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> Window:
+    """A window that holds the mass, and says how many nodes in it resolve every mode.
 
     The sorted first points `x` must be close enough for each mode to show as a local maximum.
     """
@@ -49,11 +53,14 @@ def survey(log_density: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> tu
     window, peaks = rule.refit(x, steps, heights + np.log(steps)), _peaks(heights)
     peaks = peaks[heights[peaks] > heights.max() - DEPTH]
     if len(peaks) < 2:
-        return window, 0
+        return window
     slopes = np.diff(heights) / np.diff(x)
     sds = np.sqrt(steps[peaks] / (slopes[peaks - 1] - slopes[peaks]))
     start = max(min(window.start, (x[peaks] - 4 * sds).min()), window.lower)
     stop = min(max(window.stop, (x[peaks] + 4 * sds).max()), window.upper)
-    window = window._replace(start=start, stop=stop)
+    window = Bracket(window.lower, start, stop, window.upper)
     nodes, steps = rule.place(window, 101)
-    return window, int(100 * (np.interp(x[peaks], nodes, steps) / (0.6 * sds)).max())
+    window.least_nodes = min(
+        int(100 * (np.interp(x[peaks], nodes, steps) / (0.6 * sds)).max()), 2**15
+    )
+    return window

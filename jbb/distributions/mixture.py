@@ -1,0 +1,198 @@
+"""Mixtures over weighted points, as splines: every marginal posterior is built here.
+
+Arrays have a row for each mixture and a column for each component.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import ndtr
+
+from jbb.distributions.group_rates import Density, GroupRates, RateDensity
+from jbb.numerics import special
+from jbb.numerics.arrays import Array, in_jax, pad
+from jbb.numerics.splines import LogSpline
+from jbb.runtime.kernels import Kernel
+
+_KNOTS = 64  # at first, and in one call of the kernel
+_ROUNDS = 14  # of adding half as many again
+_FARTHEST = 1e5  # in log odds; floats end at 745
+_DENSITY_COST = 2e-8  # seconds on NumPy, for one component at one knot
+
+
+class Kernels(NamedTuple):
+    """Stand-ins for components that are too narrow to reach their neighbours.
+
+    Their sum would be a comb. So each is a normal density as wide as the gaps, times a series in
+    Hermite polynomials that takes the `added` share of its variance back out:
+    sum_k (-added / 2)^k He_2k(z) / k!, up to k = 3. That blurs only at eighth order.
+    """
+
+    centre: Array
+    width: Array
+    added: Array
+
+    @classmethod
+    def of(cls, centre: Array, sd: Array, gaps: Array) -> "Kernels":
+        width = np.maximum(np.maximum(gaps, sd), 1e-12)
+        return cls(*np.broadcast_arrays(centre, width, 1 - (sd / width) ** 2))
+
+    def coordinate_moments(self) -> tuple[Array, Array]:
+        return self.centre, self.width
+
+    def reach(self, depth: Array, sd: Array) -> tuple[Array, Array]:
+        return (np.sqrt(2 * depth) * sd,) * 2
+
+    def density(self) -> Density:
+        a, scale = self.added, 1 / self.width
+        c0 = 1 + a * (1 / 2 + a * (3 / 8 + a * 5 / 16))
+        c1, c2 = -a * (1 / 2 + a * (3 / 4 + a * 15 / 16)), a * a * (1 / 8 + a * 5 / 16)
+        c3, height = -a * a * a / 48, scale / math.sqrt(2 * math.pi)
+
+        def at(x: Array) -> tuple[Array, Array]:
+            z = ((x - self.centre) * scale).clip(-30, 30)
+            square = z * z
+            bell = height * special.exp(-0.5 * square)
+            series = c0 + square * (c1 + square * (c2 + square * c3))
+            rise = 2 * c1 + square * (4 * c2 + square * 6 * c3)
+            return bell * series, bell * scale * z * (rise - series)
+
+        return at
+
+
+def merged(x: np.ndarray, weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Rows of weights, and of the arguments of `Kernels.of`. Among very many points, those of like
+    gaps that lie within a tenth of a gap become one component, with their mean and sd."""
+    x, weights, gaps = (column[weights > 1e-13] for column in (x, weights, gaps + 1e-12))
+    if len(x) < 2**14:
+        return np.array([weights, x, 0 * x, gaps])
+    kind = np.rint(8 * np.log2(gaps))
+    bins = np.unique(np.floor(x / 2 ** (kind / 8 - 3.5)) * 1024 + kind, return_inverse=True)[1]
+    mass = np.bincount(bins, weights)
+    mean, gap = (np.bincount(bins, weights * column) / mass for column in (x, gaps))
+    return np.array(
+        [mass, mean, np.sqrt(np.bincount(bins, weights * (x - mean[bins]) ** 2) / mass), gap]
+    )
+
+
+Components = Kernels | GroupRates
+
+
+@Kernel
+def _sums(components: Components, weights: Array, knots: Array) -> dict[str, Array]:
+    density = components.density()
+
+    def at(x: Array) -> Array:
+        if in_jax(x):  # XLA would compute the values one by one inside a plain sum
+            return [(part * weights) @ np.ones(weights.shape[1]) for part in density(x[:, None])]
+        return np.array([np.einsum("...n,...n", part, weights) for part in density(x[..., None])])
+
+    if in_jax(knots):
+        return {"sums": jax.lax.map(at, knots)}
+    blocks = np.array_split(knots, min(knots.size * weights.shape[1] // 2**14 + 1, len(knots)))
+    return {"sums": np.concatenate(list(map(at, blocks)), axis=1)}
+
+
+def _first_knots(weights: Array, centre: Array, sd: Array, ends: Array, size: int) -> Array:
+    """They cover the mixture, and are closest around its bulk and around its narrowest part."""
+    knots = []
+    for focus, count in (
+        (weights / sd, size * 3 // 4),
+        (weights * (weights > 1e-7) / sd**2, size // 4),
+    ):
+        focus = (focus + 1e-300) / (focus + 1e-300).sum(axis=1, keepdims=True)
+        middle = (focus * centre).sum(axis=1)
+        between = (focus * (centre - middle[:, None]) ** 2).sum(axis=1)
+        scale = np.sqrt(between + (focus / sd).sum(axis=1) ** -2)
+        if knots:
+            knots.append(
+                (middle + scale * np.sinh(np.linspace(-2.5, 2.5, count))[:, None]).clip(*ends)
+            )
+        else:
+            first, last = np.arcsinh((ends - middle) / (1.5 * scale))
+            knots.append(middle + 1.5 * scale * np.sinh(np.linspace(first, last, count)))
+    return np.sort(np.concatenate(knots).T)
+
+
+def _crowded(weights: Array, centre: Array, count: int) -> Array:
+    """Quantiles of the components' centres, which find a peak that the first knots have missed."""
+    levels = ndtr(np.linspace(-4, 4, count))
+    return np.quantile(centre, levels, 1, weights=weights + 1e-300, method="inverted_cdf").T
+
+
+def _with_tails(spline: Array, parts: list[tuple[Array, Components]]) -> Array:
+    """With a flat piece at each end that was cut short, which holds the mass beyond it.
+
+    A Beta with a shape near 0 has an exponential tail that passes any knots. Those rates are all 0
+    or 1 as floats, so only the amount matters.
+    """
+    pieces = []
+    for end, multiples in ((spline[..., :1], (2, 1)), (spline[..., -1:], (1, 2))):
+        mass = 0.0
+        for weights, components in parts:
+            height, slope = components.density()(end[0])
+            tails = np.where(height > 1e-150, height**2 / np.abs(slope), 0)
+            mass += (weights * tails).sum(axis=1, keepdims=True)
+        flat = np.broadcast_arrays(end[0] * multiples, mass / np.abs(end[0]), 0.0)
+        pieces.append(np.where(np.abs(end[0]) > 0.999 * _FARTHEST, flat, end))
+    return np.concatenate([pieces[0], spline, pieces[1]], axis=-1)
+
+
+@np.errstate(all="ignore")
+def mixture_spline(
+    parts: list[tuple[Array, Components]], tolerance: Array, size: int = _KNOTS, calls: int = 1
+) -> np.ndarray:
+    """Knots, densities and slopes, from sets of components with their weights, which sum to 1.
+
+    Knots are added where the spline misses its midpoints, until its mass is within the tolerance
+    of 1. `calls` says how many such mixtures are to come, which decides on compiling.
+    """
+
+    def at(knots: Array) -> Array:
+        padded = pad(knots.T, len(knots.T) + -len(knots.T) % _KNOTS)
+        sums = np.zeros((2, *padded.shape))
+        for weights, components in parts:
+            cost = calls * weights.size * _KNOTS * _DENSITY_COST
+            for block in (slice(i, i + _KNOTS) for i in range(0, len(padded), _KNOTS)):
+                own = 0 if isinstance(components, RateDensity) else cost  # it holds a closure
+                sums[:, block] += _sums(components, weights, padded[block], cost=own)["sums"]
+        return np.array([knots, *sums[:, : len(knots.T)].swapaxes(1, 2)])
+
+    def joined(*splines: Array) -> Array:
+        both = np.concatenate(splines, axis=-1)
+        return np.take_along_axis(both, np.argsort(both[:1]), axis=-1)
+
+    columns = []
+    for weights, components in parts:
+        centre, sd = components.coordinate_moments()
+        depth = np.maximum(19 + np.log(weights + 1e-300), 0)
+        below, above = components.reach(depth, sd)
+        lower, upper = (np.where(depth > 0, x, np.nan) for x in (centre - below, centre + above))
+        columns.append(
+            np.broadcast_arrays(weights, centre.clip(-_FARTHEST, _FARTHEST), sd, lower, upper)
+        )
+    weights, centre, sd, lower, upper = (np.hstack(each) for each in zip(*columns, strict=True))
+    ends = np.array([np.fmin.reduce(lower, axis=1), np.fmax.reduce(upper, axis=1)])
+    is_cut = (np.abs(ends) > _FARTHEST).any()
+    spline = at(_first_knots(weights, centre, sd, ends.clip(-_FARTHEST, _FARTHEST), size))
+    passed = True  # the first knots have no earlier round to confirm them
+    for attempt in range(_ROUNDS):
+        whole = _with_tails(spline, parts) if is_cut else spline
+        before, passed = passed, (np.abs(LogSpline(*whole).mass - 1) < tolerance).all()
+        if passed and before:  # errors of either sign can cancel in one round's mass
+            break
+        if attempt == 1 and not passed:
+            crowded = [_crowded(focus, centre, _KNOTS // 2) for focus in (weights, weights / sd)]
+            spline = joined(spline, at(np.hstack(crowded).clip(-_FARTHEST, _FARTHEST)))
+            continue
+        gaps, current = np.diff(spline[0]), LogSpline(*spline)
+        middles = at(spline[0, :, :-1] + gaps / 2)
+        errors = np.abs(middles[1] - (current.density(middles[0].T) * current.mass).T) * gaps
+        # A cliff may lie wholly on one side of the midpoint.
+        low, high = np.sort([spline[1, :, :-1], spline[1, :, 1:]], axis=0)
+        errors += (low < 1e-6 * high) * high * gaps
+        worst = np.argsort(-errors)[None, :, : _KNOTS // 2]
+        spline = joined(spline, np.take_along_axis(middles, worst, axis=-1))
+    return whole

@@ -1,0 +1,58 @@
+"""Points that were drawn, by importance sampling or by NUTS."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, softmax
+
+from jbb.inference.points import Points
+from jbb.numerics import special
+from jbb.numerics.arrays import Array, xp
+
+REPLICATES = 16  # independent and equal parts of an importance sample
+_MOST_IN_A_MIXTURE = 2**14
+
+
+class Replicates(NamedTuple):
+    log_weights: Array  # (draws, data sets), a replicate at a time
+
+    def reweighted(self, log_factor: Array) -> tuple[Array, Array]:
+        """The error is four standard errors, which 16 replicates exceed once in a thousand times.
+        Twice the largest share is added, for a long tail of which little has been seen."""
+        logs = self.log_weights + log_factor
+        log_mean = special.log_sum_exp(logs, axis=0)
+        shares = xp.exp(logs - log_mean)
+        each = REPLICATES * shares.reshape(REPLICATES, -1, shares.shape[1]).sum(axis=1)
+        return log_mean, 4 * each.std(axis=0, ddof=1) / REPLICATES**0.5 + 2 * shares.max(axis=0)
+
+
+class Draws(Points):
+    """Its arrays are (draws, data sets)."""
+
+    is_sampled = True
+
+    def _quantiles(self, x: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        x, weights = np.broadcast_arrays(x, self.weights)
+        return np.quantile(x, ndtr(scores), axis=0, weights=weights, method="inverted_cdf")
+
+    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The draws' quantiles at even normal scores, which are the nodes of a trapezoid rule."""
+        scores = np.linspace(-4.5, 4.5, 75)
+        nodes, weights = self._quantiles(x, scores), softmax(-0.5 * scores**2)[:, None]
+        # A median, so that a valley between two modes does not widen the kernels beside it.
+        steps = np.pad(np.diff(nodes, axis=0), ((3, 3), (0, 0)), "reflect")
+        gaps = np.median(np.lib.stride_tricks.sliding_window_view(steps, 6, axis=0), axis=-1)
+        return nodes, weights + 0 * nodes, np.maximum(1.3 * gaps, 1e-3 * np.median(gaps, axis=0))
+
+    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[Points, np.ndarray, np.ndarray]:
+        kept = slice(_MOST_IN_A_MIXTURE)  # whole replicates, each of which is balanced
+        coordinates = {name: column[kept] for name, column in self.coordinates.items()}
+        weights = self.weights[kept] / self.weights[kept].sum(axis=0)
+        sd = sd[kept] if sd.ndim > 1 else sd
+        gaps = np.median(np.diff(self._quantiles(x, np.linspace(-2, 2, 17)), axis=0), axis=0)
+        return replace(self, coordinates=coordinates, weights=weights), gaps + 0 * sd, sd
+
+    def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        chosen = np.array([generator.choice(len(own), count, p=own) for own in self.weights.T]).T
+        return {name: np.take_along_axis(x, chosen, 0) for name, x in self.coordinates.items()}

@@ -1,0 +1,134 @@
+"""Quadrature as an engine: which route each data set takes."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import softmax
+
+from jbb.data.tables import Table
+from jbb.inference.accuracy import Evidence, with_rounding
+from jbb.inference.points import Engine, Points
+from jbb.inference.problem import Problem
+from jbb.inference.quadrature.adaptive import arrange, integrate_adaptively
+from jbb.inference.quadrature.batch import integrate_by_routes
+from jbb.inference.quadrature.grid import Grid
+from jbb.inference.quadrature.integrand import Extras, first_sizes
+from jbb.inference.quadrature.sizes import COARSE, COSTLY, FINE, MOST_NODES
+from jbb.models.hints.base import Hints, hints_for
+from jbb.numerics.arrays import Array, equal_blocks
+from jbb.numerics.rule import FLOOR
+from jbb.numerics.special import log_sum_exp
+from jbb.priors.beta_mixture import BetaMixture
+from jbb.runtime.kernels import map_threads
+
+# Fewer data sets than these do not repay compiling a batch kernel, and more than one.
+_FEWEST_IN_A_BATCH, _FEWEST_FOR_ROUTES = 64, 500
+_LANES, _MOST_NODES_IN_A_BLOCK = 8, 2**17  # of a block of posteriors
+
+
+@dataclass(frozen=True)
+class Quadrature(Engine):
+    """Nested trapezoid rules.
+
+    Attributes:
+        compiled: Whether even one small evidence is compiled at once.
+        as_batch: Whether a few data sets take the same routes as they would among millions.
+    """
+
+    compiled: bool = False
+    as_batch: bool = False
+
+    def points(self, problem: Problem, *, fine: bool) -> list[Points]:
+        hints, count = hints_for(problem.model), problem.size
+        sizes = first_sizes(hints, COSTLY if hints.costly else FINE if fine else COARSE)
+        together = count >= _LANES and _LANES * math.prod(sizes) <= _MOST_NODES_IN_A_BLOCK
+        if hints.costly or not together or problem.model.mixture_parts():
+            blocks = problem.each()
+        else:
+            blocks = [problem.take(members) for members in equal_blocks(count, _LANES)]
+        return map_threads(lambda block: self._grid(block, sizes), blocks)
+
+    def _grid(self, problem: Problem, sizes: tuple[int, ...]) -> Points:
+        """A narrow component of a mixture prior can lie unseen between the nodes. So they multiply
+        along its axis until the evidence is that of the components, integrated one by one."""
+        grid, model = Grid.of(problem, sizes), problem.model
+        if not model.mixture_parts():
+            return grid
+        exact = self.evidence(problem)
+        mixed = [isinstance(model.free_scalars[name], BetaMixture) for name in grid.coordinates]
+        while (gap := abs(grid.evidence.log_evidence - exact.log_evidence)) > (
+            grid.evidence.error + exact.error
+        ):
+            larger = np.array(grid.sizes) * np.where(mixed, 4, 1)
+            if larger.prod() > MOST_NODES // 2:
+                return replace(grid, evidence=Evidence(exact.log_evidence, gap, np.zeros(1, bool)))
+            grid = Grid.of(problem, tuple(larger.tolist()))
+        return grid
+
+    def evidence(self, problem: Problem) -> Evidence:
+        outputs = self.integrate(problem)
+        return with_rounding(problem, outputs["log_evidence"], outputs["error"])
+
+    def integrate(self, problem: Problem, extras: Extras | None = None) -> dict[str, np.ndarray]:
+        """Each data set's `log_evidence`, its `error`, and any extras, which are compiled."""
+        if parts := problem.model.mixture_parts():
+            return _mixed(
+                [(w, self.integrate(problem.with_model(own), extras)) for w, own in parts]
+            )
+        hints, count = hints_for(problem.model.pinned()), problem.size
+        compiled = bool(extras) or (self.compiled and not hints.costly)
+        by_routes = (self.as_batch or count >= _FEWEST_IN_A_BATCH) and not hints.costly
+        # Every further kernel compiles for seconds, so a handful of data sets do not get their own.
+        fewest = math.inf if count < _FEWEST_FOR_ROUTES else min(max(count // 100, 50), 2000)
+        fewest = 0 if self.as_batch else fewest
+        results = {"log_evidence": np.empty(count), "error": np.empty(count)}
+
+        def record(members: Array, outputs: dict[str, np.ndarray]) -> None:
+            for name, output in outputs.items():
+                results.setdefault(name, np.empty((*output.shape[:-1], count)))[..., members] = (
+                    output
+                )
+
+        def alone(own: Hints, member: int) -> None:
+            integrand = arrange(own, problem.table.take([member]))
+            sizes = first_sizes(own, COSTLY if own.costly else COARSE)
+            record([member], integrate_adaptively(integrand, sizes, extras, compiled=compiled))
+
+        def together(share: tuple[np.ndarray, Hints]) -> None:
+            members, own = share
+            if by_routes:
+                table = problem.table if len(members) == count else problem.table.take(members)
+                outputs, left = integrate_by_routes(own, table, extras, fewest)
+                record(members, outputs)
+                members = members[left]
+            map_threads(partial(alone, own), members.tolist())
+
+        map_threads(together, [s for s in _shares(hints, problem.table, fewest) if len(s[0])])
+        return results
+
+
+def _shares(hints: Hints, table: Table, fewest: float) -> list[tuple[np.ndarray, Hints]]:
+    """The data sets that each shortcut gets, and last those that are left."""
+    shares, left = [], np.ones(len(table.weight), bool)
+    offered = [(mask, shortcut) for mask, shortcut in hints.shortcuts(table) if mask.any()]
+    served = ~left
+    for mask, shortcut in offered:
+        served |= mask
+        members = np.flatnonzero(served & left)
+        if len(members) >= fewest or shortcut is offered[-1][1]:
+            shares.append((members, shortcut))
+            left[members] = False
+    return [*shares, (left.nonzero()[0], hints)]
+
+
+def _mixed(parts: list[tuple[Array, dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
+    """The outputs under a mixture of priors, from each component's log weight and outputs."""
+    logs = np.array([weight + outputs["log_evidence"] for weight, outputs in parts])
+    shares = softmax(np.maximum(logs, FLOOR), axis=0)
+    means: dict[str, Array] = {
+        name: sum(share * outputs[name] for share, (_, outputs) in zip(shares, parts, strict=True))
+        for name in parts[0][1].keys() - {"log_evidence"}
+    }
+    return means | {"log_evidence": log_sum_exp(logs, axis=0)}

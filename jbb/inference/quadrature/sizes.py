@@ -1,0 +1,45 @@
+"""How many nodes each axis gets, outermost first, by the number of axes."""
+
+from typing import NamedTuple
+
+Sizes = dict[int, tuple[int, ...]]
+
+# Where the first sizes fall short they grow, up to these limits.
+MOST_NODES, MOST_ON_AN_AXIS = 2**23, 4096
+COARSE: Sizes = {0: (), 1: (128,), 2: (48, 40), 3: (48, 48, 32), 4: (24,) * 4, 5: (24,) * 5}
+# Quantiles need several nodes to a standard deviation, where an integral needs one or two.
+FINE: Sizes = COARSE | {1: (256,), 2: (72, 112), 3: (56, 96, 48)}
+# Traced code cannot add nodes.
+TRACED: Sizes = COARSE | {1: (256,), 2: (96, 96), 3: (64, 96, 48)}
+# A costly likelihood is interpolated along the inner axis, where nodes are therefore cheap.
+COSTLY: Sizes = {0: (), 1: (72,), 2: (48, 112)}
+
+
+class Route(NamedTuple):
+    """A kernel for batches. Each is tried on the data sets that those before it have left."""
+
+    sizes: tuple[tuple[int, ...], ...]  # for each number of dimensions that it serves
+    lanes: int  # data sets in a block
+    width: int  # the most groups
+    shared: int = 0  # if nodes are shared, the most trials in a group
+    events: tuple[float, float] = (0, 1e3)  # of the rarer outcome a group, where nodes are fixed
+    retry: bool = False  # whether it takes data sets for which shared nodes have fallen short
+    adapt: bool = False
+
+    def sizes_for(self, axes: int) -> tuple[int, ...]:
+        return next((sizes for sizes in self.sizes if len(sizes) == axes), ())
+
+
+ROUTES = (
+    # Similar small data sets share their nodes, and the likelihood is a matrix product.
+    Route(((32, 28),), lanes=128, width=8, shared=63),
+    Route(((40, 40),), lanes=64, width=8, shared=63, retry=True),
+    Route(((36, 28),), lanes=32, width=32, shared=255),
+    Route(((80, 36),), lanes=32, width=128, shared=255),
+    # Each larger one gets the nodes that its model guesses.
+    Route(((34, 22),), lanes=8, width=8),
+    Route(((44, 28),), lanes=8, width=32),
+    Route(((64, 28),), lanes=8, width=32, events=(1e3, 1e6)),
+    # For the rest, the nodes adapt.
+    Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, retry=True, adapt=True),
+)

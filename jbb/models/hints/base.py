@@ -1,0 +1,114 @@
+"""The hints that any model gets, and how a model finds better ones."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from jbb.data.tables import Table
+from jbb.models.base import Model, Values, parameter_of
+from jbb.numerics.arrays import Array
+from jbb.numerics.rule import Window
+from jbb.priors.beta_mixture import BetaMixture
+from jbb.priors.families import Beta
+from jbb.priors.supports import POSITIVE
+from jbb.runtime.pytrees import Pytree
+
+
+class Summary(NamedTuple):
+    """What a hint needs to guess where each data set's posterior lies."""
+
+    successes: Array
+    failures: Array
+    groups: Array
+    # Groups with no success that may be structural zeros, and their failures.
+    zero_groups: Array
+    zero_failures: Array
+    evenness: Array  # the share of the groups that count, where some have far more trials
+
+    @classmethod
+    def of(cls, table: Table) -> "Summary":
+        groups = table.total()
+        y, f, none = table.total(table.successes), table.total(table.failures), 0 * groups
+        evenness = (table.total(table.trials**0.5) ** 2 + 1) / (groups * (y + f) + 1)
+        return cls(y, f, groups, none, none, evenness)
+
+    @property
+    def trials(self) -> Array:
+        return self.successes + self.failures + self.zero_failures
+
+
+class Term(NamedTuple):
+    """A summand of the log likelihood, which needs only the `depth` outermost parameters."""
+
+    depth: int
+    evaluate: Callable[[Values, tuple[int, ...]], Array]  # from the values and the nodes' shape
+    has_prior: bool = False  # whether it integrates a prior out, and so moves with that prior
+
+
+class Hints(Pytree):
+    """Subclasses name the class of models that they `serve`."""
+
+    _fields: ClassVar[tuple[str, ...]] = ("model",)
+    serve: ClassVar[type[Model]] = Model
+    model: Any
+
+    guesses = False  # whether `guess` knows more than the prior does
+    separable = False  # whether the likelihood is a `Separable`, which allows tallies
+    roughness = 1.0  # a factor on the nodes of the innermost axis in a batch
+    counts_each = False  # whether `terms` takes the groups of the later parts one by one
+    costly = False  # whether the likelihood is itself an integral, best adapted on NumPy
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @property
+    def nesting(self) -> tuple[str, ...]:
+        """The order of integration. Scales go outermost, since the others' widths follow them."""
+        supports = self.model.supports
+        return tuple(
+            sorted(self.model.free_scalars, key=lambda s: supports[parameter_of(s)] != POSITIVE)
+        )
+
+    @property
+    def conjugate_prior(self) -> Beta | BetaMixture | None:
+        """Where the only parameter is a binomial rate with such a prior."""
+        return None
+
+    def closed_form(self, table: Table) -> Array | None:
+        """Each data set's log evidence, where a formula gives it."""
+        return None
+
+    def summarise(self, table: Table) -> Summary:
+        return Summary.of(table)
+
+    def guess(self, name: str, outer: Values, summary: Summary, parts: tuple[Any, ...]) -> Window:
+        """Where the posterior of a parameter's coordinate lies, given those outside it."""
+        return self.model.free_scalars[name].window()
+
+    def split(self, table: Table) -> tuple[Table, ...]:
+        """The parts of the data that `terms` sums over. Only the first is ever tallied."""
+        return (table,)
+
+    def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
+        def whole(values: Values, shape: tuple[int, ...]) -> Array:
+            return parts[0].sum(self.model.likelihood(values), shape)
+
+        return [Term(len(self.nesting), whole)]
+
+    def shortcuts(self, table: Table) -> list[tuple[np.ndarray, "Hints"]]:
+        """Hints for cheaper integrals of the same evidence, each with a mask of the data sets that
+        it suits. Each can also serve the data sets of those before it."""
+        return []
+
+    def refined(self) -> "Hints":
+        """For a costly likelihood: those that compute it more exactly."""
+        return self
+
+
+def hints_for(model: Model) -> Hints:
+    """A subclass keeps its parent's hints as long as it keeps its likelihood."""
+    for hints in Hints.__subclasses__():
+        if isinstance(model, hints.serve) and type(model).likelihood is hints.serve.likelihood:
+            return hints(model)
+    return Hints(model)

@@ -1,0 +1,146 @@
+"""For the models of paired counts, whose likelihood is an integral for each group.
+
+On NumPy, which takes one data set at a time, the windows come from Laplace's method and the
+likelihood is interpolated along the mean. Compiled code starts from the raw odds ratios.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jbb.data.tables import Rows
+from jbb.models.base import Values
+from jbb.models.effects import MEAN, SPREAD, PairedModel, Pairs
+from jbb.models.hints.base import Hints, Summary, Term
+from jbb.numerics.arrays import EPSILON, Array, in_jax, xp
+from jbb.numerics.brackets import bracket_modes
+from jbb.numerics.chebyshev import by_columns
+from jbb.numerics.roots import concave_peak
+from jbb.numerics.rule import Window
+from jbb.priors.supports import HEAVY_TAILED, REAL
+
+
+class PairedHints(Hints):
+    _static = ("effort",)
+    serve = PairedModel
+    guesses = costly = True
+
+    def __init__(self, model: PairedModel, effort: float = 1.0) -> None:
+        self.model, self.effort = model, effort
+
+    def refined(self) -> Hints:
+        return PairedHints(self.model, 1.5 * self.effort)
+
+    def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
+        def at(mean: Array, spread: Array) -> Array:
+            shape = np.broadcast_shapes(mean.shape, spread.shape)
+            return parts[0].sum(
+                lambda pairs: pairs.given(mean, spread, self.effort).log_mean, shape
+            )
+
+        def log_likelihood(values: Values, shape: tuple[int, ...]) -> Array:
+            if len(shape) < 3 or shape[0] < 10 or in_jax(summary.groups):
+                return parts[0].sum(self.model.likelihood(values, self.effort), shape)
+            mean, spread = (x[..., 0] for x in self.model.normal(values))
+            allowed = self._allowed_error(at, mean, spread) + 4 * EPSILON * summary.trials
+            # The likelihood has poles at a distance of pi. Over a range far wider than that its
+            # series falls slowly, and the error is many times the last terms.
+            allowed /= 1 + (np.ptp(mean, axis=0) / np.pi) ** 2
+            return by_columns(lambda means, i: at(means, spread[i]), mean, allowed)[..., None]
+
+        return [Term(len(self.nesting), log_likelihood)]
+
+    def _allowed_error(self, at: Callable[..., Array], mean: Array, spread: Array) -> Array:
+        """Spreads that the posterior all but rules out need no precision. Each one's mass is taken
+        at its middle node, which lies near the mean's mode however long the tails."""
+        middle, following = mean[len(mean) // 2 :][:2]
+        height = at(middle, spread)
+        mass = height + np.log(following - middle)
+        for prior, value in ((self.model.log_odds_ratio, middle), (self.model.spread, spread)):
+            mass += prior.log_density(
+                np.nan_to_num(prior.support.coordinate(value)).clip(-1e30, 1e30)
+            )
+        deficit = np.nan_to_num(mass.max() - mass)
+        allowed = np.minimum(1e-7 / self.effort**6 * np.exp(deficit), 1e-3 * deficit + 1e-7)
+        return allowed + 1e-13 * np.abs(height)
+
+    def guess(self, name: str, outer: Values, summary: Summary, parts: tuple[Any, ...]) -> Window:
+        prior, rows = self.model.priors[name], parts[0]
+        if prior.support.kind == "interval" or (name == MEAN and prior.support.kind == "above"):
+            return prior.window()
+        if name == SPREAD:
+            return self._spreads(rows)
+        spread = xp.atleast_1d(self.model.normal(outer)[1])
+        centre, sd, _ = (x.reshape(spread.shape) for x in self._best_means(rows, spread.ravel()))
+        # With few events the tails are exponential, until a normal prior cuts them off.
+        reach = sd * xp.minimum(7.2 + 10 * sd, 30)
+        if prior.support is REAL:
+            reach = xp.minimum(reach, 7.2 * self._mean_prior()[1])
+            return Window(-reach, -5 * sd, 5 * sd, reach).shifted(centre)
+        window = Window(*(xp.arcsinh(centre + x) for x in (-reach, -5 * sd, 5 * sd, reach)))
+        # The prior's own tail remains on a side that the likelihood leaves open.
+        wide = window.including(prior.window())
+        below, above = rows.groups.log_likelihood.slopes @ rows.weight.ravel() != 0
+        return window._replace(
+            lower=xp.where(below, window.lower, wide.lower),
+            upper=xp.where(above, window.upper, wide.upper),
+        )
+
+    def _mean_prior(self) -> tuple[Array, Array]:
+        """Its centre and its scale."""
+        prior = self.model.log_odds_ratio
+        start, stop = (prior.support.value(end).value for end in prior.window()[1:3])
+        return (start + stop) / 2, (stop - start) / 8
+
+    def _best_means(self, rows: Rows, spread: Array) -> tuple[Array, Array, Array]:
+        """At each spread, by Laplace's method: the mean's mode, its sd, and the log integral.
+
+        The prior is taken as normal. A heavy-tailed one is first widened to reach the data, as
+        Student's t with 3 degrees of freedom is in a step of iterative reweighting.
+        """
+        middle, scale = self._mean_prior()
+        weights = rows.weight / (1 / rows.groups.precision + spread**2)
+        information, variance = weights.sum(axis=0), scale**2 + 0 * spread
+        away = (rows.groups.log_likelihood.centres - middle) @ weights / (information + 1e-300)
+        if self.model.log_odds_ratio.support is HEAVY_TAILED:
+            variance += away**2 / 3
+        start = middle + away * information / (information + 1 / variance)
+        if in_jax(start):
+            return start, (information + 1 / variance) ** -0.5, 0 * start
+        heights = np.empty(len(spread))
+
+        def derivatives(mean: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            def three(pairs: Pairs) -> np.ndarray:
+                given = pairs.given(mean, spread[some])
+                return np.concatenate([given.log_mean, given.slope, given.curvature], axis=1)
+
+            value, slope, curvature = rows.sum(three, (3, len(mean)))
+            precision = 1 / variance[some]
+            slope, curvature = slope - precision * (mean - middle), curvature + precision
+            heights[some] = value - 0.5 * (precision * (mean - middle) ** 2 - slope**2 / curvature)
+            return slope, curvature
+
+        mode, curvature = concave_peak(derivatives, start, 0.7)
+        return mode, curvature**-0.5, heights - 0.5 * np.log(curvature * variance)
+
+    def _spreads(self, rows: Rows) -> Window:
+        """There are two modes where a few large groups agree and many small ones do not."""
+        prior = self.model.spread
+        own = prior.window()
+        # All that the likelihood could pay for: from no variation to the raw estimates' own.
+        flat = -0.5 * xp.log((rows.weight * rows.groups.precision).sum() + 1) - 1
+        widest = xp.log(abs(rows.groups.log_likelihood.centres).max() + 1) + 1.5
+        start, stop = xp.minimum(own.start, flat), xp.maximum(own.stop, widest)
+        window = Window(own.lower + start - own.start, start, stop, xp.maximum(own.upper, stop))
+        if in_jax(flat):
+            return window
+
+        def log_density(x: np.ndarray) -> np.ndarray:
+            if MEAN in self.model.free:
+                logs = self._best_means(rows, prior.support.value(x).value)[2]
+            else:
+                logs = rows.sum(self.model.likelihood(self.model.values_at({SPREAD: x})), x.shape)
+            return logs + prior.log_density(x)
+
+        return bracket_modes(log_density, np.append(window.lower, np.arange(start, stop + 1, 0.5)))
