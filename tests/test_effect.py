@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpyro import distributions
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 from scipy.special import expit, gammaln, logsumexp, sici
 
 import jbb
@@ -418,3 +418,63 @@ def test_command_writes_flat_records(jbb_command):
     assert (rows[-1]["group"], rows[-1]["successes"]) == ("Silny 2006", 7)
     table = pd.read_csv(io.StringIO(jbb_command(*arguments, "csv").stdout))
     assert len(table) == len(rows) and set(table["reference"]) == {"control"}
+
+
+def test_a_batch_equals_its_single_calls():
+    cells = np.random.default_rng(3).integers(0, 12, (2, 2, 4, 4))
+    batch = effect(cells)
+    assert batch.converged.shape == (2, 2) and batch.converged.all() and not batch.findings
+    for place, index in enumerate(np.ndindex(2, 2)):
+        alone = effect(cells[index])
+        for many, one in [(batch.table, alone.table), (batch.summary(), alone.summary())]:
+            pd.testing.assert_frame_equal(many.loc[place], one, rtol=1e-7)
+        pd.testing.assert_frame_equal(batch.groups().loc[place], alone.groups(), rtol=1e-7)
+        assert batch.probability_varies[index] == pytest.approx(alone.probability_varies)
+        assert batch["spread"].median[index] == pytest.approx(alone["spread"].median)
+    assert len(batch.records()) == 4 * len(alone.records()) and "averaged" in repr(batch)
+
+
+def test_log_evidence_differentiates_the_models():
+    cells, frequency = [[20, 3, 9, 6], [10, 6, 11, 7], [7, 3, 0, 10]], np.ones(3)
+    truth = PlainGrid(cells, frequency)
+    # The scores of Normal(loc, scale) at (0, 1), and of HalfNormal(scale) at 0.5.
+    of_mean, spreads = truth.varying.sum(axis=0), np.arange(0.05, 4.5, 0.1)
+    scores = [of_mean @ truth.mean, of_mean @ truth.mean**2 - 1]
+    scores.append(truth.varying.sum(axis=1) @ (spreads**2 / 0.125 - 2))
+    model, both = jbb.VaryingEffect(jbb.Normal(0, 1)), paired(np.array([cells] * 2))
+    with jax.enable_x64():
+        value, gradient = jax.value_and_grad(lambda m: jbb.log_evidence(m, both).mean())(model)
+    assert float(value) == pytest.approx(truth.evidence[2], abs=1e-6)
+    assert np.array(jax.tree.leaves(gradient)) == pytest.approx(scores, abs=1e-5)
+
+
+def test_the_models_take_the_ordinary_calls():
+    data = jbb.datasets.eczema()
+    result = eczema(priors=NORMAL)
+    model, pairs = (
+        result.models["varying"],
+        jbb.PairedCounts(data.arm("treatment"), data.arm("control")),
+    )
+    log_evidence = result.table.loc["varying", "log_evidence"]
+    assert jbb.evidence(model, pairs).log_evidence == pytest.approx(log_evidence, abs=1e-7)
+    posterior = jbb.fit(model, pairs)
+    assert posterior.groups()["mean"].to_numpy() == pytest.approx(
+        result.groups()["log_mean"].to_numpy()
+    )
+    assert "log odds ratio" in repr(posterior)
+    tree = jbb.sample(model, pairs)
+    assert float(tree["posterior"]["log_odds_ratio"].mean()) == pytest.approx(1.1677, abs=0.03)
+    own = tree["posterior"]["group_log_odds_ratio"].values.mean(axis=(0, 1))
+    assert own == pytest.approx(result.groups()["log_mean"].to_numpy(), abs=0.05)
+    common = jbb.laplace(result.models["common"], pairs)
+    assert common.log_evidence == pytest.approx(-13.4956, abs=0.005)
+    cells = pairs.cells.T
+    best = optimize.minimize_scalar(
+        lambda x: -sum(exact_log_likelihood(c, x) for c in cells), (0, 2)
+    ).x
+    assert jbb.mle(result.models["common"], pairs).parameters["log_odds_ratio"] == pytest.approx(
+        best, abs=1e-5
+    )
+    for wrong in ((model, data.arm("control")), (jbb.Pooled(), pairs)):
+        with pytest.raises(jbb.InputError, match="takes? jbb"):
+            jbb.evidence(*wrong)
