@@ -1,9 +1,8 @@
 """Rates side by side: which is best, and how sure that is."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import field
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -32,11 +31,10 @@ class Choice(Result):
 
     independent = True
     if TYPE_CHECKING:
-        unit: str = field(init=False)
-        names: Sequence[Any] = field(init=False)
-        shape: tuple[int, ...] = field(init=False)
-        _best: np.ndarray = field(init=False)  # (P(best) and the loss, names, *batch)
-        _takes_part: np.ndarray = field(init=False)  # (names, *batch)
+        unit = ""
+        names = shape = cast(Any, ())
+        _best = cast(Any, ())  # (P(best) and the loss, names, *batch)
+        _takes_part = cast(Any, ())  # (names, *batch)
 
     def __post_init__(self) -> None:
         tail_of(self.level)

@@ -67,7 +67,7 @@ class Contrast(Arms):
     margin: float | None = None
 
     @cached_property
-    def _best(self) -> np.ndarray:  # type: ignore[override]
+    def _best(self) -> np.ndarray:
         # An arm with no trials has its prior, which a contrast may be meant to use.
         return best(self._rates, self.lower_is_better)
 

@@ -44,7 +44,7 @@ class Arms(Choice):
     """Independent posteriors, or batches of them: what `Ranking` and `Contrast` share."""
 
     posteriors: Sequence[Posterior]
-    names: tuple[str, ...]
+    names: tuple[str, ...] = ()
 
     unit = "arm"
 
@@ -61,7 +61,7 @@ class Arms(Choice):
             raise InputError("the batch is empty")
 
     @cached_property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+    def shape(self) -> tuple[int, ...]:
         shapes = [posterior.shape for posterior in self.posteriors]
         try:
             return np.broadcast_shapes(*shapes)
@@ -81,7 +81,7 @@ class Arms(Choice):
         return self._rates[position]
 
     @cached_property
-    def _takes_part(self) -> np.ndarray:  # type: ignore[override]
+    def _takes_part(self) -> np.ndarray:
         """A fixed rate is a threshold, and needs no trials."""
         each = [
             (p.data.trials * p.data.frequency > 0).any(axis=-1) | (not p.model.free)
@@ -106,8 +106,8 @@ class Arms(Choice):
     @cached_property
     def shared_groups(self) -> list[str]:
         """The labels that several arms of several groups have. Such arms are not independent."""
-        grouped = [p.data.groups for p in self.posteriors if np.size(p.data.groups) > 1]
-        arms_with = Counter(label for labels in grouped for label in set(labels))
+        grouped = [p.data.groups for p in self.posteriors if p.data.groups is not None]
+        arms_with = Counter(label for own in grouped if own.size > 1 for label in set(own))
         return sorted(label for label, arms in arms_with.items() if arms > 1)
 
     @property
@@ -134,7 +134,7 @@ class Ranking(Arms):
     """What `rank` found for independent arms; see `table`."""
 
     @cached_property
-    def _best(self) -> np.ndarray:  # type: ignore[override]
+    def _best(self) -> np.ndarray:
         return best(self._rates, self.lower_is_better, self._takes_part)
 
     def blocks(self) -> list[Block]:
@@ -153,11 +153,11 @@ class GroupRanking(Choice):
     unit: str = "group"
 
     independent = False
-    names = property(lambda self: self.posterior.data.labels.tolist())  # type: ignore[assignment]
-    shape = property(lambda self: self.posterior.shape)  # type: ignore[assignment]
+    names = property(lambda self: self.posterior.data.labels.tolist())
+    shape = property(lambda self: self.posterior.shape)
     converged = property(lambda self: self.posterior.converged)
     notes = property(lambda self: [])
-    _best = property(lambda self: self._ranks[:2])  # type: ignore[assignment]
+    _best = property(lambda self: self._ranks[:2])
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -166,7 +166,7 @@ class GroupRanking(Choice):
             raise InputError(f"there are {count:,} groups to rank; the limit is {MOST_RANKED:,}")
 
     @cached_property
-    def _takes_part(self) -> np.ndarray:  # type: ignore[override]
+    def _takes_part(self) -> np.ndarray:
         return np.moveaxis(
             self.posterior.data.frequency * self.posterior.data.informative > 0, -1, 0
         )

@@ -155,7 +155,7 @@ def load(file: str | None, example: str | None, columns: Columns) -> "Counts":
         raise InputError("give either a FILE or --example NAME (germination, drinkers or eczema)")
     if example is not None and columns != Columns():
         raise InputError("the options that name columns are for a FILE, not for --example")
-    return jbb.datasets.load(example) if file is None else jbb.read(file, columns)
+    return jbb.read(file, columns) if example is None else jbb.datasets.load(example)
 
 
 def arms_of(data: "Counts") -> dict[str | None, "Counts"]:

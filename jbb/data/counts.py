@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence, ValuesView
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,7 +35,7 @@ class Counts(Pytree):
     Counts: 3 groups, 43 successes in 55 trials
     """
 
-    _fields = ("successes", "trials", "frequency")
+    _fields: ClassVar[tuple[str, ...]] = ("successes", "trials", "frequency")
     successes: Array
     trials: Array
     frequency: Array

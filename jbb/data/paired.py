@@ -47,7 +47,7 @@ class PairedCounts(Counts):
         self.notes: list[str] = []
         paired = flag(paired, "paired")
         if first.groups is not None and second.groups is not None:
-            first, second = self._by_label(*self._shared(first, second, names), paired)
+            first, second = self._by_label(*self._shared(first, second, names), in_order=paired)
         elif len(first.labels) != len(second.labels):
             raise InputError(
                 f"{names[0]} has {plural(len(first.labels), 'group')} and {names[1]} has "
@@ -91,7 +91,7 @@ class PairedCounts(Counts):
             a.select(np.array([label in shared for label in a.labels])) for a in (first, second)
         ]
 
-    def _by_label(self, first: Counts, second: Counts, in_order: bool) -> tuple[Counts, Counts]:
+    def _by_label(self, first: Counts, second: Counts, *, in_order: bool) -> tuple[Counts, Counts]:
         """Arms with the same set of labels, row for row."""
         ones, others = Counter(first.labels), Counter(second.labels)
         repeated = sorted(label for label, count in ones.items() if count + others[label] > 2)

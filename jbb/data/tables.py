@@ -67,7 +67,7 @@ class Table(NamedTuple):
         return self.weight.shape[-1]
 
     def map(self, function: Callable[[Array], Array]) -> "Table":
-        return Table(*map(function, self[:3]), tuple(map(function, self.columns)))
+        return Table._make([*map(function, self[:3]), tuple(map(function, self.columns))])
 
     def take(self, data_sets: Any) -> "Table":
         return self.map(lambda column: column[data_sets])
@@ -95,7 +95,7 @@ class Table(NamedTuple):
 
     def distinct(self) -> tuple["Table", np.ndarray]:
         """One data set with its equal groups merged, and the new place of each old group."""
-        key = np.zeros(self.width)
+        key: Array = np.zeros(self.width)
         for column in (self.successes, self.failures, *self.columns):
             if (key.max() + 1) * (column.max() + 1) >= 2**53:  # ranks keep the key exact
                 key, column = (np.unique(x, return_inverse=True)[1] for x in (key, column))

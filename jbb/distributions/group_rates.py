@@ -153,7 +153,7 @@ class RateDensity:
         centre, sd = (np.broadcast_to(x, shape) for x in self.coordinate_moments())
         end = np.arcsinh(np.nan_to_num(self.reach(14.0, sd)[0] / sd) / 2)
         x = centre + 2 * sd * np.sinh(np.linspace(-end, end, 24))
-        spline = LogSpline(*np.moveaxis([x, *self.density()(x)], 1, -1))
+        spline = LogSpline(*np.moveaxis(np.array([x, *self.density()(x)]), 1, -1))
         chance = generator.random(shape)
         x = np.where(sd < NARROW, centre + sd * normal_score(chance), spline.quantile(chance))
         return self.support.value(x).value

@@ -97,7 +97,7 @@ def _sums(components: Components, weights: Array, knots: Array) -> dict[str, Arr
 
 def _first_knots(weights: Array, centre: Array, sd: Array, ends: Array, size: int) -> Array:
     """They cover the mixture, and are closest around its bulk and around its narrowest part."""
-    knots = []
+    knots: list[Array] = []
     for focus, count in (
         (weights / sd, size * 3 // 4),
         (weights * (weights > 1e-7) / sd**2, size // 4),

@@ -276,7 +276,8 @@ def concatenated(parts: Sequence[Any]) -> Distribution:
     if len(parts) == 1:
         return parts[0]
     if isinstance(parts[0], Point):
-        return Point(*joined("_value"), parts[0].support, *joined("at_zero", "at_one"))
+        value, at_zero, at_one = joined("_value", "at_zero", "at_one")
+        return Point(value, parts[0].support, at_zero, at_one)
     spline = LogSpline(*side_by_side([np.array(part.spline.arrays) for part in parts]))
     return Tabulated(spline, parts[0].support, *joined("mean", "sd", "at_zero", "at_one"))
 

@@ -92,7 +92,7 @@ def criteria(points: Points) -> Criteria:
     allowed = evidence.error + (5 * LARGEST_ERROR if points.is_sampled else 2e-6)
     counted = distinct.weight[0] > 0
     influential = np.flatnonzero(~(error < allowed) & counted)
-    loo[influential] = map_threads(refit, influential)
+    loo[influential] = map_threads(refit, influential.tolist())
     groups = model.prepare_groups(distinct.take(0))
     if model.dic_focus == "rates":
         at_mean = binomial(Value.of(rate))(groups)

@@ -88,26 +88,19 @@ def _mixtures(
         masses = total(1 - rates.at_zero - rates.at_one + 1e-15)
         means.append(rates.mean + 0 * masses)
         variances.append(rates.variance + 0 * masses)
+        continuous: Any = rates
         if is_narrow:
-            parts.append(
-                (masses, Kernels.of(*rates.coordinate_moments(), gaps[data_sets] + 0 * masses))
-            )
-        else:
-            parts.append(
-                (
-                    masses,
-                    rates._replace(at_zero=0.0, at_one=0.0) if isinstance(rates, Rates) else rates,
-                )
-            )
-    masses, centres, variances = (
-        np.hstack(x) for x in ([own for own, _ in parts], means, variances)
-    )
+            continuous = Kernels.of(*rates.coordinate_moments(), gaps[data_sets] + 0 * masses)
+        elif isinstance(rates, Rates):
+            continuous = rates._replace(at_zero=0.0, at_one=0.0)
+        parts.append((masses, continuous))
+    masses, centres, within = map(np.hstack, ([own for own, _ in parts], means, variances))
     between = masses.sum(axis=1, keepdims=True)
     at_zero, at_one = atoms / (whole := between[:, 0] + atoms.sum(axis=0))
-    if masses.shape[1] == 1 and not variances.any():
+    if masses.shape[1] == 1 and not within.any():
         return Point(centres[:, 0], rates.support, at_zero, at_one)
     mean = (masses * centres).sum(axis=1) / whole + at_one
-    variance = (masses * (variances + (centres - mean[:, None]) ** 2)).sum(axis=1) / whole
+    variance = (masses * (within + (centres - mean[:, None]) ** 2)).sum(axis=1) / whole
     variance += at_zero * mean**2 + at_one * (1 - mean) ** 2
     spline = mixture_spline([(own / between, c) for own, c in parts], tolerance, calls=calls)
     return Tabulated(LogSpline(*spline), rates.support, mean, np.sqrt(variance), at_zero, at_one)

@@ -92,7 +92,7 @@ def marginal(points: Points, name: str, calls: int = 1) -> Distribution:
         return Point((quantity.value + np.zeros(size)).reshape(-1, size)[0], support)
     if support is POSITIVE and values.min() < 0:  # a derived quantity of either sign
         support = REAL
-    x = points.coordinates.get(name, quantity.value if support is REAL else quantity.log)
+    x: Array = points.coordinates.get(name, quantity.value if support is REAL else quantity.log)
     if support is UNIT and name not in points.coordinates:
         x = x - quantity.log_complement
     columns = points.along(x if support is REAL else x.clip(-9e4, 9e4))

@@ -47,7 +47,8 @@ def guessed_window(problem: Problem, outer: Mapping[str, Array]) -> Window:
 
 @Kernel
 def _starts(problem: Problem, *, scattered: int) -> dict[str, Array]:
-    nesting, coordinates = hints_for(problem.model).nesting, {}
+    nesting = hints_for(problem.model).nesting
+    coordinates: dict[str, Array] = {}
     generator = np.random.default_rng(scattered)
     for name in nesting:  # each coordinate is (tries, starts, data sets)
         window = guessed_window(problem, coordinates)

@@ -1,6 +1,5 @@
 """A model with its data: the log density that every engine works on."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -84,14 +83,14 @@ class Problem(Pytree):
     def rows(self) -> Rows:
         return Rows.of(self.table, self.model.prepare_groups)
 
-    def values(self, point: Sequence[Array]) -> dict[str, Value]:
+    def values(self, point: Array) -> dict[str, Value]:
         return self.model.values_at(dict(zip(self.model.free_scalars, point, strict=True)))
 
-    def log_likelihood(self, point: Sequence[Array]) -> Array:
+    def log_likelihood(self, point: Array) -> Array:
         shape = np.broadcast_shapes((1,), *map(np.shape, point))
         return self.rows.sum(self.model.likelihood(self.values(point)), shape)
 
-    def log_density(self, point: Sequence[Array]) -> Array:
+    def log_density(self, point: Array) -> Array:
         """The log likelihood plus the log prior density of the coordinates."""
         priors = zip(self.model.free_scalars.values(), point, strict=True)
         return self.log_likelihood(point) + sum(prior.log_density(x) for prior, x in priors)

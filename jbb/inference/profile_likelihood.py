@@ -117,7 +117,8 @@ def estimates(problem: Problem, level: float) -> tuple[dict[str, np.ndarray], fl
     """Each parameter's estimate and interval, in all of the model's forms; the maximum; and
     whether it held, in that no profile rose above it."""
     first, *others = (Surface(problem.with_model(m)) for m in problem.model.reparametrisations())
-    top, rows = first.maximum(), {}
+    top = first.maximum()
+    rows: dict[str, np.ndarray] = {}
     if not top.log_likelihood > -1e99:
         return rows, top.log_likelihood, False
     values = first.model.quantities(first.problem.values(top.point))

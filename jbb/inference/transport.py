@@ -68,7 +68,7 @@ class Transport(NamedTuple):
         columns = np.hstack([modes.point[:, order], np.log(scales)])
         tables = np.array([np.interp(at, index, column) for column in columns.T])
         rotation = np.linalg.cholesky(correlations)
-        return cls(np.argsort(order), tables[0], *np.split(tables[1:], 2), rotation)
+        return cls._make([np.argsort(order), tables[0], *np.split(tables[1:], 2), rotation])
 
     def apply(self, z: Array) -> tuple[Array, Array]:
         """The point (dimension, 1) at the standard vector z, and the log Jacobian."""

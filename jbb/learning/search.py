@@ -74,7 +74,7 @@ class Maximiser:
 
         axes, roots = self._axes(first)
         accepted = trial = first
-        level = trial_level = taken = 0
+        level, trial_level, taken = 0.0, 0.0, 0
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal trial, trial_level

@@ -132,7 +132,7 @@ def repeat(count: Array, step: Callable[[Array, Any], Any], state: Any) -> Any:
 def by_cases(case: np.ndarray, functions: Sequence[Callable[..., Array]], *arrays: Array) -> Array:
     """`functions[case](*arrays)` along the last axis, each on its own entries alone."""
     result = np.empty(0)
-    for index in np.flatnonzero(np.bincount(case)):
+    for index in np.flatnonzero(np.bincount(case)).tolist():
         chosen = np.flatnonzero(case == index)
         part = functions[index](*(array[..., chosen] for array in arrays))
         if not result.size:

@@ -92,7 +92,8 @@ class LogSpline:
     def quantile(self, probability: Array) -> Array:
         wanted = probability * self.mass
         piece, left, width, before = self._find(self._cumulative, wanted)
-        *piece, wanted = map(np.ravel, np.broadcast_arrays(*piece, (wanted - before) / width))
+        every = np.broadcast_arrays(*piece, (wanted - before) / width)
+        piece, wanted = tuple(map(np.ravel, every[:-1])), every[-1].ravel()
 
         def miss(t: Array, index: Array) -> tuple[Array, Array]:
             own = tuple(part[index] for part in piece)

@@ -55,8 +55,10 @@ def _extensions(models: Mapping[str, Model], quantity: str) -> dict[str, str]:
 def _questions(models: Mapping[str, Model], prior: Mapping[str, float]) -> dict[str, Question]:
     """Those that the compared models can answer."""
     return {
-        key: Question(*words, {n: prior[n] for n in pairs.values()}, {n: prior[n] for n in pairs})
-        for key, (quantity, *words) in _ASKED.items()
+        key: Question(
+            asked, yes, no, {n: prior[n] for n in pairs.values()}, {n: prior[n] for n in pairs}
+        )
+        for key, (quantity, asked, yes, no) in _ASKED.items()
         if (pairs := _extensions(models, quantity))
     }
 
