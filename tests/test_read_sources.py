@@ -16,6 +16,7 @@ import pytest
 from test_read import AB, read, rows
 
 import jbb
+from jbb.io.columns import Columns
 from jbb.io.long import read_long
 
 FILES = Path(__file__).parent / "files"
@@ -29,7 +30,8 @@ def part(path, sites):
 
 
 def keys_of(source):
-    return [key for piece in read_long(source, ["site"]) for key in piece.keys["site"].to_pylist()]
+    pieces, _ = read_long(source, ["site"], Columns(), lambda _: None)
+    return [key for piece in pieces for key in piece.keys["site"].to_pylist()]
 
 
 def test_a_folder_has_the_rows_that_pyarrow_finds(tmp_path):

@@ -1,6 +1,5 @@
 """Priors learnt from a batch, with the steps that led to them."""
 
-import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jbb.analysis.result import Result
+from jbb.arguments import generator_of, whole
 from jbb.data.counts import Counts
 from jbb.data.tables import Table
 from jbb.errors import ConvergenceWarning, InputError
@@ -165,15 +165,6 @@ def _bounds(search: Search, point: Iterate, shares: Mapping[str, float]) -> dict
     return found
 
 
-def _check_options(optimizer: Any, **sizes: Any) -> None:
-    if optimizer is not None and not hasattr(optimizer, "update"):
-        raise InputError(f"optimizer must be optax's, as in optax.adam(0.1), not {optimizer!r}")
-    for name, size in sizes.items():
-        least = 0 if name == "seed" else 1
-        if size is not None and not (isinstance(size, numbers.Integral) and int(size) >= least):
-            raise InputError(f"{name} must be a whole number from {least} up, not {size!r}")
-
-
 def tune(
     model: Models,
     data: Any,
@@ -213,7 +204,11 @@ def tune(
     if isinstance(model, Counts | pd.DataFrame):
         raise InputError("tune takes a model first, such as jbb.Hierarchical(), and then the data")
     models = choose_models(model, priors)
-    _check_options(optimizer, steps=steps, batch_size=batch_size, seed=seed)
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise InputError(f"optimizer must be optax's, as in optax.adam(0.1), not {optimizer!r}")
+    steps = None if steps is None else whole(steps, "steps")
+    batch_size = None if batch_size is None else whole(batch_size, "batch_size")
+    generator = generator_of(seed)
     parameters = Hyperparameters(models, [fixed] if isinstance(fixed, str) else fixed)
     held = checked_shares(list(models), shares)
     if not parameters.names and (len(models) == 1 or held is not None):
@@ -223,7 +218,7 @@ def tune(
         )
     tables, notes, reading = _tables(models, data, by, with_options(columns, options), progress)
     objective = SummedEvidence(parameters, tables, np.full(len(models), NO_WEIGHT), held)
-    search, rows = Search(objective, optimizer, steps, batch_size, seed), []
+    search, rows = Search(objective, optimizer, steps, batch_size, generator), []
 
     def record(point: Iterate) -> None:
         mixed = point.details.shares if len(models) > 1 else []

@@ -19,6 +19,7 @@ from jbb.cli.report import report
 from jbb.cli.screen import screen
 from jbb.cli.tune import tune
 from jbb.errors import InputError
+from jbb.text.wording import printable
 
 app = typer.Typer(
     add_completion=False,
@@ -50,8 +51,7 @@ def _root(
 
 
 def _say(kind: str, message: Any) -> None:
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(message))
-    print(f"{kind}: {text}", file=sys.stderr)
+    print(f"{kind}: {printable(message)}", file=sys.stderr)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

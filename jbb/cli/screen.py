@@ -18,7 +18,6 @@ Out = Annotated[
 Scheduler = Annotated[
     str | None, option("--scheduler", "ADDRESS", "Run on the workers of this Dask scheduler.")
 ]
-_ROWS_AT_ONCE = 1 << 20
 
 
 @options.reads_counts
@@ -41,10 +40,8 @@ def screen(
     The models' shares and one Beta prior on the rate are learnt from the batch, unless --shares
     and --prior give them. FILE may be a folder of Parquet files.
     """
-    import pyarrow as pa
-
     from jbb.cli.output import emit, save_plot
-    from jbb.io.write import TableWriter
+    from jbb.io.write import table_format, whole_file, write_table
     from jbb.models.standard import ONE_RATE_OR_MANY
     from jbb.text.display import as_text
     from jbb.text.screen import strongest, summary
@@ -53,7 +50,8 @@ def screen(
         raise InputError("give a FILE with a row for each group, and --by with its key column")
     names, by_name = options.split_names(models) or ONE_RATE_OR_MANY, options.named_priors(prior)
     options.models_for(names, priors, by_name)
-    with TableWriter(out) if out else nullcontext() as writer:
+    suffix = table_format(out) if out else ""
+    with whole_file(out) if out else nullcontext() as temporary:
         result = jbb.screen(
             file,
             options.split_names(by) or [],
@@ -63,11 +61,8 @@ def screen(
             scheduler=scheduler,
             columns=columns,
         )
-        if writer:
-            writer.metadata["jbb"] = json.dumps(result.attrs)
-            for start in range(0, len(result), _ROWS_AT_ONCE):
-                rows = result.iloc[start : start + _ROWS_AT_ONCE]
-                writer.write(pa.Table.from_pandas(rows, preserve_index=False))
+        if temporary:
+            write_table(temporary, suffix, result, {"jbb": json.dumps(result.attrs)})
     reading, closing = result.attrs["reading"], summary(result)
     if out is None:
         emit(output, lambda: [*strongest(result), *closing], lambda: result, reading)

@@ -85,17 +85,6 @@ def diagnose(draws: np.ndarray) -> tuple[Array, Array]:
         return array_stats.rhat(chains, 0, 1)[()], array_stats.ess(draws, 0, 1)[()]
 
 
-def _troubles(r_hat: float, effective_sample_size: float, divergences: int) -> list[str]:
-    troubles = []
-    if divergences:
-        troubles.append(f"{divergences} draws diverged: raise target_accept, say to 0.999")
-    if not r_hat <= 1.01:
-        troubles.append(f"R-hat is {r_hat:.3f}, above 1.01: raise warmup and draws")
-    if not effective_sample_size >= 400:
-        troubles.append(f"there are only {effective_sample_size:.0f} effective draws: raise draws")
-    return troubles
-
-
 @dataclass(frozen=True, eq=False)
 class Chains(Draws):
     """Draws of equal weight, a chain at a time. They give no evidence.
@@ -118,7 +107,15 @@ class Chains(Draws):
 
     @property
     def troubles(self) -> list[str]:
-        return _troubles(**self.diagnostics)
+        r_hat, size, divergences = self.diagnostics.values()
+        troubles = []
+        if divergences:
+            troubles.append(f"{divergences} draws diverged: raise target_accept, say to 0.999")
+        if not r_hat <= 1.01:
+            troubles.append(f"R-hat is {r_hat:.3f}, above 1.01: raise warmup and draws")
+        if not size >= 400:
+            troubles.append(f"there are only {size:.0f} effective draws: raise draws")
+        return troubles
 
 
 class NUTS(Engine):

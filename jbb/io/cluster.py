@@ -34,9 +34,7 @@ def _read(reader: LongReader, section: Any) -> list[KeyedRows]:
             if not len(section):
                 return []
             section = open_table(section, Columns()).batches
-        return [
-            KeyedRows.of(p) for batch, _ in section(reader.wanted) for p in reader.pieces(batch)
-        ]
+        return [piece for batch, _ in section(reader.wanted) for piece in reader.pieces(batch)]
 
 
 def _split(rows: list[KeyedRows], parts: int) -> list[list[KeyedRows]]:
@@ -46,10 +44,7 @@ def _split(rows: list[KeyedRows], parts: int) -> list[list[KeyedRows]]:
 
 
 def _gather(*pieces: list[KeyedRows]) -> DataSets:
-    rows = [one for piece in pieces for one in piece]
-    if not rows:
-        raise InputError("the table has no rows with counts")
-    return DataSets.of(rows)
+    return DataSets.of(one for piece in pieces for one in piece)
 
 
 def _first_rows(frame: Any, client: Any) -> Any:
@@ -77,7 +72,7 @@ class ClusterParts:
                 read = [dask.delayed(_read)(shared, section) for section in sections]
             else:  # Text cannot be entered in the middle, so it is read here.
                 pieces = (p for b, _ in reader.batches(table) for p in reader.pieces(b))
-                read = [dask.delayed([KeyedRows.of(piece)], traverse=False) for piece in pieces]
+                read = [dask.delayed([piece], traverse=False) for piece in pieces]
         threads = sum(client.nthreads().values()) if client else 1
         count = min(max(len(read) // 2, 2 * threads, 2), BUCKETS)
         split = [dask.delayed(_split, nout=count)(rows, count) for rows in read]

@@ -14,51 +14,28 @@ import pyarrow.compute as pc
 from jbb.data.ragged import Ragged
 from jbb.errors import InputError
 from jbb.io import cells, keys
-from jbb.io.long import Piece
 from jbb.io.splits import split_data_sets
 from jbb.limits import MOST_GROUPS, MOST_TRIALS
 
 BUCKETS = 256
 MISSING_KEY = "missing key"
 BAD_COUNTS = "bad counts"
-_SUSPECT = "suspect: "
+SUSPECT = "suspect: "
 
 
 @dataclass(frozen=True)
 class KeyedRows:
-    """Some rows, as compact as they can be made.
+    """Some rows of a long table. A data set may go on in any others.
 
     Attributes:
+        keys: The `by` columns: text from CSV and Excel, their own types otherwise; null if blank.
         counts: successes and trials; perhaps frequency, group (where rows are to be added up) and
-            problem (null in a good row); and the piece's `suspects`, each named by its refusal.
+            problem (null in a good row). For each column that may split a data set, a hash of its
+            values, named by the refusal that is due if it does: only whole data sets can tell.
     """
 
     keys: pa.Table
     counts: pa.Table
-
-    @classmethod
-    def of(cls, piece: Piece) -> "KeyedRows":
-        given = {"successes": piece.successes, "trials": piece.trials, "frequency": piece.frequency}
-        columns = {
-            name: column.astype(np.min_scalar_type(int(column.max(initial=0))))
-            if column.max(initial=0) < 2**32
-            else column.astype(np.int64)
-            for name, column in given.items()
-            if column is not None
-        }
-        if piece.group is not None:
-            columns["group"] = piece.group
-        columns |= {_SUSPECT + refusal: values for refusal, values in piece.suspects.items()}
-        if len(piece.bad):
-            causes = [f"{BAD_COUNTS}: {piece.cause(row)}" for row in piece.bad]
-            which = np.full(len(piece), -1)
-            which[piece.bad] = np.arange(len(causes))
-            columns["problem"] = pa.array(causes).take(pa.array(which, mask=which < 0))
-        return cls(piece.keys, pa.table(columns))
-
-    @classmethod
-    def joined(cls, parts: Sequence["KeyedRows"]) -> "KeyedRows":
-        return cls(_joined([p.keys for p in parts]), _joined([p.counts for p in parts]))
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -107,7 +84,9 @@ class DataSets:
     @classmethod
     def of(cls, parts: Iterable[KeyedRows]) -> "DataSets":
         """From all the rows of some data sets."""
-        rows = KeyedRows.joined(list(parts))
+        if not (parts := list(parts)):
+            raise InputError("the table has no rows with counts")
+        rows = KeyedRows(_joined([p.keys for p in parts]), _joined([p.counts for p in parts]))
         codes, examples = keys.numbered(rows.keys)
         labels, size = rows.keys.take(examples), len(examples)
         present = rows.counts.column_names
@@ -119,12 +98,12 @@ class DataSets:
         groups = None
         if "group" in present:
             groups, examples = keys.numbered(pa.table({"a": codes, "b": rows.counts["group"]}))
-        for name in (name for name in present if name.startswith(_SUSPECT)):
+        for name in (name for name in present if name.startswith(SUSPECT)):
             split = split_data_sets(codes, rows.counts[name].to_numpy(), groups)
             # Rows without a key are no data set, and one with a bad row is not analysed.
             if len(split := split[~unnamed[split] & cells.to_numpy(problems.is_null())[split]]):
                 key = ", ".join(str(column[split[0]]) for column in labels.columns)
-                raise InputError(f"data set {key[:60]!r}: {name.removeprefix(_SUSPECT)}")
+                raise InputError(f"data set {key[:60]!r}: {name.removeprefix(SUSPECT)}")
         if groups is not None:
             codes = codes[examples]
             counts = [np.bincount(groups, column).astype(np.int64) for column in counts]

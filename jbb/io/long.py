@@ -1,7 +1,7 @@
 """A long table of many data sets, read piece by piece."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.columns import Columns, find_column
+from jbb.io.gather import BAD_COUNTS, SUSPECT, KeyedRows
 from jbb.io.keys import hashes, usable
 from jbb.io.labels import Labels, combinations
 from jbb.io.layout import Layout, find_layout
@@ -23,41 +24,6 @@ from jbb.limits import MOST_LONG_ROWS
 from jbb.text.wording import listed
 
 _TOTAL_CAUSE = "a row is labelled as a total; give --totals drop or --totals keep"
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Some rows of a long table. A data set may go on in any other piece.
-
-    Attributes:
-        keys: The `by` columns: text from CSV and Excel, their own types otherwise; null if blank.
-        successes: float64, as are `trials` and `frequency`; all three are 0 in bad rows.
-        group: Only where a row is one trial: rows with the same keys and group are to be added up.
-        suspects: For each column that may split a data set, a hash of each row's value, under the
-            refusal that is due if it does. Only whole data sets can tell.
-        bad: The positions of the rows with bad counts, in order; `cause` explains each.
-        reading: How the table was understood.
-    """
-
-    keys: pa.Table
-    successes: np.ndarray
-    trials: np.ndarray
-    frequency: np.ndarray | None
-    group: pa.Array | None
-    suspects: dict[str, np.ndarray]
-    bad: np.ndarray
-    reading: str
-    _faults: list[Fault]
-
-    def __len__(self) -> int:
-        return len(self.successes)
-
-    def cause(self, row: int) -> str:
-        """What is wrong with one of the `bad` rows."""
-        for fault in self._faults:
-            if fault.rows[np.searchsorted(fault.rows, row) % len(fault.rows)] == row:
-                return f"column {fault.column!r}: {fault.cause(int(row))}"
-        raise ValueError(f"row {row} has no fault")
 
 
 def with_options(columns: Columns | None, options: Mapping[str, Any]) -> Columns:
@@ -147,7 +113,7 @@ class LongReader:
     def batches(self, table: TextTable) -> Batches:
         return table.limited(self.wanted, MOST_LONG_ROWS, "; split the table by its keys")
 
-    def pieces(self, batch: pa.RecordBatch) -> Iterator[Piece]:
+    def pieces(self, batch: pa.RecordBatch) -> Iterator[KeyedRows]:
         """One piece, or one for each arm that has columns of its own."""
         label, sample = self._label, self._table.sample
         batch, _ = without_blank_rows(batch)
@@ -164,39 +130,33 @@ class LongReader:
                     measured.faults.append(Fault(rows, name, lambda _: "the label is missing"))
             keys = {n: usable(_key(batch[n], sample[n].type, n), n) for n in self._keys}
             keys |= {"arm": pa.repeat(arm, len(batch))} if self._by_arm else {}
-            suspects = {
-                refusal: _hashed(pa.repeat(arm, len(batch)) if name is None else batch[name])
+            columns = _count_columns(measured) | {
+                SUSPECT + refusal: _hashed(batch[name] if name else pa.repeat(arm, len(batch)))
                 for name, refusal in self._suspects.items()
             }
-            yield _piece(
-                pa.table(keys), measured, _group(batch, self._groups), suspects, self.reading
-            )
+            columns |= {"group": _group(batch, self._groups)} if self._groups else {}
+            yield KeyedRows(pa.table(keys), pa.table(columns))
 
 
 def read_long(
-    source: Any,
-    by: Sequence[str],
-    columns: Columns | None = None,
-    progress: Callable[[int, float | None], None] | None = None,
-) -> Iterator[Piece]:
-    """Go through a table of many data sets in bounded memory; bad counts do not stop it.
+    source: Any, by: Sequence[str], columns: Columns, advance: Callable[[float], None]
+) -> tuple[list[KeyedRows], str]:
+    """A table of many data sets in compact pieces, and how it was understood.
 
     Args:
-        source: Anything that `read` takes.
         by: The columns that tell data sets apart. Where arms have columns of their own, "arm" may
             be among them.
-        columns: The reader's options.
-        progress: Called after each piece with the rows read so far, and their share of the table
-            (None where unknown, as for gzipped CSV).
+        advance: Hears of each share of the table that has been read, where that is known.
     """
+    pieces: list[KeyedRows] = []
     with naming(source):
-        table = open_table(source, columns or Columns())
-        reader, done = LongReader(table, by, columns or Columns()), 0
+        table = open_table(source, columns)
+        reader, done = LongReader(table, by, columns), 0.0
         for batch, share in reader.batches(table):
-            done += len(batch)
-            yield from reader.pieces(batch)
-            if progress:
-                progress(done, share)
+            pieces += reader.pieces(batch)
+            advance((share or done) - done)
+            done = share or done
+    return pieces, reader.reading
 
 
 def _label_column(sample: pa.RecordBatch, layout: Layout) -> str | None:
@@ -221,32 +181,25 @@ def _key(column: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
     return pc.utf8_trim_whitespace(column) if cells.is_text(column) else column
 
 
-def _group(batch: pa.RecordBatch, names: list[str]) -> pa.Array | None:
+def _group(batch: pa.RecordBatch, names: list[str]) -> pa.Array:
     if len(names) == 2:
         return pc.binary_join_element_wise(*(cells.as_text(batch[name]) for name in names), "\t")
-    return _key(batch[names[0]], batch[names[0]].type, names[0]) if names else None
+    return _key(batch[names[0]], batch[names[0]].type, names[0])
 
 
-def _piece(
-    keys: pa.Table,
-    measured: Measured,
-    group: pa.Array | None,
-    suspects: dict[str, np.ndarray],
-    reading: str,
-) -> Piece:
-    bad = np.unique(np.concatenate([np.empty(0, int), *(f.rows for f in measured.faults)]))
-    counts = {}
-    for role in measured.counts.keys() - {"failures"}:
-        counts[role] = measured.counts[role].astype(np.float64)
-        counts[role][bad] = 0
-    return Piece(
-        keys,
-        counts["successes"],
-        counts["trials"],
-        counts.get("frequency"),
-        group,
-        suspects,
-        bad,
-        reading,
-        measured.faults,
-    )
+def _count_columns(measured: Measured) -> dict[str, Any]:
+    """The counts in their smallest types; a bad row has zeros, and its first fault as `problem`."""
+    causes: dict[int, str] = {}
+    for fault in measured.faults[::-1]:
+        where = f"{BAD_COUNTS}: column {fault.column!r}"
+        causes |= {row: f"{where}: {fault.cause(row)}" for row in fault.rows.tolist()}
+    columns, bad = {}, np.array(list(causes), int)
+    for role in sorted(measured.counts.keys() - {"failures"}):
+        column = measured.counts[role].copy()
+        column[bad] = 0
+        largest = int(column.max(initial=0))
+        columns[role] = column.astype(np.min_scalar_type(largest) if largest < 2**32 else np.int64)
+    if causes:
+        which = pc.index_in(pa.array(np.arange(len(column))), pa.array(bad))
+        columns["problem"] = pa.array(causes.values()).take(which)
+    return columns

@@ -6,9 +6,8 @@ from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from jbb.errors import InputError
 from jbb.io.columns import Columns
-from jbb.io.gather import BUCKETS, DataSets, KeyedRows
+from jbb.io.gather import BUCKETS, DataSets
 from jbb.io.long import read_long
 from jbb.io.table import PIECE_ROWS
 from jbb.runtime.kernels import map_threads
@@ -34,19 +33,8 @@ class Parts(Protocol):
 
 class LocalParts:
     def __init__(self, source: Any, by: Sequence[str], columns: Columns, progress: bool) -> None:
-        held: list[KeyedRows] = []
         with progress_bar("Reading", 1, shown=progress) as advance:
-            shares = [0.0]
-
-            def report(_: int, share: float | None) -> None:
-                shares.append(share or 0.0)
-                advance(shares[-1] - shares[-2])
-
-            for piece in read_long(source, by, columns, report):
-                held.append(KeyedRows.of(piece))
-                self.reading = piece.reading
-        if not held:
-            raise InputError("the table has no rows with counts")
+            held, self.reading = read_long(source, by, columns, advance)
         count = min(sum(map(len, held)) // PIECE_ROWS + 1, BUCKETS)
         if count == 1:
             self._parts = [DataSets.of(held)]

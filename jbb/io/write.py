@@ -3,71 +3,39 @@
 import os
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from jbb.errors import InputError
-from jbb.io.cells import is_text
-from jbb.io.table import plain_types
+from jbb.io.cells import matches
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^-(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
-def safe_for_spreadsheets(table: Any) -> Any:
-    """A pandas frame or Arrow table with an apostrophe before any text that could be a formula."""
-    if isinstance(table, pa.Table):
-        arrays = [_safe_column(column) for column in table.columns]
-        return pa.table(arrays, names=_safe_values(table.column_names))
-    frame = table.copy()
-    for position, kind in enumerate(frame.dtypes):
-        if kind.kind in "OU":
-            frame.isetitem(position, _safe_values(frame.iloc[:, position]))
-    frame.index, frame.columns = _safe_index(frame.index), _safe_index(frame.columns)
-    return frame
+def safe_for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:
+    """With an apostrophe before any text, in a cell or a column's name, that could be a formula."""
+    frame = frame.copy(deep=False)
+    for position, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind in "OU" and (safe := _safe_text(column)):
+            frame.isetitem(position, column.astype(object).map(lambda x, s=safe: s.get(x, x)))
+    return frame.rename(columns=_safe_text(frame.columns))
 
 
-def _safe_column(column: Any) -> Any:
-    if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
-        pieces = pa.table([column], names=["column"]).to_batches()
-        column = pa.chunked_array([plain_types(b)[0] for b in pieces]) if pieces else column
-    if not is_text(column):
-        return column
-    risky = pc.match_substring_regex(column, _FORMULA)
-    if not pc.any(risky).as_py():
-        return column
-    risky = pc.and_not(risky, pc.match_substring_regex(column, _NUMBER))
-    return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+def _safe_text(values: Any) -> dict[str, str]:
+    texts = pa.array([x for x in values.unique().tolist() if isinstance(x, str)], pa.large_string())
+    risky = texts.filter(matches(texts, _FORMULA) & ~matches(texts, _NUMBER))
+    return {text: f"'{text}" for text in risky.to_pylist()}
 
 
-def _safe_values(values: Any) -> list[Any]:
-    texts = pa.array([v if isinstance(v, str) else None for v in values], pa.large_string())
-    safe = _safe_column(texts).to_pylist()
-    return [old if new is None else new for old, new in zip(values, safe, strict=True)]
-
-
-def _safe_index(index: Any) -> Any:
-    if index.nlevels > 1:
-        index = index.from_arrays(
-            [_safe_index(index.get_level_values(i)) for i in range(index.nlevels)]
-        )
-        return index
-    if index.dtype.kind in "OU":
-        safe = dict(zip(index, _safe_values(index), strict=True))
-        index = index.map(safe)
-    return index.set_names(_safe_values(index.names))
-
-
-def to_csv(table: Any) -> str:
-    """A pandas frame or Arrow table as CSV text; a frame's index is written if it has a name."""
-    frame = safe_for_spreadsheets(table)
-    if isinstance(frame, pa.Table):
-        frame = frame.to_pandas(integer_object_nulls=True)
-    return frame.to_csv(index=any(frame.index.names), lineterminator="\n")
+def to_csv(frame: pd.DataFrame) -> str:
+    """The index is written if it has a name."""
+    flat = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
+    return safe_for_spreadsheets(flat).to_csv(index=False, lineterminator="\n")
 
 
 @contextmanager
@@ -98,61 +66,24 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(f"cannot write {path}: {cause}") from None
 
 
-class TableWriter:
-    """Writes Arrow tables, one after another, to a file that appears when the block succeeds.
+def table_format(path: Path) -> str:
+    for suffix in (".csv", ".csv.gz", ".parquet"):
+        if path.name.lower().endswith(suffix):
+            return suffix
+    raise InputError(f"cannot write {path}: end the name in .csv, .csv.gz or .parquet")
 
-    Args:
-        path: Ends in .csv, .csv.gz or .parquet.
-        metadata: Stored in a Parquet file; CSV has no room for it. It may be added to, as
-            `.metadata`, until the first table is written.
-    """
 
-    def __init__(
-        self, path: str | os.PathLike[str], metadata: Mapping[str, str] | None = None
-    ) -> None:
-        self.path, self.metadata = path, dict(metadata or {})
-        self._name = Path(path).name.lower()
-        if not self._name.endswith((".csv", ".csv.gz", ".parquet")):
-            raise InputError(f"cannot write {path}: end the name in .csv, .csv.gz or .parquet")
-        self._writer: Any = None
+def write_table(path: Path, suffix: str, frame: pd.DataFrame, metadata: Mapping[str, str]) -> None:
+    """In the format that `suffix` names. CSV has no room for the metadata."""
+    from pyarrow import csv, parquet
 
-    def __enter__(self) -> "TableWriter":
-        with ExitStack() as stack:
-            temporary = stack.enter_context(whole_file(self.path))
-            packing = "gzip" if self._name.endswith(".gz") else None
-            self._stream = pa.output_stream(str(temporary), compression=packing)
-            stack.push(self._close)
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._stack.__exit__(*error)
-
-    def write(self, table: pa.Table) -> None:
-        """Add rows, which have the columns of the first table."""
-        if not self._name.endswith(".parquet"):
-            table = safe_for_spreadsheets(table)
-        if self._writer is None:
-            self._schema = table.schema
-            self._writer = self._open_writer()
-        self._writer.write_table(table.cast(self._schema))
-
-    def _open_writer(self) -> Any:
-        if self._name.endswith(".parquet"):
-            from pyarrow.parquet import ParquetWriter
-
-            schema = self._schema.with_metadata((self._schema.metadata or {}) | self.metadata)
+    frame = frame if suffix == ".parquet" else safe_for_spreadsheets(frame)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    with pa.output_stream(str(path), compression="gzip" if suffix == ".csv.gz" else None) as stream:
+        if suffix == ".parquet":
             # Trying a dictionary on floats, which rarely repeat, is most of the time of writing.
-            labels = [field.name for field in schema if not pa.types.is_floating(field.type)]
-            return ParquetWriter(self._stream, schema, use_dictionary=labels)
-        from pyarrow.csv import CSVWriter
-
-        return CSVWriter(self._stream, self._schema)
-
-    def _close(self, failure: type[BaseException] | None, *_: Any) -> None:
-        # After a failure the file is thrown away, and a second error would hide the first.
-        with suppress(OSError) if failure else ExitStack(), self._stream:
-            if self._writer is None and not failure:
-                self.write(pa.table({}))
-            if self._writer is not None:
-                self._writer.close()
+            labels = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+            table = table.replace_schema_metadata(table.schema.metadata | metadata)
+            parquet.write_table(table, stream, use_dictionary=labels)
+        else:
+            csv.write_csv(table, stream)

@@ -1,7 +1,6 @@
 """Any of optax's optimisers, on an objective that is computed on the host."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -30,42 +29,6 @@ def _as_loss(objective: Objective, lower: Array, upper: Array, size: int) -> Cal
     return loss
 
 
-class _NeedsLoss(Exception):
-    """An optimiser has asked for the loss at a point of its own, as a line search does."""
-
-
-class _Stepper:
-    """An optax optimiser and its state: compiled if it can be, and otherwise run step by step."""
-
-    def __init__(self, optimizer: Any, start: np.ndarray) -> None:
-        import optax
-
-        def refuse(*_: Any, **__: Any) -> None:
-            raise _NeedsLoss
-
-        self._optimizer = optax.with_extra_args_support(optimizer)
-        self._compiled: Any = jax.jit(partial(self._update, refuse))
-        with jax.enable_x64():
-            self._state = self._optimizer.init(jnp.asarray(start))
-
-    def _update(self, loss: Callable, state: Any, *point: Array) -> tuple[Array, Any]:
-        place, value, slope = map(jnp.asarray, point)
-        return self._optimizer.update(slope, state, place, value=value, grad=slope, value_fn=loss)
-
-    def update(self, place: Array, value: float, slope: Array, loss: Callable) -> np.ndarray:
-        with jax.enable_x64():
-            if self._compiled:
-                try:
-                    update, self._state = self._compiled(self._state, place, value, slope)
-                    return np.asarray(update)
-                except _NeedsLoss:
-                    self._compiled = None
-            # Without jit, the loops of a line search run on the host, where the objective is.
-            with jax.disable_jit():
-                update, self._state = self._update(loss, self._state, place, value, slope)
-        return np.asarray(update)
-
-
 def follow(
     maximiser: Maximiser,
     optimizer: Any,
@@ -74,12 +37,21 @@ def follow(
     size: int,
 ) -> Iterator[Iterate]:
     """The points of any optax optimiser, which sees the loss for each of `size` data sets."""
-    stepper, place = _Stepper(optimizer, start), start
+    import optax
+
+    optimizer, place = optax.with_extra_args_support(optimizer), start
+    with jax.enable_x64():
+        state = optimizer.init(jnp.asarray(start))
     for step in count():
         objective = objective_at(step)
         yield (point := objective(place))
         loss = _as_loss(objective, maximiser.lower, maximiser.upper, size)
-        update = stepper.update(place, -point.value / size, -point.gradient / size, loss)
-        place = np.clip(place + update, maximiser.lower, maximiser.upper)
+        # Without jit, the loops of a line search run on the host, where the objective is.
+        with jax.enable_x64(), jax.disable_jit():
+            x, value, slope = map(jnp.asarray, (place, -point.value / size, -point.gradient / size))
+            update, state = optimizer.update(
+                slope, state, x, value=value, grad=slope, value_fn=loss
+            )
+        place = np.clip(place + np.asarray(update), maximiser.lower, maximiser.upper)
         if not np.isfinite(place).all():
             return

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbb.arguments import generator_of
 from jbb.data.tables import Table
 from jbb.learning.gradients import Evaluation, evaluate
 from jbb.learning.hyperparameters import Hyperparameters
@@ -108,13 +107,13 @@ class Search:
         optimizer: Any,
         steps: int | None,
         batch_size: int | None,
-        seed: int,
+        generator: np.random.Generator,
     ) -> None:
         self.objective, self.optimizer = objective, optimizer
         self.batch_size = batch_size if batch_size and batch_size < len(objective) else None
         plain = optimizer is None and self.batch_size is None
         self.steps = steps or (200 if plain else 500)
-        self.generator = generator_of(seed)
+        self.generator = generator
         tolerance = _MINIBATCH_TOLERANCE if self.batch_size else _FIRST_ORDER_TOLERANCE
         self.maximiser = _maximiser_of(
             objective, len(objective) * (_TOLERANCE if plain else tolerance)

@@ -284,6 +284,7 @@ class Model(Pytree):
         return (
             type(other) is type(self)
             and self.priors == other.priors
+            and (self.core is self or self.core == other.core)
             and (not self._keeps_attributes or self._settings() == other._settings())
         )
 

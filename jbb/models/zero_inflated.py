@@ -142,10 +142,3 @@ class ZeroInflated(Model):
 
     def __repr__(self) -> str:
         return f"ZeroInflated({self.inner!r}, zero_share={self.zero_share!r})"
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, ZeroInflated) and super().__eq__(other) and self.inner == other.inner
-        )
-
-    __hash__ = Model.__hash__

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -101,17 +102,10 @@ def beta_window(alpha: Array, beta: Array, depth: Array = DEPTH) -> Window:
     return Window(-left, -xp.minimum(core, left), xp.minimum(core, right), right).shifted(centre)
 
 
-def _gamma_window(shape: Array, rate: Array, depth: Array) -> Window:
-    left = reach(shape, depth)
-    right = xp.log1p(depth / shape + xp.sqrt(2 * depth / shape))
-    start = xp.maximum(-left, -4 / xp.sqrt(shape + 0.5))
-    return Window(-left, start, right, right).shifted(xp.log(shape / rate))
-
-
 class Gamma(Prior):
     """Density proportional to x^(shape - 1) exp(-rate x)."""
 
-    _fields = ("shape", "rate")
+    _fields: ClassVar[tuple[str, ...]] = ("shape", "rate")
     shape: Array
     rate: Array
 
@@ -129,7 +123,10 @@ class Gamma(Prior):
         return (self.shape - 1) * log - self.rate * value + log_norm
 
     def window(self, depth: Array = DEPTH) -> Window:
-        return _gamma_window(self.shape, self.rate, depth)
+        left = reach(self.shape, depth)
+        right = xp.log1p(depth / self.shape + xp.sqrt(2 * depth / self.shape))
+        start = xp.maximum(-left, -4 / xp.sqrt(self.shape + 0.5))
+        return Window(-left, start, right, right).shifted(xp.log(self.shape / self.rate))
 
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return generator.gamma(self.shape, 1 / self.rate, shape)
@@ -143,30 +140,14 @@ class Gamma(Prior):
         return 4 * EPSILON * self.shape * xp.log1p(self.shape)
 
 
-class Exponential(Prior):
+class Exponential(Gamma):
     """Density rate exp(-rate x)."""
 
     _fields = ("rate",)
-    rate: Array
+    shape = np.float64(1.0)
 
     def __init__(self, rate: Array = 1.0) -> None:
-        super().__init__(rate)
-
-    def log_density(self, x: Array) -> Array:
-        return x + self.log_prob(_exp(x))
-
-    def log_prob(self, value: Array) -> Array:
-        return xp.log(self.rate) - self.rate * value
-
-    def window(self, depth: Array = DEPTH) -> Window:
-        return _gamma_window(1.0, self.rate, depth)
-
-    def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return generator.exponential(1 / self.rate, shape)
-
-    @property
-    def tails(self) -> Tails:
-        return Tails(lower=1.0)
+        Prior.__init__(self, rate)
 
 
 class HalfNormal(Prior):

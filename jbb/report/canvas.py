@@ -17,8 +17,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
 from jbb.errors import InputError
-from jbb.text.display import printable
-from jbb.text.wording import plural
+from jbb.text.wording import plural, printable
 
 # Okabe and Ito's palette. Wherever two colours meet, so do two shapes or two kinds of line.
 BLUE, ORANGE, GREEN, SKY = "#0072B2", "#D55E00", "#009E73", "#56B4E9"

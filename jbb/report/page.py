@@ -13,7 +13,8 @@ from markupsafe import Markup
 import jbb
 from jbb.report.canvas import Panel
 from jbb.report.svg import inline_svg
-from jbb.text.display import Block, Heading, printable
+from jbb.text.display import Block, Heading
+from jbb.text.wording import printable
 
 
 class Pictures(list[tuple[Panel, str]]):

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from jbb.text.wording import printable
+
 # A paragraph, a heading, or a table whose cells are already text.
 Block: TypeAlias = str | pd.DataFrame
 MOST_ROWS = 40
@@ -20,11 +22,6 @@ class Heading(str):
 
 class Verbatim(str):
     """A line to be copied, which is never wrapped."""
-
-
-def printable(text: Any) -> str:
-    """With control characters spelt out, so that a label cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def number(value: float, digits: int = 4) -> str:

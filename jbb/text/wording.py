@@ -20,3 +20,8 @@ def listed(names: Any, most: int = 12) -> str:
 def in_prose(labels: Any) -> str:
     """The first few labels, as they stand in a sentence."""
     return _first_few([str(label) for label in labels[:8]], len(labels))
+
+
+def printable(text: Any) -> str:
+    """With control characters spelt out, so that a label cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
