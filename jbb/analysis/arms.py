@@ -103,9 +103,9 @@ def with_arms(data: Counts) -> Counts:
         if len(set(names)) == len(names) > 1:
             return Counts(data.successes, data.trials, arms=names)
     if len(data.arm_names) < 2:
-        found = f"only the arm {data.arm_names[0]!r}" if data.arm_names else "no arms"
+        present = f"only the arm {data.arm_names[0]!r}" if data.arm_names else "no arms"
         raise InputError(
-            f"a comparison needs two arms or more, and the data have {found}; --arm names the "
+            f"a comparison needs two arms or more, and the data have {present}; --arm names the "
             f"column that tells them apart. Up to {MOST_ARMS:,} rows with different labels can be "
             "arms themselves"
         )

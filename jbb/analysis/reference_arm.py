@@ -54,8 +54,8 @@ def reference_arm(
     Otherwise it is the last in alphabetical order, or with `listed_last` as given.
     """
     words = {name: _words(name) for name in sorted(names, key=_in_natural_order)}
-    found = _marked(words) if asked is None else (asked, "")
+    chosen = _marked(words) if asked is None else (asked, "")
     last = ([*words][-1], ", as the last in alphabetical order")
-    name, why = found or ((names[-1], ", as the last one listed") if listed_last else last)
+    name, why = chosen or ((names[-1], ", as the last one listed") if listed_last else last)
     advice = "; --reference picks another" * bool(why)
-    return name, f"The reference arm is {name}{why}{advice}.", found is not None
+    return name, f"The reference arm is {name}{why}{advice}.", chosen is not None

@@ -135,20 +135,20 @@ def screen(
         plan, results = screen_parts(parts, chosen, held, learn, progress)
         reading = parts.reading
     del parts
-    labels, found = _in_order(results)
+    labels, outputs = _in_order(results)
     used = plan.models
-    final, notes = _add_discoveries(found, used, held)
-    if short := pc.sum(pc.equal(found["status"], NOT_CONVERGED)).as_py():
+    final, notes = _add_discoveries(outputs, used, held)
+    if short := pc.sum(pc.equal(outputs["status"], NOT_CONVERGED)).as_py():
         warnings.warn(
             f"the evidence has not converged for {plural(short, 'data set')}; see `status` and "
             "`error`. None of them counts as a discovery.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    found["status"] = found["status"].to_pandas()
+    outputs["status"] = outputs["status"].to_pandas()
     frame = pd.DataFrame(
         {name: _key_series(labels[name]) for name in labels.column_names}
-        | {name: found[name] for name in names},
+        | {name: outputs[name] for name in names},
         copy=False,
     )
     frame.attrs = {

@@ -150,7 +150,7 @@ def _bounds(search: Search, point: Iterate, shares: Mapping[str, float]) -> dict
     parameters, size = search.objective.parameters, len(search.objective)
     learnt = search.objective.shares is None
     absent = [label for label, share in shares.items() if learnt and share * size < 1e-4]
-    found = {f"share of {label}": "it goes to 0" for label in absent}
+    bounds = {f"share of {label}": "it goes to 0" for label in absent}
     for axis in np.flatnonzero(search.maximiser.at_bound(point)):
         slot, name = parameters.axes[axis]
         if any(label not in absent for label, _ in slot.users):
@@ -161,8 +161,8 @@ def _bounds(search: Search, point: Iterate, shares: Mapping[str, float]) -> dict
             for key in dict.fromkeys(
                 n if "." not in slot.name else f"{m}.{n}" for m, n in slot.users
             ):
-                found[key] = f"{found[key]}, and {what}" if key in found else what
-    return found
+                bounds[key] = f"{bounds[key]}, and {what}" if key in bounds else what
+    return bounds
 
 
 def tune(

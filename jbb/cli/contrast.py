@@ -29,11 +29,11 @@ Sources = Annotated[
 
 
 def _typed_counts(words: list[str]) -> "Counts":
-    found = [_FRACTION.fullmatch(word) for word in words]
-    rows = [match.groups() for match in found if match]
+    matches = [_FRACTION.fullmatch(word) for word in words]
+    rows = [match.groups() for match in matches if match]
     if len(rows) < len(words):
         raise InputError(
-            f"{words[found.index(None)]!r} is not successes/trials; give one file, or each arm's "
+            f"{words[matches.index(None)]!r} is not successes/trials; give one file, or each arm's "
             "counts, as in 35/50 15/20"
         )
     if len(rows) < 2:

@@ -186,18 +186,18 @@ def named_priors(
     """The `--prior` options that apply to an arm, by parameter. Those that name the arm win."""
     general, own = {}, {}
     for text in texts or []:
-        found = re.fullmatch(r"\s*(?:(.+?)\s*[:.]\s*)?([A-Za-z_-]+)\s*[=~](.+)", text)
-        if found is None:
+        match = re.fullmatch(r"\s*(?:(.+?)\s*[:.]\s*)?([A-Za-z_-]+)\s*[=~](.+)", text)
+        if match is None:
             raise InputError(
                 f'--prior takes NAME=PRIOR, as in "spread=HalfNormal(0.5)", not {text!r}'
             )
-        name = found[2].replace("-", "_")
-        if found[1] is None:
-            general[name] = found[3].strip()
+        name = match[2].replace("-", "_")
+        if match[1] is None:
+            general[name] = match[3].strip()
         elif data is None:
             raise InputError(f"--prior {text!r} names an arm, but this command has none")
-        elif data.find_arm(found[1]) == arm:
-            own[name] = found[3].strip()
+        elif data.find_arm(match[1]) == arm:
+            own[name] = match[3].strip()
     if own.keys() & {"rate", "mean"}:
         general = {name: prior for name, prior in general.items() if name not in ("rate", "mean")}
     return general | own

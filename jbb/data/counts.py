@@ -242,12 +242,12 @@ def _aligned(columns: dict[str, Any]) -> tuple[dict[str, Any], Any]:
             first, labels = firsts.setdefault(depth, (name, own))
             if labels is own or (hasattr(own, "equals") and own.equals(labels)):
                 continue
-            known, found = set(labels), set(own)
+            known, theirs = set(labels), set(own)
             has_frame = len(column.shape) > 1 or len(columns[first].shape) > 1
             # Columns y1, y2 beside n1, n2 can only go by position.
-            if list(own) == list(labels) or (depth == 0 and has_frame and not known & found):
+            if list(own) == list(labels) or (depth == 0 and has_frame and not known & theirs):
                 continue
-            if known != found or not len(known) == len(labels) == len(own):
+            if known != theirs or not len(known) == len(labels) == len(own):
                 what = "columns" if depth == 0 and has_frame else "indexes"
                 raise InputError(
                     f"{name} and {first} have different {what}; align them, or pass .to_numpy() "
@@ -340,8 +340,8 @@ def _common_shape(columns: dict[str, Array]) -> tuple[int, ...]:
             if shape[-1] == 0:
                 raise InputError("there are no groups: successes is empty")
             return shape
-    found = ", ".join(f"{name} has shape {column.shape}" for name, column in columns.items())
-    raise InputError(f"the columns do not match: {found}")
+    described = ", ".join(f"{name} has shape {column.shape}" for name, column in columns.items())
+    raise InputError(f"the columns do not match: {described}")
 
 
 def _labels(name: str, labels: Any, length: int) -> np.ndarray | None:
@@ -355,17 +355,17 @@ def _labels(name: str, labels: Any, length: int) -> np.ndarray | None:
 
 def faults(columns: dict[str, np.ndarray]) -> list[tuple[str, np.ndarray, str]]:
     """Each rule that counts obey: the column, where it is broken, and a template of the cause."""
-    found = []
+    rules = []
     for name, column in columns.items():
         own = "{" + name + "}"
         if column.dtype.kind == "f":
-            found.append((name, np.isnan(column), "the count is missing"))
-            found.append((name, np.floor(column) < column, f"{own} is not a whole number"))
-        found.append((name, column < 0, f"{own} is negative"))
-        found.append((name, column > np.int64(MOST_TRIALS), f"{own} is above the limit of 1e12"))
+            rules.append((name, np.isnan(column), "the count is missing"))
+            rules.append((name, np.floor(column) < column, f"{own} is not a whole number"))
+        rules.append((name, column < 0, f"{own} is negative"))
+        rules.append((name, column > np.int64(MOST_TRIALS), f"{own} is above the limit of 1e12"))
     successes = columns["successes"]
     if "trials" in columns:
-        found.append(
+        rules.append(
             (
                 "successes",
                 successes > columns["trials"],
@@ -376,9 +376,9 @@ def faults(columns: dict[str, np.ndarray]) -> list[tuple[str, np.ndarray, str]]:
         total = np.add(successes, columns["failures"], dtype=float)
         if "trials" in columns:
             cause = "{successes} successes and {failures} failures do not add up to {trials} trials"
-            found.append(("failures", total != columns["trials"], cause))
-        found.append(("failures", total > MOST_TRIALS, "the trials are above the limit of 1e12"))
-    return found
+            rules.append(("failures", total != columns["trials"], cause))
+        rules.append(("failures", total > MOST_TRIALS, "the trials are above the limit of 1e12"))
+    return rules
 
 
 def explain(cause: str, columns: dict[str, np.ndarray], index: tuple[int, ...]) -> str:

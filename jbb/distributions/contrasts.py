@@ -159,14 +159,14 @@ class Pair:
         if self.points == 2:
             return 1.0 * (gap >= self._fixed_gap(members, scale)), 0 * scale
         beyond = _beyond_a_point if self.points else _beyond
-        found, positive = np.empty((2, len(gap))), gap > 0
+        tails, positive = np.empty((2, len(gap))), gap > 0
         sides = (self.first, self.second)
         for chosen, (high, low) in ((positive, sides), (~positive, sides[::-1])):
             rows = np.flatnonzero(chosen)
             for start in range(0, len(rows), _ROWS_A_PASS):
                 part = rows[start : start + _ROWS_A_PASS]
-                found[:, part] = beyond(high, low, members[part], scale[part], np.abs(gap[part]))
-        return np.where(positive, 1 - found[0], found[0]).clip(0, 1), found[1]
+                tails[:, part] = beyond(high, low, members[part], scale[part], np.abs(gap[part]))
+        return np.where(positive, 1 - tails[0], tails[0]).clip(0, 1), tails[1]
 
     def _fixed_gap(self, members: np.ndarray, scale: np.ndarray) -> np.ndarray:
         first, second = (side.fixed_at(members) for side in (self.first, self.second))
@@ -199,8 +199,8 @@ class Pair:
         """`cdf` or `quantile`, with its arguments broadcast against the batch."""
         members = np.arange(np.prod(self.shape, dtype=int)).reshape(self.shape)
         columns = np.broadcast_arrays(members, scale, np.asarray(argument, float))
-        found = np.asarray(method(*(column.ravel() for column in columns)))
-        return found.reshape(found.shape[:-1] + columns[0].shape)
+        answers = np.asarray(method(*(column.ravel() for column in columns)))
+        return answers.reshape(answers.shape[:-1] + columns[0].shape)
 
 
 def natural(scale: Array, gap: Array) -> Array:

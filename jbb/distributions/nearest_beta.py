@@ -126,12 +126,12 @@ def nearest_mixture(rate: Distribution, most: int = MOST_FITTED) -> BetaMixture:
         return BetaMixture([1.0], [exact.alpha], [exact.beta])
     if exact is not None and len(exact.components) <= most:
         return exact
-    found = _continuous_part(rate, most) * [[1 - rate.at_zero - rate.at_one], [1], [1]]
+    components = _continuous_part(rate, most) * [[1 - rate.at_zero - rate.at_one], [1], [1]]
     # Away from its end, an atom's Beta falls as fast as the rest, which it then never outweighs.
-    _, alpha, beta = found.min(axis=1)
+    _, alpha, beta = components.min(axis=1)
     atoms = np.array([[rate.at_zero, _ATOM_SHAPE, beta], [rate.at_one, alpha, _ATOM_SHAPE]]).T
-    found = np.hstack([found[:, np.argsort(-found[0])], atoms])
-    found = found[:, found[0] > 1e-8]
+    components = np.hstack([components[:, np.argsort(-components[0])], atoms])
+    components = components[:, components[0] > 1e-8]
     # Rounded far within each component's own width, so that the prior as printed is the prior.
-    digits = 5 + int(np.log10(1 + found[1:].min(axis=0).max()) / 2)
-    return BetaMixture(*([float(format_number(n, digits)) for n in row] for row in found))
+    digits = 5 + int(np.log10(1 + components[1:].min(axis=0).max()) / 2)
+    return BetaMixture(*([float(format_number(n, digits)) for n in row] for row in components))

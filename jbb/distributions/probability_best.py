@@ -66,13 +66,17 @@ def _one_pass(sides: list[Side], members: np.ndarray, sign: int, copies: np.ndar
                 rule.nodes > place[:, None],
             )
             above[:, arm] = 1 - below[:, arm]
-    found = contest(masses, below, above, expit(x) * expit(-x) * rule.weights, copies[..., None])
+    chance_and_loss = contest(
+        masses, below, above, expit(x) * expit(-x) * rule.weights, copies[..., None]
+    )
     # Fixed rates have no density. The highest of them share what the others leave.
     leaders = (places == places.max(axis=0)) & np.isfinite(places)
-    found = np.where(present, found, np.array([0, np.nan])[:, None, None])
-    rest = (1 - (copies * found[0]).sum(axis=0)) / np.maximum((copies * leaders).sum(axis=0), 1)
-    found[0] = np.where(leaders, rest.clip(0, 1), found[0])
-    return found
+    chance_and_loss = np.where(present, chance_and_loss, np.array([0, np.nan])[:, None, None])
+    rest = (1 - (copies * chance_and_loss[0]).sum(axis=0)) / np.maximum(
+        (copies * leaders).sum(axis=0), 1
+    )
+    chance_and_loss[0] = np.where(leaders, rest.clip(0, 1), chance_and_loss[0])
+    return chance_and_loss
 
 
 def best(rates: Sequence[Distribution], lowest: bool = False, copies: Array = 1) -> np.ndarray:
@@ -86,9 +90,11 @@ def best(rates: Sequence[Distribution], lowest: bool = False, copies: Array = 1)
     members = np.arange(np.prod(shape, dtype=int))
     copies = np.broadcast_to(copies, (len(sides), *shape)).reshape(len(sides), -1)
     step = max(_VALUES_A_PASS // (150 * len(sides) ** 2), 1)
-    found = np.empty((2, len(sides), len(members)))
+    chance_and_loss = np.empty((2, len(sides), len(members)))
     for start in range(0, len(members), step):
         part = members[start : start + step]
         with np.errstate(over="ignore", invalid="ignore"):  # in the rows of absent arms
-            found[..., part] = _one_pass(sides, part, -1 if lowest else 1, copies[:, part])
-    return found.reshape(2, len(sides), *shape)
+            chance_and_loss[..., part] = _one_pass(
+                sides, part, -1 if lowest else 1, copies[:, part]
+            )
+    return chance_and_loss.reshape(2, len(sides), *shape)

@@ -83,11 +83,15 @@ def _given_parameters(rates: Rates, copies: np.ndarray) -> np.ndarray:
     ]
     masses = np.concatenate(blocks, axis=-1)
     steps = np.hstack([0 * first, expit(rule.nodes) * expit(-rule.nodes) * rule.weights, 0 * last])
-    found = contest(masses, mass_below(masses), mass_above(masses), steps, copies[:, None])
+    chance_and_loss = contest(
+        masses, mass_below(masses), mass_above(masses), steps, copies[:, None]
+    )
     # The shortfall up to the floor, E[(floor - rate)+].
     partial_mean = beta.mean * BetaDistribution(a + 1, b).coordinate_cdf(floor)
-    found[1] += rates.at_zero * expit(floor) + between * (expit(floor) * under - partial_mean)
-    return found.clip(0, 1)
+    chance_and_loss[1] += rates.at_zero * expit(floor) + between * (
+        expit(floor) * under - partial_mean
+    )
+    return chance_and_loss.clip(0, 1)
 
 
 def _jointly(points: Points, table: Table, copies: np.ndarray, lowest: bool) -> np.ndarray | None:

@@ -60,8 +60,8 @@ def numbered(keys: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """A number from 0 up for each row, equal where the keys are; and a row for each number."""
 
     def encoded(column: pa.Array) -> tuple[np.ndarray, int]:
-        found = column.dictionary_encode(null_encoding="encode")
-        return cells.to_numpy(found.indices).astype(np.int64), len(found.dictionary)
+        coded = column.dictionary_encode(null_encoding="encode")
+        return cells.to_numpy(coded.indices).astype(np.int64), len(coded.dictionary)
 
     codes, count = encoded(keys.column(0).combine_chunks())
     for column in keys.columns[1:]:

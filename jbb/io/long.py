@@ -98,11 +98,11 @@ class LongReader:
             used = [*self._keys, *labels, *(n for n in layout.pooled if n in sample.schema.names)]
             sample, _ = without_blank_rows(sample)
             units = combinations([Labels.of(sample[name]) for name in used], len(sample))
-            found = splitting_columns(
+            splitting = splitting_columns(
                 unnamed, lambda n: Labels.of(sample[n]), units, True, layout, columns
             )
-            if found:
-                raise InputError(refusal(found[0]))
+            if splitting:
+                raise InputError(refusal(splitting[0]))
         named = sorted({*labels, *others} - {*self._keys, *layout.pooled})
         suspects: dict[str | None, str] = {n: refusal(n) for n in named if is_suspect(n, columns)}
         is_settled = self._by_arm or "arm" in layout.pooled or columns.arm == ""

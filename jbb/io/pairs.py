@@ -29,14 +29,14 @@ _UNIT = re.compile(r"(?i)\b(counts?|reads|n|num|depth|rate|pct|percent)\b|%")
 
 def usual_pairs(names: list[str], given: Roles) -> dict[str, Roles]:
     """The arms whose columns have usual names; none unless there are two, with `given` in one."""
-    found: dict[str, dict[str, list[str]]] = {}
+    by_arm: dict[str, dict[str, list[str]]] = {}
     spelling: dict[str, str] = {}
     for name in names:
         for arm, role in _meanings(name):
             key = arm.casefold()
             spelling[key] = min(arm, spelling.get(key, arm))
-            found.setdefault(key, {}).setdefault(role, []).append(name)
-    arms = {spelling[k]: own for k, own in found.items() if "successes" in own and len(own) > 1}
+            by_arm.setdefault(key, {}).setdefault(role, []).append(name)
+    arms = {spelling[k]: own for k, own in by_arm.items() if "successes" in own and len(own) > 1}
     if len(arms) < 2 or not any(
         all(name in own.get(role, ()) for role, name in given.items()) for own in arms.values()
     ):

@@ -231,18 +231,18 @@ def _groups_of_one_analysis(
     pooled = [name for name in layout.pooled if name in names and name not in used]
     if others := layout.passed_over(names, used):
         units = combinations([labels_of(name) for name in used + pooled], rows)
-        if found := splitting_columns(others, labels_of, units, bool(groups), layout, columns):
-            own = labels_of(found[0])
+        if splits := splitting_columns(others, labels_of, units, bool(groups), layout, columns):
+            own = labels_of(splits[0])
             values = sorted(own.names.take(np.unique(own.codes)).to_pylist())
-            pool = pool_option(found, layout)
+            pool = pool_option(splits, layout)
             otherwise = f"only if they belong in one data set, give {pool}"
             # With arms already, --arm or a screen would mix those arms.
             if not layout.arm and len(layout.parts) == 1:
                 advice = (
-                    f"Give --arm {found[0]!r} to keep them apart, or for many data sets use "
-                    f"`jbb screen --by {shlex.quote(found[0])}`; {otherwise}"
+                    f"Give --arm {splits[0]!r} to keep them apart, or for many data sets use "
+                    f"`jbb screen --by {shlex.quote(splits[0])}`; {otherwise}"
                 )
-            elif is_suspect(found[0], columns):
+            elif is_suspect(splits[0], columns):
                 advice = f"Give each a table of its own; {otherwise}"
             else:
                 advice = (
@@ -250,7 +250,7 @@ def _groups_of_one_analysis(
                     "them; if not, give each a table of its own"
                 )
             raise InputError(
-                f"column {found[0]!r} tells apart rows that may be different analyses, models or "
+                f"column {splits[0]!r} tells apart rows that may be different analyses, models or "
                 f"arms ({listed(values, 3)}). {advice}"
             )
     # Pooled rows keep labels of their own, by which their arms are matched.
@@ -293,8 +293,8 @@ def _totals(
     blank = cells.is_blank(label)
     texts = [label]
     if not layout.group:  # any column of text may turn out to label the rows
-        found = {name: len(rows_matching(batch[name], TOTAL)) for name in layout.spare[1:10]}
-        texts += [cells.as_text(batch[n]) for n in found if 0 < 2 * found[n] < len(batch)]
+        matching = {name: len(rows_matching(batch[name], TOTAL)) for name in layout.spare[1:10]}
+        texts += [cells.as_text(batch[n]) for n in matching if 0 < 2 * matching[n] < len(batch)]
     if blank.any():  # "Total" may then stand in any column, even among the counts
         texts += [
             pc.if_else(blank, cells.as_text(c), "") for c in batch.columns if cells.is_text(c)
@@ -329,14 +329,14 @@ def _totals(
 def _refuse_faults(
     batch: pa.RecordBatch, parts: list[Measured], kept: np.ndarray, place: Callable[[int], str]
 ) -> None:
-    found = [
+    faults = [
         (rows, fault)
         for part, keep in zip(parts, kept, strict=True)
         for fault in part.faults
         if len(rows := fault.rows[keep[fault.rows]])
     ]
-    if found:
-        rows, fault = min(found, key=lambda pair: pair[0][0])
+    if faults:
+        rows, fault = min(faults, key=lambda pair: pair[0][0])
         row = int(rows[0])
         filled = [
             text for c in batch.columns if (text := cells.as_text(c[row : row + 1])[0].as_py())

@@ -79,8 +79,8 @@ def splitting_columns(
         is_factor = is_text or own.distinct <= max(2 * sizes.max(), len(units) // 4)
         return not by_trial and bool(is_factor) and pairs(own) == len(units)
 
-    found = filter(splits, names)
-    return sorted(found, key=lambda n: (not is_suspect(n, columns), n not in layout.spare, n))
+    splitting = filter(splits, names)
+    return sorted(splitting, key=lambda n: (not is_suspect(n, columns), n not in layout.spare, n))
 
 
 def _has_same_mix(codes: np.ndarray, units: np.ndarray) -> bool:

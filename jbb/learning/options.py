@@ -13,12 +13,12 @@ from jbb.priors.base import format_number
 
 def priors_by_name(models: Mapping[str, Model]) -> dict[str, str]:
     """As `priors=` takes them. Where models differ on a parameter, each is under its label."""
-    found: dict[str, str] = {}
+    texts: dict[str, str] = {}
     for label, model in models.items():
         for name, prior in model.priors.items():
-            if found.setdefault(name, repr(prior)) != repr(prior):
-                found[f"{label}.{name}"] = repr(prior)
-    return found
+            if texts.setdefault(name, repr(prior)) != repr(prior):
+                texts[f"{label}.{name}"] = repr(prior)
+    return texts
 
 
 def check_unordered(models: Mapping[str, Model]) -> None:

@@ -42,11 +42,11 @@ _MEANINGS = {
 
 def _for_each(studies: Sequence[Study], items: Callable[[Study], Sequence[Item]]) -> list[Item]:
     """Under each arm's name, where there are arms."""
-    found: list[Item] = []
+    headed: list[Item] = []
     for study in studies:
         own = items(study)
-        found += [Heading(f"Within {study.arm}")] * bool(own and study.arm is not None) + list(own)
-    return found
+        headed += [Heading(f"Within {study.arm}")] * bool(own and study.arm is not None) + list(own)
+    return headed
 
 
 def _answer(study: Study) -> list[str]:

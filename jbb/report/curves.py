@@ -102,7 +102,7 @@ def screen(frame: pd.DataFrame) -> list[Panel]:
             f"only screen's table can be plotted, and this has no column {lacking[0]!r}"
         )
     mean, spread, q = (frame[n].to_numpy(float) for n in ("mean", "spread", "q_value"))
-    found = q <= _FDR
+    discovered = q <= _FDR
 
     def scatter(ax: Axes) -> None:
         shown = np.flatnonzero(np.isfinite(mean))
@@ -110,7 +110,9 @@ def screen(frame: pd.DataFrame) -> list[Panel]:
             return say(ax, "No data set has an estimate.")
         if len(shown) > _MOST_POINTS:  # a sample of the rest, but rare discoveries all stay
             sample = np.random.default_rng(0).choice(shown, _MOST_POINTS, replace=False)
-            shown = sample if found.sum() > 2000 else np.union1d(sample, shown[found[shown]])
+            shown = (
+                sample if discovered.sum() > 2000 else np.union1d(sample, shown[discovered[shown]])
+            )
         # Where no model has a spread, the q-value takes its place.
         has_spread = bool((spread[shown] > 0).any())
         y, scale = (spread, POSITIVE) if has_spread else (q, REAL)
@@ -120,8 +122,8 @@ def screen(frame: pd.DataFrame) -> list[Panel]:
         ax.set(xlim=padded(across, mean[shown]), ylim=padded(scale, y[shown]))
         entries = {}
         for members, name, colour, marker in (
-            (~found, plural((~found).sum(), "other"), "#8A949E", "o"),
-            (found, plural(found.sum(), "discovery", "discoveries"), ORANGE, "^"),
+            (~discovered, plural((~discovered).sum(), "other"), "#8A949E", "o"),
+            (discovered, plural(discovered.sum(), "discovery", "discoveries"), ORANGE, "^"),
         ):
             at = shown[members[shown]]
             style: dict[str, Any] = {"color": colour, "marker": marker, "ls": "", "mew": 0}
@@ -135,11 +137,11 @@ def screen(frame: pd.DataFrame) -> list[Panel]:
         rates = np.linspace(0, 5 * _FDR, 401)
         counts = np.searchsorted(np.sort(q), rates, side="right")
         ax.plot(rates, counts, color=BLUE, lw=1.7, drawstyle="steps-post", clip_on=False)
-        (mark,) = ax.plot(_FDR, found.sum(), "^", color=ORANGE, ms=7, clip_on=False)
+        (mark,) = ax.plot(_FDR, discovered.sum(), "^", color=ORANGE, ms=7, clip_on=False)
         set_scale(ax, "x", "false discovery rate")
         set_scale(ax, "y", "discoveries", whole=True)
         ax.set(xlim=rates[[0, -1]], ylim=(0, 1.05 * max(counts[-1], 1)))
-        legend(ax, {f"{found.sum():,} at {_FDR:.0%}": mark})
+        legend(ax, {f"{discovered.sum():,} at {_FDR:.0%}": mark})
 
     return [
         Panel(f"Screen of {plural(len(frame), 'data set')}", scatter),

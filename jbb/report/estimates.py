@@ -63,13 +63,15 @@ def rate_forests(posteriors: Sequence[Posterior]) -> list[Panel]:
 
 def arm_forest(arms: Choice) -> Panel:
     rows = arms.table[SPAN]
-    found = Estimates(rows, rows[:0], "rate", arms.level, scale_for_rates(*rows.to_numpy().T))
-    return forest(f"Each {arms.unit}'s rate", found._replace(unit=arms.unit))
+    estimates = Estimates(rows, rows[:0], "rate", arms.level, scale_for_rates(*rows.to_numpy().T))
+    return forest(f"Each {arms.unit}'s rate", estimates._replace(unit=arms.unit))
 
 
 def effect_forest(effect: Effect) -> Panel:
     rows, of = _rows(effect.groups(), "", "reference_")
     overall = effect.summary().loc[["averaged", "new_group"], SPAN]
     overall.index = ["Overall", "A new group"]
-    found = Estimates(rows, overall, "odds ratio", effect.level, POSITIVE, 1.0, of)
-    return forest("Effect of " + " against ".join(short(name, 16) for name in effect.names), found)
+    estimates = Estimates(rows, overall, "odds ratio", effect.level, POSITIVE, 1.0, of)
+    return forest(
+        "Effect of " + " against ".join(short(name, 16) for name in effect.names), estimates
+    )

@@ -86,35 +86,35 @@ def stacked(*frames: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([frame for frame in frames if len(frame)] or frames)
 
 
-def forest(title: str, found: Estimates) -> Panel:
-    if len(found.rows) > MOST_LABELLED:
-        return Panel(title, lambda ax: _ranked(ax, found), 6.6, 3.8)
-    every = stacked(found.rows, found.overall)
+def forest(title: str, estimates: Estimates) -> Panel:
+    if len(estimates.rows) > MOST_LABELLED:
+        return Panel(title, lambda ax: _ranked(ax, estimates), 6.6, 3.8)
+    every = stacked(estimates.rows, estimates.overall)
     counts = list(every["counts"].fillna("")) if "counts" in every else [""] * len(every)
-    numbers = ["{} ({} to {})".format(*row) for row in interval_cells(every, found.scale)]
+    numbers = ["{} ({} to {})".format(*row) for row in interval_cells(every, estimates.scale)]
     columns = [list(map(short, every.index)), counts, numbers]
     width = max(6.6, 2.9 + 0.072 * sum(max(map(len, column)) for column in columns))
-    lines = len(found.rows) + 1.4 * len(found.overall)
+    lines = len(estimates.rows) + 1.4 * len(estimates.overall)
     height = 1.15 + lines * (0.25 if lines < 16 else 0.19)
-    return Panel(title, lambda ax: _labelled(ax, found, columns), width, height)
+    return Panel(title, lambda ax: _labelled(ax, estimates, columns), width, height)
 
 
-def limits_of(found: Estimates) -> tuple[float, float]:
-    if found.limits:
-        return found.limits
-    every = stacked(found.rows, found.overall)
-    ends = [every["median"], [] if found.reference is None else [found.reference]]
+def limits_of(estimates: Estimates) -> tuple[float, float]:
+    if estimates.limits:
+        return estimates.limits
+    every = stacked(estimates.rows, estimates.overall)
+    ends = [every["median"], [] if estimates.reference is None else [estimates.reference]]
     spans = every[["lower", "upper"]].to_numpy(float)
     raw = every["raw"].dropna().to_numpy(float) if "raw" in every else np.zeros(0)
-    raw = raw[(raw > found.scale.lower) & (raw < found.scale.upper)]
+    raw = raw[(raw > estimates.scale.lower) & (raw < estimates.scale.upper)]
     if len(every) > 2 * MOST_LABELLED:  # a few extremes would flatten all the rest
         spans = np.quantile(spans, [0.002, 0.998], axis=0)
         raw = np.quantile(raw, [0.01, 0.99]) if len(raw) else raw
-    if found.scale is not REAL:
+    if estimates.scale is not REAL:
         # An interval that reaches towards 0 has no end on this scale, and runs off the plot.
-        near = coordinate(found.scale, np.array(padded(found.scale, *ends))) + [-5, 5]
-        spans = spans.clip(*natural(found.scale, near))
-    return padded(found.scale, spans, raw, found.overall[:1].to_numpy(), *ends, share=0.03)
+        near = coordinate(estimates.scale, np.array(padded(estimates.scale, *ends))) + [-5, 5]
+        spans = spans.clip(*natural(estimates.scale, near))
+    return padded(estimates.scale, spans, raw, estimates.overall[:1].to_numpy(), *ends, share=0.03)
 
 
 def _raw_points(
@@ -133,18 +133,18 @@ def _raw_points(
             place(raw[shown].clip(low, high), at[shown], **style | {"marker": marker})
 
 
-def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
-    rows, overall, limits = found.rows, found.overall, limits_of(found)
+def _labelled(ax: Axes, estimates: Estimates, columns: list[list[str]]) -> None:
+    rows, overall, limits = estimates.rows, estimates.overall, limits_of(estimates)
     y = np.concatenate([np.arange(len(rows)), len(rows) + 0.4 + np.arange(len(overall))])
     own, below = y[: len(rows)], y[len(rows) :]
-    set_scale(ax, "x", found.quantity, found.scale)
+    set_scale(ax, "x", estimates.quantity, estimates.scale)
     ax.set(xlim=limits, ylim=(y[-1] + 0.7, -0.7))
     ax.grid(axis="x", color=FAINT, lw=0.6)
-    if found.reference is not None:
-        ax.axvline(found.reference, color=GREY, lw=0.9)
+    if estimates.reference is not None:
+        ax.axvline(estimates.reference, color=GREY, lw=0.9)
     ax.hlines(own, rows["lower"], rows["upper"], color=BLUE, lw=1.6)
     dot: dict[str, Any] = {"color": BLUE, "marker": "o", "ms": 5}
-    entries = {f"posterior median, {100 * found.level:g}% interval": Line2D([], [], **dot)}
+    entries = {f"posterior median, {100 * estimates.level:g}% interval": Line2D([], [], **dot)}
     if "raw" in rows:
         larger: dict[str, Any] = _RAW | {"ms": 7, "mfc": "none", "clip_on": False, "zorder": 3}
         _raw_points(ax.plot, rows["raw"].to_numpy(float), own, limits, "<o>", **larger)
@@ -173,17 +173,17 @@ def _labelled(ax: Axes, found: Estimates, columns: list[list[str]]) -> None:
     legend(ax, entries)
 
 
-def _ranked(ax: Axes, found: Estimates) -> None:
-    rows, limits = found.rows.sort_values("median", kind="stable"), limits_of(found)
+def _ranked(ax: Axes, estimates: Estimates) -> None:
+    rows, limits = estimates.rows.sort_values("median", kind="stable"), limits_of(estimates)
     rank, dense = np.arange(1, len(rows) + 1), len(rows) > 500
-    some = f"{len(rows):,} of " if found.of else ""
+    some = f"{len(rows):,} of " if estimates.of else ""
     set_scale(
         ax,
         "x",
-        f"{some}{plural(found.of or len(rows), found.unit)}, in order of their medians",
+        f"{some}{plural(estimates.of or len(rows), estimates.unit)}, in order of their medians",
         whole=True,
     )
-    set_scale(ax, "y", found.quantity, found.scale)
+    set_scale(ax, "y", estimates.quantity, estimates.scale)
     ax.set(xlim=padded(REAL, rank, share=0.01), ylim=limits)
     # Faint enough that, where many intervals share a pixel, the shade shows how many reach there.
     step = -(-len(rows) // _MOST_INTERVALS)
@@ -206,12 +206,12 @@ def _ranked(ax: Axes, found: Estimates) -> None:
         _raw_points(lambda y, x, **k: ax.plot(x, y, **k), raw, rank, limits, "vo^", **dots)
         entries["raw"] = Line2D([], [], color=ORANGE, marker="o", ms=3.5, ls="")
     (entries["posterior median"],) = ax.plot(rank, rows["median"], color=BLUE, lw=1.8)
-    entries[f"{100 * found.level:g}% interval"] = Line2D(
+    entries[f"{100 * estimates.level:g}% interval"] = Line2D(
         [], [], color=SKY, lw=6, alpha=0.7, solid_capstyle="butt"
     )
-    if len(found.overall):
-        line = ax.axhline(found.overall["median"].iloc[0], color=INK, lw=0.9, ls=":")
-        entries[found.overall.index[0].lower()] = line
-    if found.reference is not None:
-        ax.axhline(found.reference, color=GREY, lw=0.9)
+    if len(estimates.overall):
+        line = ax.axhline(estimates.overall["median"].iloc[0], color=INK, lw=0.9, ls=":")
+        entries[estimates.overall.index[0].lower()] = line
+    if estimates.reference is not None:
+        ax.axhline(estimates.reference, color=GREY, lw=0.9)
     legend(ax, entries, 90)

@@ -91,8 +91,8 @@ def panels(result: Any, kind: str | None = None) -> list[Panel]:
     kinds = _kinds(result)
     if kind is not None and not (isinstance(kind, str) and kind in kinds):
         raise InputError(f"this result has no plot {kind!r}; it has {', '.join(kinds)}")
-    found = kinds[kind or next(iter(kinds))]()
-    return found if isinstance(found, list) else [found]
+    drawn = kinds[kind or next(iter(kinds))]()
+    return drawn if isinstance(drawn, list) else [drawn]
 
 
 def _by_arm(results: Mapping[Any, Any], kind: str | None) -> list[Panel]:
@@ -123,8 +123,8 @@ def plot(result: Any, kind: str | None = None, *, ax: Any = None) -> Figure:
     >>> figure.axes[0].get_title(loc="left")
     'Model probabilities'
     """
-    found = panels(result, kind)
-    return new_figure(found) if ax is None else on_axes(found, ax)
+    drawn = panels(result, kind)
+    return new_figure(drawn) if ax is None else on_axes(drawn, ax)
 
 
 def save(path: str | os.PathLike[str], results: Mapping[str | None, Any]) -> None:

@@ -64,15 +64,15 @@ def _between_arms(
 ) -> ArmComparison:
     """`compare_arms`, given only the priors that the comparison it chooses has a use for."""
     general = {n: p for n, p in priors(None).items() if n in ("priors", MEAN, SPREAD)}
-    found = compare_arms(data, priors=general, **options)
-    if any(isinstance(result, Effect) for result in found.results.values()):
-        return found
+    comparison = compare_arms(data, priors=general, **options)
+    if any(isinstance(result, Effect) for result in comparison.results.values()):
+        return comparison
     own = {
         arm: {name: prior for name, prior in priors(arm).items() if name != "zero_share"}
         for arm in with_arms(data).arm_names
     }
     if all(each == general for each in own.values()):
-        return found
+        return comparison
     return compare_arms(data, priors=own.__getitem__, **options)
 
 
@@ -145,5 +145,7 @@ def analyse(
             return given
         return {n: p for n, p in given.items() if n in ON_THE_RATE}
 
-    found = _between_arms(data, for_arms, level=level, **between) if compared else None
-    return found, [_study(a, arms[a], models[a], model, alone, prior_odds, level) for a in models]
+    comparison = _between_arms(data, for_arms, level=level, **between) if compared else None
+    return comparison, [
+        _study(a, arms[a], models[a], model, alone, prior_odds, level) for a in models
+    ]

@@ -30,9 +30,9 @@ def inline_svg(panel: Panel, name: str) -> str:
     return f'<svg {box} aria-hidden="true">' + re.sub(r"<[^>]*>\s*", _slimmed, body)
 
 
-def _slimmed(found: re.Match[str]) -> str:
+def _slimmed(match: re.Match[str]) -> str:
     """One tag; labels lie between tags, and are left alone."""
-    tag = re.sub(r"\s+", " ", found[0].rstrip())
+    tag = re.sub(r"\s+", " ", match[0].rstrip())
     tag = re.sub(r'^<g id="[^"]*"', "<g", tag)
     tag = re.sub(r"(font: [^;\"]*?px) [^;\"]*", r"\1 var(--face)", tag)
     tag = re.sub(r"font-family: [^;\"]*", "font-family: inherit", tag)

@@ -53,13 +53,14 @@ def _problems(result: pd.DataFrame) -> list[Block]:
 
 
 def summary(result: pd.DataFrame) -> list[Block]:
-    found, attrs = int((result["q_value"] <= LEVEL).sum()), result.attrs
+    discoveries, attrs = int((result["q_value"] <= LEVEL).sum()), result.attrs
     shares = ", ".join(f"{label} {number(share, 3)}" for label, share in attrs["shares"].items())
     learnt = {"prior": "the prior on the rate", "shares": "the shares"}
     origin = " and ".join(learnt[name] for name in attrs["learnt"]) or "nothing"
     return [
-        f"Screened {plural(len(result), 'data set')}: {plural(found, 'discovery', 'discoveries')} "
-        f"at a false discovery rate of {LEVEL}. Shares of the batch: {shares}.",
+        f"Screened {plural(len(result), 'data set')}: "
+        f"{plural(discoveries, 'discovery', 'discoveries')} at a false discovery rate of {LEVEL}. "
+        f"Shares of the batch: {shares}.",
         *_problems(result),
         *(f"Note: {note}" for note in attrs["notes"]),
         f"Learnt from the batch: {origin}. To use the same priors and shares on other data:",
