@@ -85,11 +85,10 @@ class _Batch:
         self.used = np.max([np.count_nonzero(part.weight, axis=1) for part in looped], axis=0)
         self.looped = len(looped)
         self.pending = np.ones(len(self.used), bool)
-        self.has_shared = ~self.pending
         self.results: dict[str, np.ndarray] = {}
 
     def accepted_by(self, route: Route) -> np.ndarray:
-        accepted = self.pending & (self.used <= route.width) & (route.retry | ~self.has_shared)
+        accepted = self.pending & (self.used <= route.width)
         if route.shared and accepted.any():
             accepted &= self.hints.separable and self.looped == 1
             accepted &= self.summary.trials <= 64 * max(route.width, 32)
@@ -112,7 +111,6 @@ class _Batch:
             return
         key, cells, lanes = self.used[members].astype(np.int16), None, route.lanes
         if route.shared:
-            self.has_shared[members] = True
             key, cells = _cells(Summary(*(field[members] for field in self.summary)))
             # Each zero group adds a pass over the nodes, so that padding a block costs more.
             zeros = sum(part.width for part in self.parts[1:])

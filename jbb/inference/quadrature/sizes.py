@@ -23,7 +23,6 @@ class Route(NamedTuple):
     width: int  # the most groups
     shared: int = 0  # if nodes are shared, the most trials in a group
     events: tuple[float, float] = (0, 1e3)  # of the rarer outcome a group, where nodes are fixed
-    retry: bool = False  # whether it takes data sets for which shared nodes have fallen short
     adapt: bool = False
 
     def sizes_for(self, axes: int) -> tuple[int, ...]:
@@ -33,7 +32,7 @@ class Route(NamedTuple):
 ROUTES = (
     # Similar small data sets share their nodes, and the likelihood is a matrix product.
     Route(((32, 28),), lanes=128, width=8, shared=63),
-    Route(((40, 40),), lanes=64, width=8, shared=63, retry=True),
+    Route(((40, 40),), lanes=64, width=8, shared=63),
     Route(((36, 28),), lanes=32, width=32, shared=255),
     Route(((80, 36),), lanes=32, width=128, shared=255),
     # Each larger one gets the nodes that its model guesses.
@@ -41,5 +40,5 @@ ROUTES = (
     Route(((44, 28),), lanes=8, width=32),
     Route(((64, 28),), lanes=8, width=32, events=(1e3, 1e6)),
     # For the rest, the nodes adapt.
-    Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, retry=True, adapt=True),
+    Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, adapt=True),
 )
