@@ -1,7 +1,6 @@
 """What the benchmarks share: the clock, the command line and the table."""
 
 import argparse
-import math
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -33,12 +32,13 @@ def arguments(description: str | None) -> argparse.Namespace:
 
 
 def warm(call: Callable[[], Any], budget: float = 2.0) -> float:
-    """The least time on the clock of a call, after a first one, over about `budget` seconds."""
+    """The least time on the clock of a call, after a first one, over about `budget` seconds. There
+    are at least three, since a later call may be the one that compiles."""
     call()
-    best, end = math.inf, time.perf_counter() + budget
-    while best == math.inf or time.perf_counter() < end:
-        best = min(best, once(call))
-    return best
+    times, end = [], time.perf_counter() + budget
+    while len(times) < 3 or time.perf_counter() < end:
+        times.append(once(call))
+    return min(times)
 
 
 def once(call: Callable[[], Any]) -> float:

@@ -130,7 +130,7 @@ def test_priors_tuned_on_half_of_upworthy_suit_the_other_half(real_data):
         (jbb.Pooled(), {"fixed": "spread"}, "choose from rate, rate.alpha"),
         (jbb.Pooled(), {"fixed": "rate"}, "nothing to tune"),
         (jbb.Pooled(0.3), {}, "nothing to tune"),
-        (jbb.Pooled(), {"steps": 0}, "from 1 up"),
+        (jbb.Pooled(), {"steps": 0}, "1 or more"),
         (jbb.Pooled(), {"optimizer": "adam"}, "optax"),
         (jbb.Pooled, {}, r"write Pooled\(\)"),
     ],

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, materialised, xp
+from jbb.numerics.arrays import Array, in_jax, materialised, xp
 from jbb.numerics.roots import normal_score
 from jbb.numerics.splines import LogSpline
 from jbb.priors.families import reach
@@ -74,6 +75,24 @@ class Rates(NamedTuple):
             return height, height * (a * rate.complement - b * rate.value)
 
         return at
+
+    def mixed(self, weights: Array, x: Array) -> Array:
+        """The same for a mixture in each row, at its own row of x. The log density is linear in the
+        shapes, so the sums are matrix products."""
+        a, b, weights = xp.broadcast_arrays(*self.shapes(), weights)
+        rate = Value.of_log_odds(x)
+        logs = xp.stack([rate.log, rate.log_complement, 0 * x - 1], axis=-1)
+        shapes = xp.stack([a, b, special.log_beta(a, b)], axis=1)
+        factors = xp.stack([weights, weights * a, weights * b], axis=-1)
+
+        def row(own: tuple[Array, ...]) -> Array:
+            return xp.exp((own[0] @ own[1]).clip(-700, 700)) @ own[2]
+
+        rows = (logs, shapes, factors)
+        sums = (
+            jax.lax.map(row, rows) if in_jax(x) else np.array([*map(row, zip(*rows, strict=True))])
+        )
+        return xp.stack([sums[..., 0], sums[..., 1] * rate.complement - sums[..., 2] * rate.value])
 
     def draw(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         if not np.any(self.dispersion):

@@ -10,16 +10,16 @@ import jax
 import numpy as np
 from scipy.special import ndtr
 
-from jbb.distributions.group_rates import Density, GroupRates, RateDensity
+from jbb.distributions.group_rates import Density, GroupRates, RateDensity, Rates
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, in_jax, pad
+from jbb.numerics.arrays import Array, in_jax, pad, xp
 from jbb.numerics.splines import LogSpline
 from jbb.runtime.kernels import Kernel
 
 _KNOTS = 64  # at first, and in one call of the kernel
 _ROUNDS = 14  # of adding half as many again
 _FARTHEST = 1e5  # in log odds; floats end at 745
-_DENSITY_COST = 2e-8  # seconds on NumPy, for one component at one knot
+_DENSITY_COST = (2e-8, 4e-9)  # seconds on NumPy for a component at a knot: any, and a Beta
 
 
 class Kernels(NamedTuple):
@@ -82,6 +82,9 @@ Components = Kernels | GroupRates
 
 @Kernel
 def _sums(components: Components, weights: Array, knots: Array) -> dict[str, Array]:
+    """The mixtures' densities and slopes, (2, mixtures, knots)."""
+    if isinstance(components, Rates):
+        return {"sums": components.mixed(weights, knots)}
     density = components.density()
 
     def at(x: Array) -> Array:
@@ -90,9 +93,9 @@ def _sums(components: Components, weights: Array, knots: Array) -> dict[str, Arr
         return np.array([np.einsum("...n,...n", part, weights) for part in density(x[..., None])])
 
     if in_jax(knots):
-        return {"sums": jax.lax.map(at, knots)}
-    blocks = np.array_split(knots, min(knots.size * weights.shape[1] // 2**14 + 1, len(knots)))
-    return {"sums": np.concatenate(list(map(at, blocks)), axis=1)}
+        return {"sums": xp.stack(jax.lax.map(at, knots.T)).swapaxes(1, 2)}
+    blocks = np.array_split(knots.T, min(knots.size * weights.shape[1] // 2**14 + 1, len(knots.T)))
+    return {"sums": np.concatenate(list(map(at, blocks)), axis=1).swapaxes(1, 2)}
 
 
 def _first_knots(weights: Array, centre: Array, sd: Array, ends: Array, size: int) -> Array:
@@ -151,14 +154,15 @@ def mixture_spline(
     """
 
     def at(knots: Array) -> Array:
-        padded = pad(knots.T, len(knots.T) + -len(knots.T) % _KNOTS)
+        count = knots.shape[1]
+        padded = pad(knots, count + -count % _KNOTS, axis=1)
         sums = np.zeros((2, *padded.shape))
         for weights, components in parts:
-            cost = calls * weights.size * _KNOTS * _DENSITY_COST
-            for block in (slice(i, i + _KNOTS) for i in range(0, len(padded), _KNOTS)):
-                own = 0 if isinstance(components, RateDensity) else cost  # it holds a closure
-                sums[:, block] += _sums(components, weights, padded[block], cost=own)["sums"]
-        return np.array([knots, *sums[:, : len(knots.T)].swapaxes(1, 2)])
+            cost = calls * weights.size * _KNOTS * _DENSITY_COST[isinstance(components, Rates)]
+            cost *= not isinstance(components, RateDensity)  # it holds a closure
+            for block in (slice(i, i + _KNOTS) for i in range(0, count, _KNOTS)):
+                sums[..., block] += _sums(components, weights, padded[:, block], cost=cost)["sums"]
+        return np.array([knots, *sums[..., :count]])
 
     def joined(*splines: Array) -> Array:
         both = np.concatenate(splines, axis=-1)

@@ -56,7 +56,7 @@ def _subsets(points: Points) -> list[_Subset]:
 
     subsets = []
     for narrow in (True, False):
-        index, kept = _heaviest((weights * (is_narrow == narrow)).reshape(-1, size), 1e-11)
+        index, kept = _heaviest((weights * (is_narrow == narrow)).reshape(-1, size), 1e-10)
         if kept.any():
             coordinates = {name: gathered(own, index) for name, own in points.coordinates.items()}
             own = gathered(points.weights, index) * (kept > 0)

@@ -48,12 +48,19 @@ class LogSpline:
     def __init__(self, knots: np.ndarray, density: np.ndarray, slope: np.ndarray) -> None:
         """`slope` is the derivative of `density`, which need not be normalised."""
         self.knots, self.arrays = knots, (knots, density, slope)
+
+    @cached_property
+    def _width(self) -> np.ndarray:
+        return np.diff(self.knots)
+
+    @cached_property
+    def _pieces(self) -> tuple[np.ndarray, ...]:
+        _, density, slope = self.arrays
         positive = density > 1e-300
         logs = np.log(np.where(positive, density, 1e-300))
         slope = np.where(positive, slope, 0.0) / np.where(positive, density, 1.0)
-        self._width = np.diff(knots)
         ends = (slope[..., :-1] * self._width, slope[..., 1:] * self._width)
-        self._pieces = (logs[..., :-1], logs[..., 1:], *ends)
+        return logs[..., :-1], logs[..., 1:], *ends
 
     @cached_property
     def _cumulative(self) -> np.ndarray:

@@ -111,7 +111,9 @@ class Grid(Points):
         # Along that axis each line has a stride of its own, longer where the components are wide.
         shares = np.exp(log_shares[own])
         width = np.sqrt((shares * (x - (shares * x).sum(axis=0)) ** 2).sum(axis=0))
-        widest = np.clip(0.7 * sd, 0.2 * width, 0.6 * np.minimum(width, np.sqrt(width)))
+        # With many groups a line is all but normal, and its rule errs by exp(-2 pi^2 / step^2).
+        step = 0.9 if self.problem.table.total().min() > 6 * _FEW_GROUPS else 0.6
+        widest = np.clip(0.7 * sd, 0.2 * width, step * np.minimum(width, np.sqrt(width)))
         # In a long tail the gaps grow, and the widest that still has mass decides.
         matters = shares > 1e-4 * shares.max(axis=0)
         stride = np.where(matters, widest / (gaps + 1e-300), len(x)).min(axis=0).clip(1, 8) // 1
