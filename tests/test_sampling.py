@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpyro import handlers
 from numpyro.infer.util import log_density
-from scipy import stats
+from scipy import optimize, stats
 
 import jbb
 from jbb.inference.nuts import diagnose
@@ -113,3 +113,20 @@ def test_a_numpyro_program_can_use_several_models():
 def test_too_long_a_run_is_refused(size):
     with pytest.raises(jbb.InputError, match="the limits are 1,000 chains and 10,000,000"):
         jbb.sample(jbb.Hierarchical(), CONTROL, **size)
+
+
+def test_many_groups_give_the_modes_and_draws_of_their_own_likelihood():
+    trials = np.random.default_rng(0).integers(3, 3000, 400)
+    model, data = jbb.Hierarchical(), jbb.simulate(jbb.Hierarchical(0.07, 0.4), trials)
+
+    def loss(point):
+        return -stats.betabinom.logpmf(data.successes, trials, *np.exp(point)).sum()
+
+    best = optimize.minimize(loss, [2.0, 4.0], method="Nelder-Mead", options={"xatol": 1e-7})
+    maximum = jbb.mle(model, data)
+    assert maximum.log_likelihood == pytest.approx(-best.fun, abs=1e-7)
+    assert maximum.parameters["alpha"] == pytest.approx(np.exp(best.x[0]), rel=1e-5)
+    evidence = jbb.evidence(model, data).log_evidence
+    assert jbb.laplace(model, data).log_evidence == pytest.approx(evidence, abs=0.01)
+    exact, draws = jbb.fit(model, data)["spread"], jbb.sample(model, data)["posterior"]["spread"]
+    assert draws.values.mean() == pytest.approx(exact.mean, abs=0.1 * exact.sd)

@@ -13,6 +13,7 @@ from jbb.numerics.rule import FLOOR
 
 # For counts up to each limit: the size of the basis, and the most that it errs by for each trial.
 SMALL_BASES = {63: (16, 6e-10), 255: (24, 6e-12)}
+MOST_ROWS = 128  # for more distinct groups than these, tallies are faster
 
 
 def _interpolation(counts: np.ndarray, largest: float, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,6 +47,12 @@ class Tallies(NamedTuple):
     totals: Array  # (3,): the counts added up, which the weights equal but for rounding
     typical: Array  # (3,): a count near which most of the weight lies
     log_ways: Array
+
+    @staticmethod
+    def suit(table: Table) -> bool:
+        """They round in proportion to the total, where rows' roundings average out."""
+        is_large = len(table.weight) == 1 and np.count_nonzero(table.weight) > MOST_ROWS
+        return bool(is_large and table.total(table.trials)[0] < 1e11)
 
     @classmethod
     def of(cls, table: Table) -> "Tallies":

@@ -8,6 +8,7 @@ import numpy as np
 
 from jbb.data.counts import Counts, one_arm
 from jbb.data.tables import Rows, Table
+from jbb.data.tallies import Tallies
 from jbb.models.base import Model, check_model
 from jbb.models.hints.base import hints_for
 from jbb.numerics.arrays import EPSILON, Array, in_jax, is_traced, padded_size, xp
@@ -24,10 +25,10 @@ class Problem(Pytree):
     Its last axis runs over the data sets, and any others over as many points as are wanted.
     """
 
-    _fields = ("model", "table")
+    _fields = ("model", "table", "tallies")
 
-    def __init__(self, model: Model, table: Table) -> None:
-        self.model, self.table = model, table
+    def __init__(self, model: Model, table: Table, tallies: Tallies | None = None) -> None:
+        self.model, self.table, self.tallies = model, table, tallies
 
     @classmethod
     def of(cls, model: Model, data: Counts, caller: str, *, batch: bool = True) -> "Problem":
@@ -62,7 +63,8 @@ class Problem(Pytree):
         return self.with_model(self.model.for_estimates(self.table))
 
     def take(self, data_sets: Any) -> "Problem":
-        return Problem(self.model.map_arrays(lambda x: x[data_sets]), self.table.take(data_sets))
+        model = self.model.map_arrays(lambda x: x[data_sets])
+        return Problem(model, self.table.take(data_sets), self.tallies)
 
     def each(self) -> list["Problem"]:
         return [self] if self.size == 1 else [self.take([i]) for i in range(self.size)]
@@ -77,7 +79,10 @@ class Problem(Pytree):
         """With fewer groups where that is possible, and padded to one of a few widths."""
         table = (self.table.distinct()[0] if self.size == 1 else self.table).packed()
         used = np.count_nonzero(table.weight, axis=1).max(initial=1)
-        return Problem(self.model, table.resized(padded_size(used, 8, 2) if used > 1 else 1))
+        is_separable = self.model.core is self.model and hints_for(self.model).separable
+        tallies = Tallies.of(table) if is_separable and Tallies.suit(table) else None
+        width = padded_size(used, 8, 2) if used > 1 else 1
+        return Problem(self.model, table.resized(width), tallies)
 
     @cached_property
     def rows(self) -> Rows:
@@ -88,6 +93,10 @@ class Problem(Pytree):
 
     def log_likelihood(self, point: Array) -> Array:
         shape = np.broadcast_shapes((1,), *map(np.shape, point))
+        if self.tallies:
+            values = self.values([x[..., None] for x in point])
+            likelihood: Any = self.model.likelihood(values)
+            return self.tallies.sum(likelihood, (*shape, 1))[..., 0]
         return self.rows.sum(self.model.likelihood(self.values(point)), shape)
 
     def log_density(self, point: Array) -> Array:
@@ -98,6 +107,7 @@ class Problem(Pytree):
     def cost(self, points: int) -> float:
         """For a kernel that evaluates the likelihood at so many points in all."""
         groups = np.count_nonzero(self.table.weight) / max(self.size, 1)
+        groups = len(self.tallies.basis) if self.tallies else groups
         return 0.0 if hints_for(self.model).costly else points * groups * LIKELIHOOD_COST
 
     def evaluate(self, point: np.ndarray, *, with_priors: bool = True) -> np.ndarray:

@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 
 from jbb.data.tables import Table
-from jbb.data.tallies import Tallies
+from jbb.data.tallies import MOST_ROWS, Tallies
 from jbb.inference.quadrature.integrand import Extras, Integrand, target
 from jbb.inference.quadrature.sizes import MOST_NODES, MOST_ON_AN_AXIS
 from jbb.models.hints.base import Hints
 from jbb.numerics.arrays import padded_size
 from jbb.runtime.kernels import LIKELIHOOD_COST, Kernel
 
-_ROWS = 128  # the groups that one compiled kernel serves; beyond, tallies are faster
-# Tallies round in proportion to the total, where rows' roundings average out.
-_MOST_TALLIED_TRIALS = 1e11
 _MOST_REFINEMENTS = 3  # of a costly likelihood
 
 
@@ -29,11 +26,10 @@ def arrange(hints: Hints, table: Table) -> Integrand:
             continue
         part = (part.distinct()[0] if single and part.width > 8 else part).packed()
         used = np.count_nonzero(part.weight, axis=1).max(initial=1)
-        tally = single and hints.separable and not parts and summary.trials < _MOST_TALLIED_TRIALS
-        if tally and used > _ROWS:
+        if hints.separable and not parts and Tallies.suit(part):
             parts.append(Tallies.of(part))
         else:
-            parts.append(part.resized(used if hints.costly else padded_size(used, _ROWS, 8)))
+            parts.append(part.resized(used if hints.costly else padded_size(used, MOST_ROWS, 8)))
     return Integrand(hints, tuple(parts), summary)
 
 
