@@ -123,6 +123,14 @@ def test_the_error_holds_where_there_are_many_modes(seed):
     assert_within_error(jbb.evidence(ThreeKinds(), jbb.Counts(y, n)), truth)
 
 
+def test_a_model_with_no_group_rates_still_has_its_parameters_posterior():
+    posterior = jbb.fit(ThreeKinds(), jbb.Counts([1], 1))
+    # One success: a rate's mean is 2/3 in the third of cases that it gave it, and otherwise 1/2.
+    assert posterior.summary().loc["rates[0]", "mean"] == pytest.approx(5 / 9, abs=0.005)
+    with pytest.raises(jbb.InputError, match="give ThreeKinds group_rates"):
+        posterior.groups()
+
+
 class Funnel(jbb.Hierarchical):
     """With four more parameters that do nothing."""
 

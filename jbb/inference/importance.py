@@ -54,6 +54,17 @@ class _Mixture(NamedTuple):
             x[chosen == k] = self.centres[k] + x[chosen == k] @ root.T
         return x
 
+    def split(self) -> "_Mixture":
+        """Each fitted component in two, along its longest axis, to follow a curved ridge."""
+        variances, axes = np.linalg.eigh(self.scales[1:])
+        shift = 0.6 * np.sqrt(variances[:, -1:]) * axes[..., -1]
+        scales = self.scales[1:] - shift[:, None] * shift[..., None]
+        return _Mixture(
+            np.concatenate([self.weights[:1], *[self.weights[1:] / 2] * 2]),
+            np.vstack([self.centres[:1], self.centres[1:] - shift, self.centres[1:] + shift]),
+            np.vstack([self.scales[:1], scales, scales]),
+        )
+
     def refitted(self, x: np.ndarray, weights: np.ndarray) -> "_Mixture":
         """One step of EM. A component that few points inform keeps most of its old shape."""
         (logs, squares), size = self.components(x), x.shape[1]
@@ -136,6 +147,9 @@ def _sample(problem: Problem, least_size: int) -> Draws:
         if size == _SIZES[-1] or (size >= least_size and error[0] < _AIM):
             break
         weights = _tempered(logs)
+        has_room = len(mixture.weights) * problem.dimension**2 < min(size / 16, 1500)
+        if error[0] > 4 * _AIM and has_room:
+            mixture = mixture.split()
         for _ in range(3):
             mixture = mixture.refitted(x, weights)
     log_evidence = np.where(log_evidence > FLOOR / 2, log_evidence, -np.inf)

@@ -106,7 +106,7 @@ class Problem(Pytree):
 
     def cost(self, points: int) -> float:
         """For a kernel that evaluates the likelihood at so many points in all."""
-        groups = np.count_nonzero(self.table.weight) / max(self.size, 1)
+        groups: Any = np.count_nonzero(self.table.weight) / max(self.size, 1)
         groups = len(self.tallies.basis) if self.tallies else groups
         return 0.0 if hints_for(self.model).costly else points * groups * LIKELIHOOD_COST
 

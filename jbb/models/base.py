@@ -96,7 +96,7 @@ class Model(Pytree):
 
     def group_rates(self, values: Values, groups: Any) -> GroupRates:
         """The groups' rates, given these values. A group with no trials stands for a new one."""
-        raise NotImplementedError
+        raise InputError(f"this needs the groups' rates, so give {type(self).__name__} group_rates")
 
     def prepare_groups(self, table: Table) -> Any:
         """What those two see of the groups: a named tuple of arrays in the table's shape."""
@@ -104,6 +104,8 @@ class Model(Pytree):
 
     def derived(self, values: Values) -> dict[str, Value]:
         """Further quantities to report. "overall_rate" is the rate averaged over all groups."""
+        if type(self.core).group_rates is Model.group_rates:
+            return {}
         new = self.group_rates(values, Groups(0.0, 0.0, 0.0))
         between = 1 - new.at_zero - new.at_one
         rate = Value.of(between * new.mean + new.at_one)
