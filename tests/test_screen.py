@@ -228,7 +228,7 @@ def test_the_command_writes_and_its_options_freeze(frame, result, jbb_command, t
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "")])
 def test_a_failed_command_leaves_the_old_output(frame, jbb_command, tmp_path, monkeypatch, failure):
-    def fail(*_):
+    def fail(*_, **__):
         raise failure
 
     frame.to_csv(source := tmp_path / "in.csv", index=False)
