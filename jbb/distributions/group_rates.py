@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, in_jax, materialised, xp
+from jbb.numerics.arrays import Array, in_jax, xp
 from jbb.numerics.roots import normal_score
 from jbb.numerics.splines import LogSpline
 from jbb.priors.families import reach
@@ -66,11 +66,11 @@ class Rates(NamedTuple):
         return below + 0.3 * normal - skew.clip(max=0), above + 0.3 * normal + skew.clip(min=0)
 
     def density(self) -> Density:
-        a, b = map(materialised, self.shapes())
-        log_norm = materialised(special.log_beta(a, b))
+        a, b = self.shapes()
+        log_norm = special.log_beta(a, b)
 
         def at(x: Array) -> tuple[Array, Array]:
-            rate = Value(*map(materialised, Value.of_log_odds(x)))
+            rate = Value.of_log_odds(x)
             height = special.exp(a * rate.log + b * rate.log_complement - log_norm)
             return height, height * (a * rate.complement - b * rate.value)
 

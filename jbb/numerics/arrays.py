@@ -87,6 +87,10 @@ def materialised(array: Array) -> Array:
     return array / jnp.where(jnp.isnan(array), array, 1.0) if in_jax(array) else array
 
 
+def running_maximum(array: Array) -> Array:
+    return jax.lax.cummax(array) if in_jax(array) else np.maximum.accumulate(array)
+
+
 def stop_gradient(array: Array) -> Array:
     return jax.lax.stop_gradient(array) if in_jax(array) else array
 
