@@ -32,7 +32,7 @@ class Route(NamedTuple):
 ROUTES = (
     # Similar small data sets share their nodes, and the likelihood is a matrix product.
     Route(((32, 28),), lanes=128, width=8, shared=63),
-    Route(((40, 40),), lanes=64, width=8, shared=63),
+    Route(((48, 40),), lanes=32, width=8, shared=63),
     Route(((36, 28),), lanes=32, width=32, shared=255),
     Route(((80, 36),), lanes=32, width=128, shared=255),
     # Each larger one gets the nodes that its model guesses.
