@@ -23,9 +23,11 @@ ROOT = Path(__file__).parent.parent
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory, worker_id):
     """Compiling is most of the tests' time, so the workers of one run share theirs."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+    os.environ["JBB_CACHE"] = str(folder / "kernels")
     if worker_id != "master" and not jax.config.jax_compilation_cache_dir:
-        folder = tmp_path_factory.getbasetemp().parent / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
@@ -39,23 +41,17 @@ def real_data():
 
 
 @pytest.fixture
-def jbb_command(monkeypatch, capsys, tmp_path_factory):
-    """Runs the command line in this process, with its cache on disk as for a user."""
+def jbb_command(monkeypatch, capsys):
+    """Runs the command line in this process."""
     from jbb.cli.main import main
 
-    monkeypatch.setenv("JBB_CACHE", str(tmp_path_factory.getbasetemp().parent / "commands"))
-    settings = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
-    before = {name: getattr(jax.config, name) for name in settings}
     monkeypatch.setattr("warnings.showwarning", None)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["jbb", *map(str, arguments)])
         capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped, pytest.MonkeyPatch.context() as patch:
-            patch.setattr("jbb.runtime.cache.folder", None)  # and again afterwards
+        with pytest.raises(SystemExit) as stopped:
             main()
-        for name, value in before.items():
-            jax.config.update(name, value)
         return subprocess.CompletedProcess(arguments, stopped.value.code, *capsys.readouterr())
 
     return run

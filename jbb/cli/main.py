@@ -1,11 +1,10 @@
-"""The entry point: the commands, the cache of compiled code, and how failures are reported."""
+"""The entry point: the commands, and how failures are reported."""
 
 import atexit
 import gc
 import os
 import sys
 import warnings
-from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +13,6 @@ import jbb
 from jbb.cli.compare import compare
 from jbb.cli.contrast import contrast
 from jbb.cli.fit import fit
-from jbb.cli.options import cache_folder
 from jbb.cli.report import report
 from jbb.cli.screen import screen
 from jbb.cli.tune import tune
@@ -55,13 +53,7 @@ def _say(kind: str, message: Any) -> None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    if "compilation cache" not in str(message):
-        _say("Warning", message)
-    elif "Error reading" in str(message):
-        # JAX has compiled anew, but would never replace the damaged entry.
-        with suppress(OSError):
-            for entry in cache_folder().glob("*/*-cache"):
-                entry.unlink()
+    _say("Warning", message)
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -120,9 +119,6 @@ def reads_counts(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**given: Any) -> None:
         _check_outputs(*map(given.get, ("file", "out", "plot")))
-        from jbb.runtime.cache import cache_on_disk
-
-        cache_on_disk(cache_folder())
         command(columns=Columns(**{name: given.pop(name) for name in _COLUMN_HELP}), **given)
 
     run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
@@ -143,11 +139,6 @@ def _check_outputs(file: str | None, out: Path | None, plot: Path | None) -> Non
                 raise InputError(f"cannot write {path}: it would become part of the input, {file}")
             if path.samefile(source):
                 raise InputError(f"cannot write {path}: it is the input")
-
-
-def cache_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(os.environ.get("JBB_CACHE") or Path(home, "jbb"))
 
 
 def load(file: str | None, example: str | None, columns: Columns) -> "Counts":

@@ -20,7 +20,7 @@ from jbb.inference.problem import Problem
 from jbb.inference.transport import Standardise, Transport
 from jbb.limits import MOST_CHAINS, MOST_DRAWN, MOST_DRAWS
 from jbb.numerics.arrays import Array
-from jbb.runtime.kernels import map_threads
+from jbb.runtime.kernels import Kernel, map_threads
 from jbb.runtime.progress import progress_bar
 
 _STEPS_A_CALL = 250
@@ -71,7 +71,7 @@ def _advance(
     )
 
 
-_jitted = jax.jit(_advance, static_argnames=("size", "warmup"))
+_steps = Kernel(_advance)
 
 
 def diagnose(draws: np.ndarray) -> tuple[Array, Array]:
@@ -174,20 +174,18 @@ class NUTS(Engine):
         )
         with jax.enable_x64():
             arguments = jax.device_put((problem, transport))
-            shapes = _jitted.eval_shape(None, True, keys[0], target, arguments, **static)
+            shapes = jax.eval_shape(
+                partial(_advance, None, True, **static), keys[0], target, arguments
+            )
             blank = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)
 
         def chain(key: np.ndarray) -> Any:
             state, pieces = blank, []
-            with jax.enable_x64():
-                for call in range(calls):
-                    # Through NumPy, which drops weak types, so that every call has one signature.
-                    state, piece = jax.device_get(
-                        _jitted(state, call == 0, key, target, arguments, **static)
-                    )
-                    if call >= skipped:
-                        pieces.append(piece)
-                    advance(1)
+            for call in range(calls):
+                state, piece = _steps(state, call == 0, key, target, arguments, **static)
+                if call >= skipped:
+                    pieces.append(piece)
+                advance(1)
             return jax.tree.map(lambda *p: np.concatenate(p)[first : first + self.draws], *pieces)
 
         with progress_bar("Sampling", self.chains * calls, shown=self.progress) as advance:

@@ -1,39 +1,104 @@
-"""Traced and compiled kernels on disk, for the command line."""
+"""Compiled kernels on disk, kept between processes without any of JAX's settings."""
 
 import hashlib
+import os
+import pickle
 import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jaxlib.xla_client import get_topology_for_devices
 
-folder: Path | None = None
+_MOST_FOLDERS, _MOST_KERNELS, _LONGEST_UNUSED = 4, 500, 30 * 86400
+_OWN_FILES = re.compile(r".+(\.kernel|\.traced|-cache|-atime)")  # the last three are release 0.1's
 
 
-def cache_on_disk(parent: Path) -> None:
-    """Keep kernels below `parent`. This changes JAX's settings for the process."""
-    global folder
-    digest = hashlib.sha256(jax.__version__.encode())
+def folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(os.environ.get("JBB_CACHE") or Path(home, "jbb"), _installation())
+
+
+@cache
+def _installation() -> str:
+    """A name for jbb's source and the versions of the libraries that a kernel is made from."""
+    digest = hashlib.sha256(" ".join(map(version, ("jax", "jaxlib", "numpy", "numpyro"))).encode())
     for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
         digest.update(path.read_bytes())
-    folder = parent / digest.hexdigest()[:16]
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    return digest.hexdigest()[:16]
 
 
-def traced(folder: Path, key: str, trace: Callable[[], jax.export.Exported]) -> jax.export.Exported:
-    """The kernel that is kept under this key, or else a new trace, which is then kept."""
-    # A module's function has another address in each process; a closure has only that.
-    key = key if "<locals>" in key else re.sub(r" at 0x\w+", "", key)
-    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.traced"
-    with suppress(OSError):
-        kept = path.read_bytes()
-        if hashlib.sha256(kept[32:]).digest() == kept[:32]:
-            return jax.export.deserialize(bytearray(kept[32:]))
-    serialized = trace().serialize()
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(hashlib.sha256(serialized).digest() + serialized)
-    # The copy is what later runs will compile, so this run's compilation is stored under its key.
-    return jax.export.deserialize(serialized)
+def _path(key: str) -> Path:
+    # Machines may share a home folder, and the topology names the processor's instructions.
+    machine = get_topology_for_devices(jax.local_devices()).fingerprint()
+    platform = jax.local_devices()[0].client.platform_version
+    whole = repr((key, machine, platform, os.environ.get("XLA_FLAGS")))
+    return folder() / f"{hashlib.sha256(whole.encode()).hexdigest()[:32]}.kernel"
+
+
+def compiled(
+    function: Callable[..., Any], arguments: list[Any], key: str | None, options: dict
+) -> jax.stages.Compiled:
+    """The kernel that is kept under this key, or else a new one, which is then kept. Without a key
+    it is known by its traced text, which saves the compiling but not the tracing."""
+    lowered = cache(lambda: jax.jit(function).lower(*arguments))
+    path = _path(key or lowered().as_text())
+    # Whatever is wrong with a kept kernel, or with keeping one, costs only the time to compile it.
+    with suppress(Exception):
+        kernel = _unpacked(path.read_bytes())
+        with suppress(OSError):
+            os.utime(path)
+            os.utime(path.parent)
+        return kernel
+    kernel = lowered().compile(options)
+    calls = set(re.findall(r"custom_call @(\w+)", lowered().as_text()))
+    if all(name.startswith("lapack_") for name in calls):  # other code may be gone next time
+        with suppress(Exception):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            packed = _packed(kernel, needs_lapack=bool(calls))
+            # One that came from JAX's own cache is serialized without its code, and cannot run.
+            jax.block_until_ready(_unpacked(packed)(*arguments))
+            path.write_bytes(packed)
+            _prune(path.parent)
+    return kernel
+
+
+def _packed(kernel: Any, *, needs_lapack: bool) -> bytes:
+    ids = [device.id for device in kernel.runtime_executable().local_devices()]
+    content = pickle.dumps((serialize(kernel), ids, needs_lapack))
+    return hashlib.sha256(content).digest() + content
+
+
+def _unpacked(packed: bytes) -> jax.stages.Compiled:
+    if hashlib.sha256(packed[32:]).digest() != packed[:32]:
+        raise ValueError("the kernel is damaged")
+    serialized, ids, needs_lapack = pickle.loads(packed[32:])
+    if needs_lapack:  # JAX loads it when it lowers a call to it, and without that would crash
+        jax.jit(jax.numpy.linalg.cholesky).lower(np.eye(2))
+    devices = [device for device in jax.local_devices() if device.id in ids]
+    return deserialize_and_load(*serialized, execution_devices=devices)
+
+
+def _prune(current: Path) -> None:
+    """Delete what has been unused longest. `JBB_CACHE` may name a folder that holds other things
+    too, so only files and folders with jbb's kind of name go."""
+
+    def surplus(paths: list[Path], most: int) -> list[Path]:
+        used = sorted(((path.stat().st_mtime, path) for path in paths), reverse=True)
+        oldest = time.time() - _LONGEST_UNUSED
+        return [path for place, (last, path) in enumerate(used) if place >= most or last < oldest]
+
+    for kernel in surplus([*current.glob("*.kernel")], _MOST_KERNELS):
+        kernel.unlink()
+    for old in surplus([*current.parent.glob("[0-9a-f]" * 16)], _MOST_FOLDERS):
+        if old.is_dir() and all(_OWN_FILES.fullmatch(path.name) for path in old.iterdir()):
+            for path in old.iterdir():
+                path.unlink()
+            old.rmdir()

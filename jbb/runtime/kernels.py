@@ -1,18 +1,15 @@
-"""Functions that are compiled where that repays its time."""
+"""Functions that are compiled where that repays its time, and the rule that decides it."""
 
 import os
+import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.export import export
-
-from jbb.runtime import cache
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -24,55 +21,83 @@ _OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_COMPILING = 1.5  # about the seconds that a kernel takes to compile
+_COMPILING = 2.0  # about the seconds that a kernel takes to compile
 # On NumPy, about the seconds that one group's likelihood takes at one point.
-LIKELIHOOD_COST = 1.5e-7
+LIKELIHOOD_COST = 1e-7
+
+_spent: dict[Hashable, float] = defaultdict(float)
+
+
+def repays(work: Hashable, cost: float, kernels: int = 1) -> bool:
+    """Whether to compile for a job that would take `cost` seconds on NumPy; jobs of equal `work`
+    have the same kernels.
+
+    A first job must repay them all by itself. Work that comes again will likely go on coming, here
+    or in later processes, which get the kernels from disk; it must add up to the time of one.
+    """
+    needed = _COMPILING * (1 if work in _spent else kernels)
+    _spent[work] += cost
+    return _spent[work] >= needed
+
+
+def _is_built_in(tree: Any) -> bool:
+    """Whether the cache's versions say all that these nodes do. A user's code may have changed."""
+    kind, _ = tree.node_data() or (tuple, None)
+    package = kind.__module__.partition(".")[0]
+    is_known = package in ("jbb", "builtins", "jax", "numpyro")
+    return is_known and all(map(_is_built_in, tree.children()))
 
 
 class Kernel:
-    """A function from pytrees to a dict of NumPy arrays, in float64.
+    """A function of pytrees, in float64.
 
     Keyword arguments are static, and their `repr` names the kernel on disk. The exception is
-    `cost`, the seconds that a call is expected to take on NumPy: the function runs there until such
-    calls have cost as much as compiling it does. Without a cost it is compiled at once, and
-    with a cost of 0 never.
+    `cost`, the seconds that a call is expected to take on NumPy: the function runs there until
+    compiling `repays`. Without a cost it is compiled at once, and with a cost of 0 never.
     """
 
-    def __init__(self, function: Callable[..., dict[str, Any]]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._spent: dict[Any, float] = defaultdict(float)
-        self._compiled: dict[Any, Callable[..., dict[str, Any]]] = {}
+        self._compiled: dict[Any, Callable[..., Any]] = {}
         self._locks: dict[Any, threading.Lock] = defaultdict(threading.Lock)
 
-    def __call__(self, *arguments: Any, cost: float = np.inf, **static: Any) -> dict[str, Any]:
-        uncompiled = np.errstate(all="ignore")(partial(self._function, *arguments, **static))
-        if not cost:
-            return uncompiled()
-        leaves, tree = jax.tree.flatten(arguments)
-        shapes = tuple((np.shape(leaf), np.result_type(leaf).char) for leaf in leaves)
-        form = (tuple(static.items()), tree, shapes)
-        self._spent[form] += cost
-        if self._spent[form] < _COMPILING:
-            return uncompiled()
+    def __call__(self, *arguments: Any, cost: float = np.inf, **static: Any) -> Any:
+        """The results as NumPy's arrays."""
+        if cost and repays((self, _form(arguments, static)[1]), cost):
+            return jax.device_get(self.on_device(*arguments, **static))
+        with np.errstate(all="ignore"):
+            return self._function(*arguments, **static)
+
+    def on_device(self, *arguments: Any, **static: Any) -> Any:
+        """Compiled, with the results left where they were computed."""
+        leaves, form = _form(arguments, static)
         with jax.enable_x64():
             # Threads that reach a new kernel together would each trace and compile it.
             with self._locks[form]:
-                if is_new := form not in self._compiled:
+                if form not in self._compiled:
                     self._compiled[form] = self._compile(form, leaves)
-                    outputs = self._compiled[form](*leaves)
-            return jax.tree.map(np.asarray, outputs if is_new else self._compiled[form](*leaves))
+            return self._compiled[form](*leaves)
 
-    def _compile(self, form: tuple, leaves: list[Any]) -> Callable[..., dict[str, Any]]:
-        static, tree, _ = form
+    def _compile(self, form: tuple, leaves: list[Any]) -> Callable[..., Any]:
+        from jbb.runtime import cache
 
-        def flat(*leaves: Any) -> dict[str, Any]:
+        static, tree, *_ = form
+
+        def flat(*leaves: Any) -> Any:
             return self._function(*jax.tree.unflatten(tree, leaves), **dict(static))
 
-        # An exported kernel is tied to its devices; JAX's own cache still serves.
-        if cache.folder is not None and jax.local_device_count() == 1:
-            key = repr((self._function.__qualname__, form, jax.devices()))
-            flat = cache.traced(cache.folder, key, lambda: export(jax.jit(flat))(*leaves)).call
-        return jax.jit(flat, compiler_options=_OPTIONS)
+        # A module's function has another address in each process; a closure has only that.
+        key = re.sub(r" at 0x\w+", "", repr((self._function.__module__, self._function, form)))
+        is_named = _is_built_in(tree) and "<locals>" not in key
+        return cache.compiled(flat, leaves, key if is_named else None, _OPTIONS)
+
+
+def _form(arguments: tuple, static: dict[str, Any]) -> tuple[list[Any], tuple]:
+    """The arguments' arrays, and all else that tells one compiled kernel from another."""
+    leaves, tree = jax.tree.flatten(arguments)
+    leaves = [leaf if hasattr(leaf, "dtype") else np.asarray(leaf) for leaf in leaves]
+    shapes = tuple((leaf.shape, leaf.dtype.char) for leaf in leaves)
+    return leaves, (tuple(static.items()), tree, shapes, jax.config.jax_default_device)  # type: ignore[attr-defined]
 
 
 def map_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
