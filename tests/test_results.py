@@ -67,5 +67,5 @@ def test_a_batch_of_hierarchical_contrasts_equals_its_single_ones():
 
 def test_a_kernel_compiles_once_its_calls_have_cost_as_much():
     kernel = Kernel(lambda x: {"compiled": 0 * x + in_jax([x])})
-    assert [kernel(np.ones(()), cost=0.6)["compiled"] for _ in range(4)] == [0, 0, 1, 1]
+    assert [kernel(np.ones(()), cost=0.8)["compiled"] for _ in range(4)] == [0, 0, 1, 1]
     assert kernel(np.ones(()), cost=0)["compiled"] == 0

@@ -22,7 +22,7 @@ from jbb.models.standard import (
     reference_of,
     standard_models,
 )
-from jbb.runtime.kernels import map_threads
+from jbb.runtime.threads import map_threads
 from jbb.text import notes
 from jbb.text.display import Block, decimals, formatted
 from jbb.text.tables import priors_and_odds, show_evidence, unconverged

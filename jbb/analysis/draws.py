@@ -27,14 +27,14 @@ class SampledPosterior(Posterior):
         return self._solution  # the sampler gives its own warnings
 
     def summary(self, level: float | None = None) -> pd.DataFrame:
-        frame, chains = super().summary(level), self.solution.blocks[0]
+        frame, chains = super().summary(level), self.solution.points
         for name in () if self.model.rates_per_group else self.names:
             if np.ndim(draws := chains.quantities[name].value) == 2:
                 frame.loc[name, ["r_hat", "ess"]] = diagnose(chains.by_chain(draws)[..., 0])
         return frame
 
     def blocks(self, further: Sequence[Block] = ()) -> list[Block]:
-        chains = self.solution.blocks[0]
+        chains = self.solution.points
         said = (
             "By NUTS: {} chains of {:,} draws. Largest R-hat {r_hat:.3f}; fewest effective draws "
             "{effective_sample_size:,.0f}; divergences {divergences}."

@@ -1,6 +1,6 @@
 """A model's posterior: its parameters, each group's rate, and predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, overload
 
@@ -81,6 +81,12 @@ class Posterior(Result):
     def converged(self) -> Any:
         return (self.solution.is_exact | self.solution.evidence.converged).reshape(self.shape)[()]
 
+    def _by_blocks(self, function: Callable[[Any], dict[str, Array]]) -> dict[str, Array]:
+        """The evidence comes with the same pass over a batch, so it is checked afterwards."""
+        columns = (self.solution if 0 in self.shape else self._solution).by_blocks(function)
+        self.solution  # noqa: B018
+        return columns
+
     def _shaped(self, flat: Distribution, *further: int) -> Distribution:
         return flat.take(np.arange(np.size(flat.mean)).reshape(self.shape + further))
 
@@ -139,10 +145,13 @@ class Posterior(Result):
     def summary(self, level: float | None = None) -> pd.DataFrame:
         """A row for each parameter: mean, sd, median, and the interval's lower and upper ends."""
         level, rows = self.level if level is None else level, self.names
+        columns: dict[str, Array] = {}
         if self.model.rates_per_group:
             columns, rows = self.rates.describe(level), [f"rate[{x}]" for x in self.data.labels]
-        else:
-            columns = as_columns([self[name].describe(level) for name in rows]) if rows else {}
+        elif rows:
+            columns = self._by_blocks(
+                lambda own: as_columns([own.quantity(name).describe(level) for name in rows])
+            )
         return batch_frame(columns, pd.Index(rows, name="parameter"), self.shape)
 
     @property
@@ -158,9 +167,16 @@ class Posterior(Result):
     def groups(self, level: float | None = None) -> pd.DataFrame:
         """A row for each group: its counts, its `raw` rate, and its rate's posterior as in
         `summary`. Zero-inflated models add the probability of a `structural_zero`."""
-        estimates = self.rates.describe(self.level if level is None else level)
-        if self.model.structural_zeros:
-            estimates["structural_zero"] = self.rates.at_zero
+
+        def describe(rates: Distribution) -> dict[str, Array]:
+            zeros = {"structural_zero": rates.at_zero} if self.model.structural_zeros else {}
+            return rates.describe(self.level if level is None else level) | zeros
+
+        if self.shape:
+            groups = np.arange(len(self.data.labels))
+            estimates = self._by_blocks(lambda own: describe(own.rates(groups)))
+        else:
+            estimates = describe(self.rates)
         if self.model.group_quantity != "rate":
             with np.errstate(divide="ignore"):
                 estimates["raw"] = np.log(self.data.by_group()["raw"])

@@ -1,18 +1,17 @@
 """Groups as weights on a few basis counts, which turns a likelihood into a matrix product."""
 
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jbb.data.tables import Separable, Table
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, xp
+from jbb.numerics.arrays import Array, in_jax, xp
 from jbb.numerics.rule import FLOOR
 
-# For counts up to each limit: the size of the basis, and the most that it errs by for each trial.
-SMALL_BASES = {63: (16, 6e-10), 255: (24, 6e-12)}
 MOST_ROWS = 128  # for more distinct groups than these, tallies are faster
 
 
@@ -30,9 +29,46 @@ def _interpolation(counts: np.ndarray, largest: float, size: int) -> tuple[np.nd
     return basis, matrix * (counts / matrix.sum(axis=1))[:, None] / basis
 
 
+class Basis(NamedTuple):
+    """So many basis counts, for counts up to the largest."""
+
+    largest: int
+    size: int
+
+    @classmethod
+    def suiting(cls, table: Table) -> "Basis | None":
+        """The smallest that costs these data sets' evidence under 1e-7, if any does."""
+        largest = 2 ** max(int(table.trials.max()).bit_length(), 3) - 1
+        total = table.total(table.trials).max()
+        bases = (cls(largest, size) for size in range(8, 100, 2))
+        return next((basis for basis in bases if basis.error * total < 1e-7), None)
+
+    @property
+    def error(self) -> float:
+        """For each trial: the interpolation's, by Bernstein's ellipse, and the rounding."""
+        return 0.14 * np.exp(-self.size * np.arcsinh(2 * np.pi / np.log(self.largest))) + 3e-14
+
+    @property
+    def counts(self) -> np.ndarray:
+        return _interpolation(np.zeros(0), *self)[0]
+
+    def rows(self, counts: Array) -> Array:
+        """The weights that stand for each count, along a further axis."""
+        if self.largest < 2**12:
+            return xp.take(_every_row(self), counts.astype(np.int32), axis=0, mode="clip")
+        return _interpolation(counts.ravel(), *self)[1].reshape(*counts.shape, -1)
+
+
 @cache
-def _small_interpolation(largest: int) -> tuple[np.ndarray, np.ndarray]:
-    return _interpolation(np.arange(largest + 1.0), largest, SMALL_BASES[largest][0])
+def _every_row(basis: Basis) -> np.ndarray:
+    return _interpolation(np.arange(basis.largest + 1.0), *basis)[1]
+
+
+def at_basis(likelihood: Separable, counts: Array, shape: tuple[int, ...]) -> Array:
+    """The three terms at the basis counts, side by side. The nodes are shared, so the data sets'
+    axis is free to hold them."""
+    full = (*shape[:-1], len(counts))
+    return xp.concatenate([xp.broadcast_to(term(counts), full) for term in likelihood], axis=-1)
 
 
 class Tallies(NamedTuple):
@@ -90,48 +126,60 @@ class Tallies(NamedTuple):
         return successes + failures + self.log_ways + rest
 
 
-class SmallTallies(NamedTuple):
-    """A block of data sets with small counts as weights on the basis counts, at shared nodes."""
+def _product(terms: Array, weights: Array) -> Array:
+    """One matrix product, where NumPy would make one for each line of nodes."""
+    return (terms.reshape(-1, len(weights)) @ weights).reshape(*terms.shape[:-1], -1)
 
-    basis: Array  # (K,)
-    weights: tuple[Array, ...]  # each (K, data sets): of the successes, the failures and the trials
+
+class BlockTallies(NamedTuple):
+    """A block of data sets as weights on the basis counts, at nodes that they share."""
+
+    counts: Array  # (K,)
+    weights: Array  # (3 K, data sets): of the successes, the failures and the trials
     log_ways: Array
+    terms: Array = None  # `at_basis`, where many blocks have the same nodes
 
     @classmethod
-    def of(cls, table: Table, largest: int) -> "SmallTallies":
-        basis, matrix = _small_interpolation(largest)
-        factorials = special.log_gamma(np.arange(1.0, largest + 2))
-        counts = [count.astype(jnp.int32).T for count in (*table[:2], table.trials)]
-        rows = [jnp.take(matrix, count, axis=0, mode="clip") for count in counts]
-        y, f, n = (jnp.take(factorials, count, mode="clip") for count in counts)
-        weight = table.weight.T
-        weights = tuple(jnp.einsum("gbk,gb->kb", row, weight) for row in rows)
-        return cls(basis, weights, (weight * (n - y - f)).sum(axis=0))
+    def of(cls, table: Table, basis: Basis, terms: Array = None) -> "BlockTallies":
+        counts, weight = [count.T for count in (*table[:2], table.trials)], table.weight.T
+        weights = [xp.einsum("gbk,gb->kb", basis.rows(count), weight) for count in counts]
+        if in_jax(weight):
+            factorials = special.log_gamma(np.arange(1.0, basis.largest + 2))
+            y, f, n = (jnp.take(factorials, x.astype(jnp.int32), mode="clip") for x in counts)
+        ways = n - y - f if in_jax(weight) else special.log_choose(*counts[:2])
+        return cls(basis.counts, xp.concatenate(weights), (weight * ways).sum(axis=0), terms)
 
     def sum(self, likelihood: Separable, shape: tuple[int, ...]) -> Array:
-        # The nodes are shared, so the data sets' axis is free to hold the basis.
-        full = (*shape[:-1], len(self.basis))
-        table = xp.concatenate([xp.broadcast_to(term(self.basis), full) for term in likelihood], -1)
-        return self.log_ways + table @ xp.concatenate(self.weights)
+        terms = at_basis(likelihood, self.counts, shape) if self.terms is None else self.terms
+        total = _product(terms, self.weights)
+        total += self.log_ways
+        return total
 
 
-class SmallZeros(NamedTuple):
-    """Groups with no success and few trials, one by one, as weights on the basis counts."""
+class BlockZeros(NamedTuple):
+    """Groups with no success, one by one, as weights on the basis counts."""
 
-    basis: Array
+    counts: Array
     weights: Array  # (groups, K, data sets)
     log_present: Array  # (groups, data sets): 0, or -inf for padding
+    terms: Array = None
 
     @classmethod
-    def of(cls, table: Table, largest: int) -> "SmallZeros":
-        basis, matrix = _small_interpolation(largest)
-        rows = jnp.take(matrix, table.failures.astype(jnp.int32).T, axis=0, mode="clip")
-        return cls(basis, rows.swapaxes(1, 2), jnp.where(table.weight.T > 0, 0.0, -np.inf))
+    def of(cls, table: Table, basis: Basis, terms: Array = None) -> "BlockZeros":
+        weights = basis.rows(table.failures.T).swapaxes(1, 2)
+        return cls(basis.counts, weights, xp.where(table.weight.T > 0, 0.0, -np.inf), terms)
 
     def zero_probabilities(self, likelihood: Separable, shape: tuple[int, ...]) -> list[Array]:
-        table = likelihood.of_failures(self.basis) + likelihood.of_trials(self.basis)
-        table = jnp.broadcast_to(table, (*shape[:-1], len(self.basis)))
+        terms = at_basis(likelihood, self.counts, shape) if self.terms is None else self.terms
+        _, of_failures, of_trials = xp.split(terms, 3, axis=-1)
+        both = of_failures + of_trials
         return [
-            special.exp(table @ weights + log_present)
+            special.exp(_product(both, weights) + log_present)
             for weights, log_present in zip(self.weights, self.log_present, strict=True)
         ]
+
+
+def tallied(parts: Sequence[Table], basis: Basis, terms: Array = None) -> tuple[Any, ...]:
+    """A block's groups, and then any zero groups that are taken one by one."""
+    zeros = (BlockZeros.of(part, basis, terms) for part in parts[1:])
+    return BlockTallies.of(parts[0], basis, terms), *zeros

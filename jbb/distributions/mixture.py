@@ -4,7 +4,9 @@ Arrays have a row for each mixture and a column for each component.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,7 +20,7 @@ from jbb.runtime.kernels import Kernel
 
 _KNOTS = 64  # at first, and in one call of the kernel
 _ROUNDS = 14  # of adding half as many again
-_FARTHEST = 1e5  # in log odds; floats end at 745
+FARTHEST = 1e5  # in log odds; floats end at 745
 _DENSITY_COST = (2e-8, 4e-9)  # seconds on NumPy for a component at a knot: any, and a Beta
 
 
@@ -45,36 +47,22 @@ class Kernels(NamedTuple):
     def reach(self, depth: Array, sd: Array) -> tuple[Array, Array]:
         return (np.sqrt(2 * depth) * sd,) * 2
 
-    def density(self) -> Density:
-        a, scale = self.added, 1 / self.width
+    def density(self, dtype: Any = np.float64) -> Density:
+        a, scale = self.added.astype(dtype), (1 / self.width).astype(dtype)
         c0 = 1 + a * (1 / 2 + a * (3 / 8 + a * 5 / 16))
         c1, c2 = -a * (1 / 2 + a * (3 / 4 + a * 15 / 16)), a * a * (1 / 8 + a * 5 / 16)
         c3, height = -a * a * a / 48, scale / math.sqrt(2 * math.pi)
+        exp = special.exp if in_jax(a) else np.exp
 
         def at(x: Array) -> tuple[Array, Array]:
-            z = ((x - self.centre) * scale).clip(-30, 30)
+            z = ((x - self.centre).astype(dtype) * scale).clip(-12, 12)
             square = z * z
-            bell = height * special.exp(-0.5 * square)
+            bell = height * exp(-0.5 * square)
             series = c0 + square * (c1 + square * (c2 + square * c3))
             rise = 2 * c1 + square * (4 * c2 + square * 6 * c3)
             return bell * series, bell * scale * z * (rise - series)
 
         return at
-
-
-def merged(x: np.ndarray, weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """Rows of weights, and of the arguments of `Kernels.of`. Among very many points, those of like
-    gaps that lie within a tenth of a gap become one component, with their mean and sd."""
-    x, weights, gaps = (column[weights > 1e-13] for column in (x, weights, gaps + 1e-12))
-    if len(x) < 2**14:
-        return np.array([weights, x, 0 * x, gaps])
-    kind = np.rint(8 * np.log2(gaps))
-    bins = np.unique(np.floor(x / 2 ** (kind / 8 - 3.5)) * 1024 + kind, return_inverse=True)[1]
-    mass = np.bincount(bins, weights)
-    mean, gap = (np.bincount(bins, weights * column) / mass for column in (x, gaps))
-    return np.array(
-        [mass, mean, np.sqrt(np.bincount(bins, weights * (x - mean[bins]) ** 2) / mass), gap]
-    )
 
 
 Components = Kernels | GroupRates
@@ -139,19 +127,85 @@ def _with_tails(spline: Array, parts: list[tuple[Array, Components]]) -> Array:
             tails = np.where(height > 1e-150, height**2 / np.abs(slope), 0)
             mass += (weights * tails).sum(axis=1, keepdims=True)
         flat = np.broadcast_arrays(end[0] * multiples, mass / np.abs(end[0]), 0.0)
-        pieces.append(np.where(np.abs(end[0]) > 0.999 * _FARTHEST, flat, end))
+        pieces.append(np.where(np.abs(end[0]) > 0.999 * FARTHEST, flat, end))
     return np.concatenate([pieces[0], spline, pieces[1]], axis=-1)
+
+
+class Extent(NamedTuple):
+    """Where the components of some mixtures lie."""
+
+    weights: Array
+    centre: Array
+    sd: Array
+    lower: Array  # NaN for one that is too light to matter
+    upper: Array
+
+    @classmethod
+    def of(cls, parts: list[tuple[Array, Components]]) -> "Extent":
+        columns = []
+        for weights, components in parts:
+            centre, sd = components.coordinate_moments()
+            depth = np.maximum(19 + np.log(weights + 1e-300), 0)
+            below, above = components.reach(depth, sd)
+            ends = (np.where(depth > 0, x, np.nan) for x in (centre - below, centre + above))
+            columns.append(
+                np.broadcast_arrays(weights, centre.clip(-FARTHEST, FARTHEST), sd, *ends)
+            )
+        return cls(*(np.hstack(each) for each in zip(*columns, strict=True)))
+
+    @property
+    def ends(self) -> Array:
+        return np.array([np.fmin.reduce(self.lower, axis=1), np.fmax.reduce(self.upper, axis=1)])
+
+
+def adaptive_spline(
+    at: Callable[[Array], Array],
+    extent: Extent,
+    tolerance: Array,
+    size: int,
+    completed: Callable[[Array], Array] = lambda spline: spline,
+) -> np.ndarray:
+    """Knots, densities and slopes, which `at` gives for rows of knots. If the extent has just one
+    row, all the mixtures have the same knots.
+
+    Knots are added where the spline misses its midpoints, until its mass is within the tolerance
+    of 1.
+    """
+
+    def joined(*splines: Array) -> Array:
+        both = np.concatenate(splines, axis=-1)
+        return np.take_along_axis(both, np.argsort(both[:1]), axis=-1)
+
+    weights, centre, sd, *_ = extent
+    spline = at(_first_knots(weights, centre, sd, extent.ends.clip(-FARTHEST, FARTHEST), size))
+    passed = True  # the first knots have no earlier round to confirm them
+    for attempt in range(_ROUNDS):
+        whole = completed(spline)
+        before, passed = passed, (np.abs(LogSpline(*whole).mass - 1) < tolerance).all()
+        if passed and before:  # errors of either sign can cancel in one round's mass
+            break
+        if attempt == 1 and not passed:
+            crowded = [_crowded(focus, centre, _KNOTS // 2) for focus in (weights, weights / sd)]
+            spline = joined(spline, at(np.hstack(crowded).clip(-FARTHEST, FARTHEST)))
+            continue
+        gaps, current = np.diff(spline[0]), LogSpline(*spline)
+        middles = at((spline[0, :, :-1] + gaps / 2)[: len(weights)])
+        errors = np.abs(middles[1] - current.at_middles) * gaps
+        # A cliff may lie wholly on one side of the midpoint.
+        low, high = np.sort([spline[1, :, :-1], spline[1, :, 1:]], axis=0)
+        errors += (low < 1e-6 * high) * high * gaps
+        errors = errors.max(axis=0, keepdims=True) if len(weights) == 1 else errors
+        worst = np.argsort(-errors)[None, :, : _KNOTS // 2]
+        spline = joined(spline, np.take_along_axis(middles, worst, axis=-1))
+    return whole
 
 
 @np.errstate(all="ignore")
 def mixture_spline(
-    parts: list[tuple[Array, Components]], tolerance: Array, size: int = _KNOTS, calls: int = 1
+    parts: list[tuple[Array, Components]], tolerance: Array, calls: int = 1
 ) -> np.ndarray:
-    """Knots, densities and slopes, from sets of components with their weights, which sum to 1.
-
-    Knots are added where the spline misses its midpoints, until its mass is within the tolerance
-    of 1. `calls` says how many such mixtures are to come, which decides on compiling.
-    """
+    """From sets of components with their weights, which sum to 1 in each row. `calls` says how
+    many such mixtures are to come, which decides on compiling."""
 
     def at(knots: Array) -> Array:
         count = knots.shape[1]
@@ -164,39 +218,7 @@ def mixture_spline(
                 sums[..., block] += _sums(components, weights, padded[:, block], cost=cost)["sums"]
         return np.array([knots, *sums[..., :count]])
 
-    def joined(*splines: Array) -> Array:
-        both = np.concatenate(splines, axis=-1)
-        return np.take_along_axis(both, np.argsort(both[:1]), axis=-1)
-
-    columns = []
-    for weights, components in parts:
-        centre, sd = components.coordinate_moments()
-        depth = np.maximum(19 + np.log(weights + 1e-300), 0)
-        below, above = components.reach(depth, sd)
-        lower, upper = (np.where(depth > 0, x, np.nan) for x in (centre - below, centre + above))
-        columns.append(
-            np.broadcast_arrays(weights, centre.clip(-_FARTHEST, _FARTHEST), sd, lower, upper)
-        )
-    weights, centre, sd, lower, upper = (np.hstack(each) for each in zip(*columns, strict=True))
-    ends = np.array([np.fmin.reduce(lower, axis=1), np.fmax.reduce(upper, axis=1)])
-    is_cut = (np.abs(ends) > _FARTHEST).any()
-    spline = at(_first_knots(weights, centre, sd, ends.clip(-_FARTHEST, _FARTHEST), size))
-    passed = True  # the first knots have no earlier round to confirm them
-    for attempt in range(_ROUNDS):
-        whole = _with_tails(spline, parts) if is_cut else spline
-        before, passed = passed, (np.abs(LogSpline(*whole).mass - 1) < tolerance).all()
-        if passed and before:  # errors of either sign can cancel in one round's mass
-            break
-        if attempt == 1 and not passed:
-            crowded = [_crowded(focus, centre, _KNOTS // 2) for focus in (weights, weights / sd)]
-            spline = joined(spline, at(np.hstack(crowded).clip(-_FARTHEST, _FARTHEST)))
-            continue
-        gaps, current = np.diff(spline[0]), LogSpline(*spline)
-        middles = at(spline[0, :, :-1] + gaps / 2)
-        errors = np.abs(middles[1] - (current.density(middles[0].T) * current.mass).T) * gaps
-        # A cliff may lie wholly on one side of the midpoint.
-        low, high = np.sort([spline[1, :, :-1], spline[1, :, 1:]], axis=0)
-        errors += (low < 1e-6 * high) * high * gaps
-        worst = np.argsort(-errors)[None, :, : _KNOTS // 2]
-        spline = joined(spline, np.take_along_axis(middles, worst, axis=-1))
-    return whole
+    extent = Extent.of(parts)
+    if (np.abs(extent.ends) > FARTHEST).any():
+        return adaptive_spline(at, extent, tolerance, _KNOTS, partial(_with_tails, parts=parts))
+    return adaptive_spline(at, extent, tolerance, _KNOTS)

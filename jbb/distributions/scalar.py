@@ -113,14 +113,10 @@ class Distribution:
         return self.quantile(tail_of(level)), self.quantile(1 - tail_of(level))
 
     def describe(self, level: float = 0.95) -> dict[str, Array]:
-        lower, upper = self.interval(level)
-        return {
-            "mean": self.mean,
-            "sd": self.sd,
-            "median": self.median,
-            "lower": lower,
-            "upper": upper,
-        }
+        tail = tail_of(level)
+        wanted = np.reshape([0.5, tail, 1 - tail], (3, *[1] * np.ndim(self.mean)))
+        quantiles = zip(("median", "lower", "upper"), self.quantile(wanted), strict=True)
+        return {"mean": self.mean, "sd": self.sd} | dict(quantiles)
 
     def rule(self, further_knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For a single distribution: coordinates and weights that integrate over its continuous
@@ -253,9 +249,8 @@ class Tabulated(Distribution):
         self.mean, self.sd, self.at_zero, self.at_one = mean, sd, at_zero, at_one
 
     def take(self, index: Array) -> Distribution:
-        spline = LogSpline(*(x.reshape(-1, x.shape[-1])[index] for x in self.spline.arrays))
         moments = self._at(index, self.mean, self.sd, self.at_zero, self.at_one)
-        return Tabulated(spline, self.support, *moments)
+        return Tabulated(self.spline.take(index), self.support, *moments)
 
     def coordinate_cdf(self, x: Array) -> Array:
         return self.spline.cdf(x)
@@ -278,7 +273,7 @@ def concatenated(parts: Sequence[Any]) -> Distribution:
     if isinstance(parts[0], Point):
         value, at_zero, at_one = joined("_value", "at_zero", "at_one")
         return Point(value, parts[0].support, at_zero, at_one)
-    spline = LogSpline(*side_by_side([np.array(part.spline.arrays) for part in parts]))
+    spline = side_by_side([part.spline for part in parts])
     return Tabulated(spline, parts[0].support, *joined("mean", "sd", "at_zero", "at_one"))
 
 

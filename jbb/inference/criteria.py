@@ -16,7 +16,8 @@ from jbb.models.base import Model
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, equal_blocks, in_jax, xp
 from jbb.priors.supports import Value
-from jbb.runtime.kernels import Kernel, map_threads
+from jbb.runtime.kernels import Kernel
+from jbb.runtime.threads import map_threads
 
 _GROUPS_A_CALL = 128
 

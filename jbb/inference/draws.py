@@ -1,6 +1,5 @@
 """Points that were drawn, by importance sampling or by NUTS."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,22 +35,23 @@ class Draws(Points):
         x, weights = np.broadcast_arrays(x, self.weights)
         return np.quantile(x, ndtr(scores), axis=0, weights=weights, method="inverted_cdf")
 
-    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The draws' quantiles at even normal scores, which are the nodes of a trapezoid rule."""
         scores = np.linspace(-4.5, 4.5, 75)
-        nodes, weights = self._quantiles(x, scores), softmax(-0.5 * scores**2)[:, None]
-        # A median, so that a valley between two modes does not widen the kernels beside it.
-        steps = np.pad(np.diff(nodes, axis=0), ((3, 3), (0, 0)), "reflect")
-        gaps = np.median(np.lib.stride_tricks.sliding_window_view(steps, 6, axis=0), axis=-1)
-        return nodes, weights + 0 * nodes, np.maximum(1.3 * gaps, 1e-3 * np.median(gaps, axis=0))
+        nodes = self._quantiles(x, scores)
+        return nodes, softmax(-0.5 * scores**2)[:, None] + 0 * nodes
 
-    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[Points, np.ndarray, np.ndarray]:
-        kept = slice(_MOST_IN_A_MIXTURE)  # whole replicates, each of which is balanced
-        coordinates = {name: column[kept] for name, column in self.coordinates.items()}
-        weights = self.weights[kept] / self.weights[kept].sum(axis=0)
-        sd = sd[kept] if sd.ndim > 1 else sd
+    def gaps(self, x: np.ndarray) -> np.ndarray:
+        # A median, so that a valley between two modes does not widen the kernels beside it.
+        steps = np.pad(np.diff(x, axis=0), ((3, 3), (0, 0)), "reflect")
+        gaps = np.median(np.lib.stride_tricks.sliding_window_view(steps, 6, axis=0), axis=-1)
+        return np.maximum(1.3 * gaps, 1e-3 * np.median(gaps, axis=0))
+
+    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Whole replicates, each of which is balanced.
+        kept = np.arange(len(self.weights))[:, None] < _MOST_IN_A_MIXTURE
         gaps = np.median(np.diff(self._quantiles(x, np.linspace(-2, 2, 17)), axis=0), axis=0)
-        return replace(self, coordinates=coordinates, weights=weights), gaps + 0 * sd, sd
+        return 1.0 * kept, gaps + 0 * sd
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
         chosen = np.array([generator.choice(len(own), count, p=own) for own in self.weights.T]).T

@@ -5,7 +5,7 @@ import numpy as np
 from jbb.data.counts import Counts
 from jbb.inference.accuracy import Evidence, warn_if_short, with_rounding
 from jbb.inference.importance import ImportanceSampling
-from jbb.inference.points import Engine, joined_evidence
+from jbb.inference.points import Engine, evidence_by
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.engine import Quadrature
 from jbb.models.base import Model
@@ -15,11 +15,8 @@ from jbb.numerics import special
 _MOST_BY_QUADRATURE = 3  # free parameters; each multiplies the nodes by 24 or more
 
 
-def engine_for(problem: Problem, **options: bool) -> Engine:
-    """The options are the quadrature's."""
-    return (
-        Quadrature(**options) if problem.dimension <= _MOST_BY_QUADRATURE else ImportanceSampling()
-    )
+def engine_for(problem: Problem) -> Engine:
+    return Quadrature() if problem.dimension <= _MOST_BY_QUADRATURE else ImportanceSampling()
 
 
 def exact_evidence(problem: Problem) -> Evidence | None:
@@ -35,19 +32,19 @@ def exact_evidence(problem: Problem) -> Evidence | None:
     return with_rounding(problem, problem.log_likelihood(()), 0.0)
 
 
-def evidence_of(problem: Problem, **options: bool) -> Evidence:
+def evidence_of(problem: Problem) -> Evidence:
     """Each data set's."""
     if not problem.size:
         return Evidence(np.zeros(0), np.zeros(0), np.zeros(0, bool))
     if (exact := exact_evidence(problem)) is not None:
         return exact
     if not problem.model.rates_per_group:
-        return engine_for(problem, **options).evidence(problem)
+        return engine_for(problem).evidence(problem)
     # Errors add up over the groups, so each is integrated far beyond the usual target.
     table = problem.table
     merged, place = table.map(lambda column: column.reshape(1, -1)).distinct()
     alone = Problem(problem.model, merged).one_group_each()
-    each = joined_evidence(engine_for(alone).points(alone, fine=True), alone.size)
+    each = evidence_by(engine_for(alone).points(alone, fine=True))
     return with_rounding(
         problem, *(table.total(x[place].reshape(table.weight.shape)) for x in each[:2])
     )
@@ -65,7 +62,7 @@ def evidence(model: Model, data: Counts) -> Evidence:
     >>> print(f"{result.log_evidence:.5f}", result.converged)
     -6.76042 True
     """
-    flat = evidence_of(Problem.of(model, data, "evidence"), compiled=True)
+    flat = evidence_of(Problem.of(model, data, "evidence"))
     result = flat.map(lambda column: column.reshape(data.batch_shape)[()])
     warn_if_short(model, result)
     return result

@@ -4,130 +4,186 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbb.data.tables import Table, select
+from jbb.data.tables import Groups, Table, select
 from jbb.distributions.group_rates import NARROW, Rates
 from jbb.distributions.mixture import Kernels, mixture_spline
 from jbb.distributions.scalar import Distribution, Point, Tabulated, concatenated
+from jbb.distributions.shared_mixture import single_precision
+from jbb.inference.new_group import NewGroup
 from jbb.inference.points import Points
 from jbb.models.base import Model
+from jbb.models.hints.base import hints_for
 from jbb.numerics.arrays import Array, equal_blocks, rounded_up
 from jbb.numerics.splines import LogSpline
 from jbb.priors.supports import UNIT
-from jbb.runtime.kernels import map_threads
+from jbb.runtime.threads import map_threads
 
-_VALUES_A_BLOCK = 2**15  # groups times points
+_VALUES_A_BLOCK, _VALUES_TOGETHER = 2**15, 2**20  # groups times points
+_FEWEST_TOGETHER, _MASS_ERROR_TOGETHER = 48, 1e-5
 
 
 class _Subset(NamedTuple):
-    """Some of the points, with a row for each data set. Inner axes along which only the atoms
-    vary come before the rows."""
+    """Some of the points, along a last axis. Inner axes along which only the atoms vary come
+    before it, as one."""
 
     is_narrow: bool
+    places: np.ndarray  # among all the points, laid flat
+    factor: np.ndarray  # on their weights
     coordinates: dict[str, np.ndarray]
-    weights: np.ndarray
     gaps: np.ndarray
 
-
-def _heaviest(weights: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
-    """From (points, data sets) to a row for each data set: the positions of the points that weigh
-    more than `least`, and their weights. Rows are padded to one of a few sizes."""
-    count = rounded_up(int((weights > least).sum(axis=0).max()))
-    order = np.argsort(weights <= least, axis=0, kind="stable").take(range(count), 0, mode="clip")
-    kept = np.take_along_axis(weights, order, axis=0) * (np.arange(count) < len(weights))[:, None]
-    # Padding repeats a point that counts, since the others may be extreme.
-    return np.where(kept > least, order, weights.argmax(axis=0)).T, np.where(
-        kept > least, kept, 0
-    ).T
+    def weights(self, points: Points) -> np.ndarray:
+        """(inner, data sets, points)"""
+        weights = points.weights.reshape(-1, points.problem.size)[self.places]
+        return np.ascontiguousarray((weights * self.factor[..., None]).swapaxes(1, 2))
 
 
 def _subsets(points: Points) -> list[_Subset]:
     """Those at which a new group's rate is too narrow to reach its neighbours, and the rest."""
-    model, size = points.problem.model, points.problem.size
+    model = points.problem.model
     nothing = model.prepare_groups(points.problem.table.map(lambda _: np.zeros(1)))
     new = model.group_rates(points.values, nothing)
-    x, sd, _ = np.broadcast_arrays(new.location, new.coordinate_moments()[1], np.zeros(size))
-    points, gaps, sd = points.thinned(x.clip(-700, 700) if new.support is UNIT else x, sd)
-    weights, is_narrow = points.weights_for(sd), sd < np.maximum(gaps, NARROW)
-
-    def gathered(array: np.ndarray, index: np.ndarray) -> np.ndarray:
-        inner = array.shape[: -sd.ndim]
-        flat = np.broadcast_to(array, inner + sd.shape).reshape(*inner, -1, size)
-        return flat[..., index, np.arange(size)[:, None]]
-
+    x, sd, _ = np.broadcast_arrays(new.location, new.coordinate_moments()[1], np.zeros(1))
+    factor, gaps = points.thinned(x.clip(-700, 700) if new.support is UNIT else x, sd)
+    whole = (*points.weights.shape[:-1], 1)
+    factor = np.broadcast_to(factor, whole).reshape(-1, sd.size)
+    inner, is_narrow = np.flatnonzero(factor.any(axis=1)), (sd < np.maximum(gaps, NARROW)).ravel()
+    needed = factor.any(axis=0) & (points.weights_for(sd).max(axis=-1) > 1e-10).ravel()
     subsets = []
     for narrow in (True, False):
-        index, kept = _heaviest((weights * (is_narrow == narrow)).reshape(-1, size), 1e-10)
-        if kept.any():
-            coordinates = {name: gathered(own, index) for name, own in points.coordinates.items()}
-            own = gathered(points.weights, index) * (kept > 0)
-            subsets.append(_Subset(narrow, coordinates, own, gathered(gaps, index)))
+        if len(own := np.flatnonzero(needed & (is_narrow == narrow))):
+            # Padding repeats a point, with no weight, up to one of a few sizes.
+            counts = np.arange(rounded_up(len(own))) < len(own)
+            own = np.resize(own, len(counts))
+            places, coordinates = inner[:, None] * sd.size + own, {}
+            for name, x in points.coordinates.items():
+                varies = places[:, None] if x.ndim > sd.ndim else own[None]
+                coordinates[name] = np.broadcast_to(x, whole[-max(x.ndim, sd.ndim) :]).take(varies)
+            subsets.append(
+                _Subset(narrow, places, factor.take(places) * counts, coordinates, gaps.take(own))
+            )
     return subsets
 
 
+def _continuous(subset: _Subset, rates: Any, shape: tuple[int, ...]) -> Any:
+    """As the components of a mixture."""
+    if subset.is_narrow:
+        return Kernels.of(*rates.coordinate_moments(), np.broadcast_to(subset.gaps, shape))
+    return rates._replace(at_zero=0.0, at_one=0.0) if isinstance(rates, Rates) else rates
+
+
+@np.errstate(all="ignore")
 def _mixtures(
-    model: Model,
-    subsets: list[_Subset],
-    groups: Any,
-    data_sets: Array,
-    tolerance: Array,
-    calls: int,
+    model: Model, subsets: list[tuple[_Subset, Array]], groups: Any, tolerance: Array, calls: int
 ) -> Distribution:
-    """For groups along a first axis, each in the data set at that position."""
+    """For groups along a first axis, from the subsets with each group's weights."""
     parts, means, variances, atoms = [], [], [], np.zeros((2, len(tolerance)))
-    for is_narrow, coordinates, weights, gaps in subsets:
-        values = model.values_at({name: x[..., data_sets, :] for name, x in coordinates.items()})
-        rates, weights = model.group_rates(values, groups), weights[..., data_sets, :]
+    for subset, weights in subsets:
+        rates = model.group_rates(model.values_at(subset.coordinates), groups)
         shape = (len(tolerance), weights.shape[-1])
-
-        def total(share: Array, weights: Array = weights, shape: tuple = shape) -> Array:
-            masses = weights * share
-            return np.broadcast_to(masses.reshape(-1, *masses.shape[-2:]).sum(axis=0), shape)
-
-        atoms += [total(atom).sum(axis=1) for atom in (rates.at_zero, rates.at_one)]
+        atoms += [
+            np.broadcast_to((weights * atom).sum(axis=0), shape).sum(axis=1)
+            for atom in (rates.at_zero, rates.at_one)
+        ]
         # With all but no continuous part left, its shape no longer matters; this keeps it defined.
-        masses = total(1 - rates.at_zero - rates.at_one + 1e-15)
-        means.append(rates.mean + 0 * masses)
-        variances.append(rates.variance + 0 * masses)
-        continuous: Any = rates
-        if is_narrow:
-            continuous = Kernels.of(*rates.coordinate_moments(), gaps[data_sets] + 0 * masses)
-        elif isinstance(rates, Rates):
-            continuous = rates._replace(at_zero=0.0, at_one=0.0)
-        parts.append((masses, continuous))
+        masses = (weights * (1 - rates.at_zero - rates.at_one + 1e-15)).sum(axis=0)
+        means.append(np.broadcast_to(rates.mean, shape))
+        variances.append(np.broadcast_to(rates.variance, shape))
+        parts.append((np.broadcast_to(masses, shape), _continuous(subset, rates, shape)))
     masses, centres, within = map(np.hstack, ([own for own, _ in parts], means, variances))
     between = masses.sum(axis=1, keepdims=True)
     at_zero, at_one = atoms / (whole := between[:, 0] + atoms.sum(axis=0))
-    if masses.shape[1] == 1 and not within.any():
+    if not np.ptp(centres, axis=1).any() and not within.any():
         return Point(centres[:, 0], rates.support, at_zero, at_one)
     mean = (masses * centres).sum(axis=1) / whole + at_one
     variance = (masses * (within + (centres - mean[:, None]) ** 2)).sum(axis=1) / whole
     variance += at_zero * mean**2 + at_one * (1 - mean) ** 2
-    spline = mixture_spline([(own / between, c) for own, c in parts], tolerance, calls=calls)
+    spline = mixture_spline([(own / between, c) for own, c in parts], tolerance, calls)
     return Tabulated(LogSpline(*spline), rates.support, mean, np.sqrt(variance), at_zero, at_one)
 
 
-class GroupMarginals:
-    def __init__(self, points: Points) -> None:
-        self._model, self._is_sampled = points.problem.model, points.is_sampled
-        with np.errstate(all="ignore"):
-            self._subsets = _subsets(points)
+def _new_group(model: Model, subsets: list[_Subset]) -> NewGroup | None:
+    """Where the model may allow it."""
+    if not (model.free and hints_for(model).separable):
+        return None
+    components = []
+    for subset in subsets:
+        rates = model.group_rates(model.values_at(subset.coordinates), Groups(0.0, 0.0, 0.0))
+        if not isinstance(rates, Rates):
+            return None
+        flat = Rates(*(np.resize(field, subset.gaps.shape) for field in rates))
+        components.append(_continuous(subset, flat, subset.gaps.shape))
+    coordinates = {n: np.hstack([s.coordinates[n] for s in subsets]).T for n in model.free_scalars}
+    return NewGroup(model, model.values_at(coordinates), components)
 
-    def __call__(self, table: Table, calls: int = 1) -> Distribution:
-        """For a table of groups with a row for each data set, laid flat. One with no trials is a
-        new group. `calls` is the number of such blocks of points."""
-        model, size = self._model.pinned(), len(table.weight)
-        data_sets = np.repeat(np.arange(size), table.width)
+
+class _Groups:
+    """The distinct groups of a table, a row each, with their data sets' weights."""
+
+    def __init__(self, points: Points, table: Table) -> None:
+        self.points, self.model = points, points.problem.model.pinned()
+        if not self._weigh():
+            points.memo.pop(NewGroup, None)
+            points.memo[_subsets] = _subsets(points)
+            self._weigh()
+        data_sets = np.repeat(np.arange(len(table.weight)), table.width)
         flat = table.map(lambda column: column.reshape(1, -1))
-        distinct, place = flat._replace(columns=(*flat.columns, data_sets[None])).distinct()
-        *columns, data_sets = distinct.columns
-        groups = model.prepare_groups(distinct._replace(columns=tuple(columns)).map(np.transpose))
-        tolerance = (1e-4 if self._is_sampled else 4e-6) + 1e-15 * distinct.trials[0]
-        width = sum(subset.gaps.shape[1] for subset in self._subsets)
-        blocks = equal_blocks(distinct.width, min(max(_VALUES_A_BLOCK // width, 4), distinct.width))
+        distinct, self.place = flat._replace(columns=(*flat.columns, data_sets[None])).distinct()
+        *columns, (self.data_sets,) = distinct.columns
+        self.table = distinct._replace(columns=tuple(columns)).map(np.transpose)
 
-        @np.errstate(all="ignore")
+    def _weigh(self) -> bool:
+        """Whether the subsets that other data sets have chosen hold all of these ones' weight."""
+        self.subsets = self.points.memo.get(_subsets, [])
+        self.weights = [subset.weights(self.points) for subset in self.subsets]
+        return bool(np.all(abs(sum(own.sum(axis=(0, 2)) for own in self.weights) - 1) < 1e-5))
+
+    def _blocks(self, rows: np.ndarray, values: int) -> np.ndarray:
+        width = sum(subset.gaps.size for subset in self.subsets)
+        count = -(-len(rows) // max(values // width, 4))
+        return rows[equal_blocks(len(rows), -(-len(rows) // count))]
+
+    def directly(self, rows: np.ndarray) -> list[Distribution]:
+        groups, blocks = self.model.prepare_groups(self.table), self._blocks(rows, _VALUES_A_BLOCK)
+        tolerance = (1e-4 if self.points.is_sampled else 4e-6) + 1e-15 * self.table.trials[:, 0]
+
         def block(rows: np.ndarray) -> Distribution:
-            own = (select(groups, rows), data_sets[0, rows] if size > 1 else [0], tolerance[rows])
-            return _mixtures(model, self._subsets, *own, calls * len(blocks))
+            data_sets = self.data_sets[rows] if self.points.problem.size > 1 else [0]
+            own = [(s, w[:, data_sets]) for s, w in zip(self.subsets, self.weights, strict=True)]
+            return _mixtures(self.model, own, select(groups, rows), tolerance[rows], len(blocks))
 
-        return concatenated(map_threads(block, blocks)).take(place)
+        return map_threads(block, blocks)
+
+    def together(self, rows: np.ndarray) -> list[Tabulated]:
+        """For groups with no atom; none if the model does not allow it."""
+        weights, memo = np.hstack([own.sum(axis=0) for own in self.weights]), self.points.memo
+        weights = np.ascontiguousarray(single_precision(weights.T / weights.sum(axis=1)))
+
+        def given(rows: np.ndarray) -> tuple[Table, np.ndarray]:
+            return self.table.take(rows), weights.take(self.data_sets[rows], axis=1)
+
+        if NewGroup not in memo:
+            memo[NewGroup] = _new_group(self.model.core, self.subsets)
+            if memo[NewGroup]:
+                memo[NewGroup].place_knots(
+                    *given(rows[np.linspace(0, len(rows) - 1, 16, dtype=int)])
+                )
+        blocks = self._blocks(rows, _VALUES_TOGETHER) if memo[NewGroup] else []
+        return map_threads(lambda rows: memo[NewGroup].rates(*given(rows)), blocks)
+
+
+@np.errstate(all="ignore")
+def group_marginals(points: Points, table: Table) -> Distribution:
+    """For a table of groups with a row for each data set. One with no trials is a new group."""
+    groups = _Groups(points, table)
+    positions, found = np.full(len(groups.data_sets), -1), []
+    rows = np.flatnonzero(
+        groups.table.successes if groups.model.structural_zeros else groups.table.trials
+    )
+    if len(rows) >= _FEWEST_TOGETHER and not points.is_sampled and (found := groups.together(rows)):
+        missed = np.abs(np.concatenate([own.spline.mass for own in found])[: len(rows)] - 1)
+        positions[rows] = np.where(missed < _MASS_ERROR_TOGETHER, np.arange(len(rows)), -1)
+    if len(left := np.flatnonzero(positions < 0)):
+        positions[left] = sum(len(own.mean) for own in found) + np.arange(len(left))
+        found = [*found, *groups.directly(left)]
+    return concatenated(found).take(positions[groups.place].reshape(table.weight.shape))

@@ -13,11 +13,11 @@ from scipy.special import gammaincinv, gammaln, ndtri, softmax
 from jbb.inference.accuracy import LARGEST_ERROR, with_rounding
 from jbb.inference.draws import REPLICATES, Draws, Replicates
 from jbb.inference.modes import climb, starts
-from jbb.inference.points import Engine, Points
+from jbb.inference.points import Blocks, Engine
 from jbb.inference.problem import Problem
 from jbb.numerics import special
 from jbb.numerics.rule import FLOOR, Window
-from jbb.runtime.kernels import map_threads
+from jbb.runtime.threads import map_threads
 
 _FREEDOM = 7
 _SIZES = 2 ** np.array([12, 12, 13, 13, 14, 15, 17, 18, 19])  # of the samples, in turn
@@ -160,5 +160,7 @@ def _sample(problem: Problem, least_size: int) -> Draws:
 
 
 class ImportanceSampling(Engine):
-    def points(self, problem: Problem, *, fine: bool) -> list[Points]:
-        return [_sample(one, _LEAST_SIZES[fine]) for one in problem.each()]
+    def points(self, problem: Problem, *, fine: bool) -> list[Blocks]:
+        each = np.arange(problem.size)[:, None]
+        # One job, since each sample takes all the cores.
+        return [((one, _sample(problem.take(one), _LEAST_SIZES[fine])) for one in each)]

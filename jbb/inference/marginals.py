@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from jax.tree_util import Partial
 
-from jbb.distributions.mixture import Kernels, merged, mixture_spline
 from jbb.distributions.scalar import Distribution, Point, Tabulated
+from jbb.distributions.shared_mixture import Smoothing
 from jbb.inference.points import Points
 from jbb.models.base import RATES, Model, Values, parameter_of
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, pad, rounded_up
-from jbb.numerics.splines import LogSpline
+from jbb.numerics.arrays import Array
+from jbb.numerics.splines import side_by_side
 from jbb.priors.base import Tails
 from jbb.priors.supports import POSITIVE, REAL, UNIT, Support
 
@@ -26,9 +26,12 @@ def support_of(model: Model, name: str) -> Support:
     return model.supports.get(parameter_of(name), otherwise)
 
 
-def _tails(points: Points, name: str) -> list[Tails]:
-    each = points.problem.each()
-    return [one.model.tails(one.table).get(parameter_of(name), _UNKNOWN) for one in each]
+def _tails(points: Points, name: str) -> Tails:
+    """With an entry for each data set. A user's `tails` takes one at a time."""
+    problem = points.problem
+    each = [problem] if problem.model.core.is_built_in else problem.each()
+    tails = [one.model.tails(one.table).get(parameter_of(name), _UNKNOWN) for one in each]
+    return Tails(*(np.resize(np.hstack(x), problem.size) for x in zip(*tails, strict=True)))
 
 
 def _log_power(powers: Mapping[str, tuple[Array, Array]], model: Model, values: Values) -> Array:
@@ -44,13 +47,14 @@ def moment(points: Points, name: str, power: float, complement_power: float = 0)
     tilt = Partial(_log_power, {name: (float(power), float(complement_power) or None)})
     needed = (-power, -complement_power if support_of(model, name).upper <= 1 else power)
     moments = points.mean(np.exp(tilt(model, points.values)))
-    for data_set, tails in enumerate(_tails(points, name)):
-        margins = list(zip(needed, tails[:2], strict=True))
-        if any(order > 0 and order >= limit for order, limit in margins):
-            moments[data_set] = np.inf if tails.exact else np.nan
-        elif any(order > limit / 4 for order, limit in margins):  # much of it is beyond the points
-            moments[data_set] = np.exp(points.log_mean(tilt, data_set))
-    return moments
+    tails = _tails(points, name)
+    margins = list(zip(needed, tails[:2], strict=True))
+    infinite = np.any([(order > 0) & (order >= limit) for order, limit in margins], axis=0)
+    # Where much of the moment lies beyond the points.
+    distant = ~infinite & np.any([order > limit / 4 for order, limit in margins], axis=0)
+    if distant.any():
+        moments[distant] = np.exp(points.log_mean(tilt, np.flatnonzero(distant)))
+    return np.where(infinite, np.where(tails.exact, np.inf, np.nan), moments)
 
 
 def _log_square(about: Mapping[str, tuple[Array, Array]], model: Model, values: Values) -> Array:
@@ -60,45 +64,49 @@ def _log_square(about: Mapping[str, tuple[Array, Array]], model: Model, values: 
 
 @np.errstate(all="ignore")
 def _mean_and_sd(points: Points, name: str, support: Support) -> tuple[np.ndarray, np.ndarray]:
-    value, each = points.quantities[name].value, _tails(points, name)
+    value, tails = points.quantities[name].value, _tails(points, name)
+    endless = np.where(tails.exact, np.inf, np.nan)
+    if support.lower >= 0 and support.upper == np.inf and (tails.upper <= 1).all():
+        return endless, endless
     mean = points.mean(value)
-    variance = points.mean((value - mean) ** 2)
-    if support.upper < np.inf or all(tails.upper >= 8 for tails in each):
+    # About one centre for all the data sets that share their points, which are near each other.
+    centre = np.median(mean) if value.shape[-1] == 1 else mean
+    variance = np.maximum(points.mean((value - centre) ** 2) - (mean - centre) ** 2, 0)
+    if support.upper < np.inf or not (heavy := tails.upper < 8).any():
         return mean, np.sqrt(variance)
     if support.lower >= 0:
         mean, square = moment(points, name, 1), moment(points, name, 2)
-        heavy = np.array([tails.upper < 8 for tails in each])
         longer = np.where(square < np.inf, np.maximum(square - mean**2, 0), square)
         return mean, np.sqrt(np.where(heavy, longer, variance))
-    # The variance reaches beyond the points, so it gets its own; the floor keeps its log smooth.
-    floor = points.mean(np.abs(value - mean)) ** 2
-    for i, tails in enumerate(each):
-        if tails.upper <= 2:
-            variance[i] = np.inf if tails.exact else np.nan
-            mean[i] = mean[i] if tails.upper > 1 else np.nan
-        elif tails.upper < 8:
-            tilt = Partial(_log_square, {name: (mean[i], floor[i])})
-            variance[i] = np.exp(points.log_mean(tilt, i)) - floor[i]
-    return mean, np.sqrt(variance)
+    if len(distant := np.flatnonzero(heavy & (tails.upper > 2))):
+        # The variance reaches beyond the points, so it gets its own; the floor keeps its log smooth.
+        floor = points.mean(np.abs(value - mean)) ** 2
+        tilt = Partial(_log_square, {name: (mean, floor)})
+        variance[distant] = np.exp(points.log_mean(tilt, distant)) - floor[distant]
+    variance = np.where(tails.upper > 2, variance, endless)
+    return np.where(tails.upper > 1, mean, np.nan), np.sqrt(variance)
 
 
-def marginal(points: Points, name: str, calls: int = 1) -> Distribution:
-    """For each data set. `calls` is the number of such blocks of points."""
+def marginal(points: Points, name: str) -> Distribution:
+    """For each data set."""
     model, size = points.problem.model, points.problem.size
-    quantity = points.quantities[name]
-    values = np.nan_to_num(quantity.value + np.zeros(size), posinf=0).reshape(-1, size)
-    support = support_of(model, name)
-    if not np.ptp(values, axis=0).any():
+    quantity, support = points.quantities[name], support_of(model, name)
+    values = np.nan_to_num(np.atleast_1d(quantity.value), posinf=0)
+    if not np.ptp(values.reshape(-1, values.shape[-1]), axis=0).any():
         return Point((quantity.value + np.zeros(size)).reshape(-1, size)[0], support)
     if support is POSITIVE and values.min() < 0:  # a derived quantity of either sign
         support = REAL
     x: Array = points.coordinates.get(name, quantity.value if support is REAL else quantity.log)
     if support is UNIT and name not in points.coordinates:
         x = x - quantity.log_complement
-    columns = points.along(x if support is REAL else x.clip(-9e4, 9e4))
-    rows = [merged(*row) for row in zip(*(a.reshape(-1, size).T for a in columns), strict=True)]
-    width = rounded_up(max(row.shape[1] for row in rows))
-    weights, *components = np.stack([pad(row, width, axis=1) for row in rows], axis=1)
+    x, weights = points.along(x if support is REAL else x.clip(-9e4, 9e4))
+    x = np.broadcast_to(x, (*weights.shape[:-1], x.shape[-1]))
     tolerance = _MASS_ERROR * (50 if points.is_sampled else 1)
-    spline = mixture_spline([(weights, Kernels.of(*components))], tolerance, 128, calls)
-    return Tabulated(LogSpline(*spline), support, *_mean_and_sd(points, name, support))
+    if name not in points.memo:
+        columns = (array.reshape(-1, x.shape[-1]).T for array in (x, points.gaps(x)))
+        points.memo[name] = [Smoothing(*own, tolerance) for own in zip(*columns, strict=True)]
+    if weights is points.weights:
+        weights = points.rough_weights
+    shares = np.split(weights.reshape(-1, size), x.shape[-1], axis=1)
+    splines = [own.splines(w) for own, w in zip(points.memo[name], shares, strict=True)]
+    return Tabulated(side_by_side(splines), support, *_mean_and_sd(points, name, support))

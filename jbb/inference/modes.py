@@ -13,7 +13,8 @@ from jbb.numerics import rule, special
 from jbb.numerics.arrays import Array, equal_blocks, xp
 from jbb.numerics.newton import by_differences, maximise
 from jbb.numerics.rule import FLOOR, Window
-from jbb.runtime.kernels import Kernel, map_threads
+from jbb.runtime.kernels import Kernel
+from jbb.runtime.threads import map_threads
 
 _RUNGS = 24  # starts along the outermost parameter, where the hints place the others
 _SCATTERED, _SCATTERED_CLIMBS = 64, 4  # otherwise: starts within the priors, and those pursued

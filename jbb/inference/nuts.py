@@ -15,13 +15,14 @@ from jbb.arguments import generator_of, whole
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.inference.accuracy import Evidence
 from jbb.inference.draws import Draws
-from jbb.inference.points import Engine
+from jbb.inference.points import Blocks, Engine
 from jbb.inference.problem import Problem
 from jbb.inference.transport import Standardise, Transport
 from jbb.limits import MOST_CHAINS, MOST_DRAWN, MOST_DRAWS
 from jbb.numerics.arrays import Array
-from jbb.runtime.kernels import Kernel, map_threads
+from jbb.runtime.kernels import Kernel
 from jbb.runtime.progress import progress_bar
+from jbb.runtime.threads import map_threads
 
 _STEPS_A_CALL = 250
 _STATISTICS = {
@@ -143,7 +144,10 @@ class NUTS(Engine):
                 "draws). Ask for fewer, or use fit."
             )
 
-    def points(self, problem: Problem, *, fine: bool = True) -> list[Any]:
+    def points(self, problem: Problem, *, fine: bool) -> list[Blocks]:
+        return [iter([(np.arange(problem.size), self.sample(problem))])]
+
+    def sample(self, problem: Problem) -> Chains:
         if not problem.dimension:
             raise InputError("every parameter is fixed, so there is nothing to sample; use fit")
         if problem.size * self.chains * self.draws > MOST_DRAWN:
@@ -162,7 +166,7 @@ class NUTS(Engine):
         else:
             warnings.warn("; ".join(chains.troubles) + ". Or use fit.", ConvergenceWarning, 3)
         converged = np.full(problem.size, not chains.troubles)
-        return [replace(chains, evidence=Evidence(unknown, unknown, converged))]
+        return replace(chains, evidence=Evidence(unknown, unknown, converged))
 
     def _run(self, problem: Problem, transport: Transport | Standardise, target: float) -> Any:
         """The points (chains, draws, dimension, data sets), and the statistics."""

@@ -1,17 +1,21 @@
 """A posterior as weighted points, and the engines that give them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
+from jbb.distributions.shared_mixture import single_precision
 from jbb.inference.accuracy import Evidence
 from jbb.inference.problem import Problem
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.priors.supports import Value
+from jbb.runtime.threads import map_threads
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +23,7 @@ class Points:
     """The posteriors of a problem's data sets, which run along the last axis of every array.
 
     The arrays broadcast against each other; one that lacks some first axes is constant along them.
+    The data sets share their coordinates and differ in their weights, except in NUTS's draws.
 
     Attributes:
         coordinates: For each of the model's `free_scalars`.
@@ -43,28 +48,52 @@ class Points:
     def quantities(self) -> dict[str, Value]:
         return self.problem.model.quantities(self.values)
 
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """For what depends on the coordinates alone, and so serves any data sets that have them."""
+        return {}
+
+    @cached_property
+    def rough_weights(self) -> np.ndarray:
+        return single_precision(self.weights)
+
+    @cached_property
+    def _sums(self) -> list[np.ndarray]:
+        return [self.weights]
+
     def weights_for(self, array: Array) -> np.ndarray:
         """The weights, summed over the first axes that `array` does not have."""
-        return self.weights.sum(axis=tuple(range(self.weights.ndim - max(np.ndim(array), 1))))
+        missing = self.weights.ndim - max(np.ndim(array), 1)
+        while len(self._sums) <= missing:
+            self._sums.append(self._sums[-1].sum(axis=0))
+        return self._sums[missing]
 
     def mean(self, array: Array) -> np.ndarray:
-        return special.times(self.weights_for(array), array).reshape(-1, self.problem.size).sum(0)
+        weights = self.weights_for(array)
+        if np.shape(array)[-1:] == (1,) and np.isfinite(array).all():
+            shared = np.broadcast_to(array, (*weights.shape[:-1], 1))
+            return shared.ravel() @ weights.reshape(-1, self.problem.size)
+        return special.times(weights, array).reshape(-1, self.problem.size).sum(axis=0)
 
-    def log_mean(self, tilt: Any, data_set: int) -> float:
+    def log_mean(self, tilt: Any, data_sets: np.ndarray) -> np.ndarray:
         """log E[exp tilt(model, values)], for a factor that may matter most beyond the points."""
-        return np.log(self.mean(np.exp(tilt(self.problem.model, self.values))))[data_set]
+        return np.log(self.mean(np.exp(tilt(self.problem.model, self.values))))[data_sets]
 
     def sharpened(self) -> "Points":
         """With more points, where these would blur a quantile."""
         return self
 
-    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For a quantity's coordinate: values, their weights, and the gaps between them."""
+    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a quantity's coordinate: values, and their weights."""
+        return x, self.weights_for(x)
+
+    def gaps(self, x: np.ndarray) -> np.ndarray:
+        """Between each of the values that `along` gives and its neighbours."""
         raise NotImplementedError
 
-    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple["Points", np.ndarray, np.ndarray]:
-        """As few points as a mixture needs whose components have these centres and sds; and at
-        those, the gaps between the centres and the sds."""
+    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a mixture whose components have these centres and sds: a factor on each point's
+        weight, which is 0 for those that it does not need, and the gaps between the others."""
         raise NotImplementedError
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
@@ -72,18 +101,46 @@ class Points:
         raise NotImplementedError
 
 
+# Some data sets' positions in a problem, with their points; each is computed when it is reached.
+Blocks = Iterator[tuple[np.ndarray, Any]]
+
+
 class Engine(Protocol):
     """A way to integrate any problem."""
 
-    def points(self, problem: Problem, *, fine: bool) -> list[Points]:
-        """For consecutive blocks of the data sets; the last may end in repeats. Quantiles need
-        `fine` points, and means do not."""
+    def points(self, problem: Problem, *, fine: bool) -> list[Blocks]:
+        """Jobs that can run side by side, and together give each data set's points once. Quantiles
+        need `fine` points, and means do not."""
 
     def evidence(self, problem: Problem) -> Evidence:
         """Each data set's. An engine may have a quicker way than by its points."""
-        return joined_evidence(self.points(problem, fine=False), problem.size)
+        return evidence_by(self.points(problem, fine=False))
 
 
-def joined_evidence(blocks: Sequence[Points], size: int) -> Evidence:
-    columns = zip(*(block.evidence for block in blocks), strict=True)
-    return Evidence(*(np.concatenate(column)[:size] for column in columns))
+def run(jobs: list[Blocks], function: Callable[[Any], T]) -> list[tuple[np.ndarray, T]]:
+    """A function of each block's points, which are then let go."""
+    each = map_threads(lambda job: [(members, function(own)) for members, own in job], jobs)
+    return [block for job in each for block in job]
+
+
+def order_of(blocks: list[tuple[np.ndarray, Any]]) -> np.ndarray:
+    """Where each data set is among the blocks' results, end to end."""
+    return np.argsort(np.concatenate([members for members, _ in blocks]))
+
+
+def joined(blocks: list[tuple[np.ndarray, T]]) -> T:
+    """From each block's arrays, or tuples or dicts of them, with the data sets first."""
+    order, results = order_of(blocks), [result for _, result in blocks]
+
+    def join(parts: list[Any]) -> Any:
+        if isinstance(parts[0], dict):
+            return {name: join([part[name] for part in parts]) for name in parts[0]}
+        if isinstance(parts[0], tuple):
+            return type(parts[0])(*map(join, zip(*parts, strict=True)))
+        return np.concatenate(parts)[order]
+
+    return join(results)
+
+
+def evidence_by(jobs: list[Blocks]) -> Evidence:
+    return joined(run(jobs, lambda points: points.evidence))

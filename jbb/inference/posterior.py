@@ -3,8 +3,10 @@
 Everything has the data sets along a first axis, but for draws, which have them along the last.
 """
 
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from itertools import groupby
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -18,20 +20,48 @@ from jbb.distributions.scalar import (
     Distribution,
     concatenated,
 )
-from jbb.errors import InputError
+from jbb.errors import IMPOSSIBLE, InputError
 from jbb.inference.accuracy import Evidence
 from jbb.inference.criteria import Criteria, criteria, mean_binomial
 from jbb.inference.evidence import engine_for, evidence_of
-from jbb.inference.group_marginals import GroupMarginals
+from jbb.inference.group_marginals import group_marginals
 from jbb.inference.marginals import marginal, moment
-from jbb.inference.points import Engine, Points, joined_evidence
+from jbb.inference.points import Engine, Points, joined, order_of, run
 from jbb.inference.problem import Problem
 from jbb.models.hints.base import hints_for
 from jbb.numerics import special
 from jbb.priors.beta_mixture import BetaMixture
 from jbb.priors.families import Beta
 from jbb.priors.supports import Value
-from jbb.runtime.kernels import map_threads
+
+T = TypeVar("T")
+_MOST_KEPT = 2**24  # weights; a batch with more is integrated again for each question
+
+
+class Block:
+    """The posteriors of some data sets that share their points."""
+
+    def __init__(self, points: Points) -> None:
+        self.points = points
+        self._quantities: dict[str, Distribution] = {}
+
+    @cached_property
+    def _sharp(self) -> Points:
+        return self.points.sharpened()
+
+    def quantity(self, name: str) -> Distribution:
+        if name not in self._quantities:
+            self.points.problem.model.pinned()  # refuses a user's model whose formulas have changed
+            self._quantities[name] = marginal(self._sharp, name)
+        return self._quantities[name]
+
+    def moment(self, name: str, power: float, complement_power: float = 0) -> np.ndarray:
+        return moment(self.points, name, power, complement_power)
+
+    def rates(self, groups: np.ndarray | None) -> Distribution:
+        table = self.points.problem.table
+        own = table.map(lambda column: 0 * column[:, :1] if groups is None else column[:, groups])
+        return group_marginals(self.points, own)
 
 
 class Solution:
@@ -42,53 +72,75 @@ class Solution:
     def __init__(self, problem: Problem, engine: Engine | None = None, fine: bool = True) -> None:
         self.problem, self.model, self.table = problem, problem.model, problem.table
         self._engine, self._fine = engine or engine_for(problem), fine
+        self._kept: list[tuple[np.ndarray, Block]] = []
+        self._evidence: Evidence | None = None
         self._quantities: dict[str, Distribution] = {}
 
-    @cached_property
-    def blocks(self) -> list[Any]:
-        return self._engine.points(self.problem, fine=self._fine)
+    def _each(self, function: Callable[[Block], T]) -> list[tuple[np.ndarray, T]]:
+        if self._kept:
+            # Neighbouring blocks may share a memo, so each thread has a run of them.
+            runs = groupby(self._kept, lambda block: id(block[1].points.memo))
+            return run([iter(list(blocks)) for _, blocks in runs], function)
+        kept: dict[int, Block] = {}
+        weights = 0
 
-    @cached_property
+        def visit(points: Points) -> tuple[int, Evidence, T]:
+            nonlocal weights
+            weights += points.weights.size
+            block = Block(points)
+            kept[id(block)] = block
+            if weights > _MOST_KEPT and points.problem.size < self.problem.size:
+                kept.clear()
+            return id(block), points.evidence, function(block)
+
+        blocks = run(self._engine.points(self.problem, fine=self._fine), visit)
+        self._evidence = joined([(members, own[1]) for members, own in blocks])
+        if len(kept) == len(blocks):
+            self._kept = [(members, kept[own[0]]) for members, own in blocks]
+        return [(members, own[2]) for members, own in blocks]
+
+    def by_blocks(self, function: Callable[[Any], T]) -> T:
+        """A function of the `quantity`, `moment` and `rates` of some data sets at a time, so that
+        their distributions need not all be in memory. It gives arrays, or a dict of them."""
+
+        def if_possible(block: Block) -> T:
+            if (block.points.evidence.log_evidence == -np.inf).any():
+                raise InputError(IMPOSSIBLE)
+            return function(block)
+
+        return joined(self._each(if_possible))
+
+    @property
+    def points(self) -> Any:
+        """For one data set."""
+        return self._each(lambda block: block.points)[0][1]
+
+    @property
     def evidence(self) -> Evidence:
-        return joined_evidence(self.blocks, self.problem.size)
+        if self._evidence is None:
+            self._each(lambda _: None)
+        return cast(Evidence, self._evidence)
 
     @cached_property
     def names(self) -> list[str]:
         """The parameters' numbers, and the quantities derived from them."""
         return list(self.model.quantities(self.problem.values(np.zeros(self.problem.dimension))))
 
-    @cached_property
-    def _sharp_blocks(self) -> list[Points]:
-        return map_threads(lambda points: points.sharpened(), self.blocks)
-
-    @cached_property
-    def _group_marginals(self) -> list[GroupMarginals]:
-        return map_threads(GroupMarginals, self.blocks)
-
     def quantity(self, name: str) -> Distribution:
         if name not in self._quantities:
-            self.model.pinned()  # refuses a user's model whose formulas have changed
-            one = partial(marginal, name=name, calls=len(self.blocks))
-            whole = concatenated(map_threads(one, self._sharp_blocks))
-            self._quantities[name] = whole.take(np.arange(self.problem.size))
+            blocks = self._each(lambda block: block.quantity(name))
+            self._quantities[name] = concatenated([own for _, own in blocks]).take(order_of(blocks))
         return self._quantities[name]
 
     def moment(self, name: str, power: float, complement_power: float = 0) -> np.ndarray:
-        each = [moment(points, name, power, complement_power) for points in self.blocks]
-        return np.concatenate(each)[: self.problem.size]
+        return self.by_blocks(lambda block: block.moment(name, power, complement_power))
 
     def rates(self, groups: np.ndarray | None) -> Distribution:
         """(data sets, groups): those of the groups at these positions, or of one new group."""
-
-        def block(points: Points, marginals: GroupMarginals) -> Distribution:
-            table = points.problem.table
-            own = table.map(lambda c: 0 * c[:, :1] if groups is None else c[:, groups])
-            return marginals(own, len(self.blocks))
-
-        each = map_threads(
-            lambda pair: block(*pair), zip(self.blocks, self._group_marginals, strict=True)
-        )
-        return concatenated(each).take(self._positions(1 if groups is None else len(groups)))
+        blocks = self._each(lambda block: block.rates(groups))
+        flat = [own.take(np.arange(own.mean.size)) for _, own in blocks]
+        places = self._positions(1 if groups is None else len(groups))[order_of(blocks)]
+        return concatenated(flat).take(places)
 
     def _positions(self, width: int) -> np.ndarray:
         return np.arange(self.problem.size * width).reshape(-1, width)
@@ -96,15 +148,15 @@ class Solution:
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
         """The free parameters' are (count, data sets), and for one data set broadcast against its
         groups."""
-        each = [points.draw(count, generator) for points in self.blocks]
-        joined = {name: np.hstack([own[name] for own in each]) for name in each[0]}
-        return self.model.pinned().values_at(
-            {n: x[:, : self.problem.size] for n, x in joined.items()}
-        )
+        self.evidence  # noqa: B018  (so that the blocks are there, to be taken in turn)
+        blocks = self._kept or run(self._engine.points(self.problem, fine=self._fine), Block)
+        each = [(members, own.points.draw(count, generator)) for members, own in blocks]
+        drawn = joined([(members, {n: x.T for n, x in own.items()}) for members, own in each])
+        return self.model.pinned().values_at({name: x.T for name, x in drawn.items()})
 
     def criteria(self) -> Criteria:
         if self.problem.size == 1:
-            return criteria(self.blocks[0])
+            return criteria(self.points)
         each = [Solution(one, fine=False).criteria() for one in self.problem.each()]
         return Criteria(*map(np.concatenate, zip(*each, strict=True)))
 
@@ -127,6 +179,9 @@ class Conjugate(Solution):
     @cached_property
     def evidence(self) -> Evidence:
         return evidence_of(self.problem)
+
+    def by_blocks(self, function: Callable[[Any], T]) -> T:
+        return function(self)
 
     def quantity(self, name: str) -> Distribution:
         if len(self.weights) == 1:
@@ -176,7 +231,10 @@ class PerGroup(Solution):
         self.alone = _shared(problem.one_group_each(), engine)
         self.is_exact = self.alone.is_exact
 
-    blocks = property(lambda self: self.alone.blocks)  # type: ignore[assignment]
+    points = property(lambda self: self.alone.points)
+
+    def by_blocks(self, function: Callable[[Any], T]) -> T:
+        return function(self)
 
     @cached_property
     def evidence(self) -> Evidence:

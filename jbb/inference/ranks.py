@@ -151,7 +151,7 @@ def group_ranks(solution: Solution, lowest: bool, level: float) -> np.ndarray:
     if model.rates_per_group:
         chances: Array = best([*map(solution.rates(rows).take, range(len(rows)))], lowest, copies)
     else:
-        chances = _jointly(solution.blocks[0], table.take((0, rows)), copies, lowest)
+        chances = _jointly(solution.points, table.take((0, rows)), copies, lowest)
     ranks, losses = _drawn_ranks(solution, np.repeat(rows, copies), lowest)
     last = np.cumsum(copies) - 1
     if chances is None:

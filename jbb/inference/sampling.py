@@ -14,7 +14,7 @@ from jbb.inference.posterior import solve
 from jbb.inference.problem import Problem, expanded
 from jbb.limits import MOST_DRAWN
 from jbb.models.base import Model
-from jbb.runtime.kernels import map_threads
+from jbb.runtime.threads import map_threads
 
 
 def _untied(scores: np.ndarray, seed: int) -> np.ndarray:
@@ -55,7 +55,7 @@ def sample(
     if pointwise or model.rates_per_group:
         model, data = expanded(model, data)
     problem = Problem(model, Table.of(data))
-    (run,) = engine.points(problem.one_group_each() if model.rates_per_group else problem)
+    run = engine.sample(problem.one_group_each() if model.rates_per_group else problem)
     by_draw, by_group = ("chain", "draw"), ("chain", "draw", "group")
     posterior: dict[str, Any] = {}
     for name, value in (run.values | model.derived(run.values)).items():

@@ -10,8 +10,8 @@ from jbb.io.columns import Columns
 from jbb.io.gather import BUCKETS, DataSets
 from jbb.io.long import read_long
 from jbb.io.table import PIECE_ROWS
-from jbb.runtime.kernels import map_threads
 from jbb.runtime.progress import progress_bar
+from jbb.runtime.threads import map_threads
 
 T = TypeVar("T")
 Advance = Callable[[float], None]

@@ -138,6 +138,10 @@ class Model(Pytree):
             )
 
     @property
+    def is_built_in(self) -> bool:
+        return not self._keeps_attributes
+
+    @property
     def core(self) -> "Model":
         """The model without any wrapper."""
         return self

@@ -5,7 +5,7 @@ hypergeometric), so the groups' own rates drop out and zero cells need no correc
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,10 +127,12 @@ class PairedModel(Model):
         tails = {name: prior.tails for name, prior in self.priors.items()}
         if SPREAD in tails:
             # A group with no zero cell has a likelihood that falls as 1 / spread.
-            upper = tails[SPREAD].upper + table.total(sides.all(axis=0))[0]
+            upper = tails[SPREAD].upper + table.total(sides.all(axis=0))
             tails[SPREAD] = tails[SPREAD]._replace(upper=upper)
-        if all(map(table.total, sides)) and tails.get(SPREAD, Tails()).upper >= 8:
-            tails[MEAN] = Tails()  # the likelihood confines it on both sides, whatever its prior
+        if MEAN in tails:  # the likelihood may confine it on both sides, whatever its prior
+            confined = (table.total(sides[0]) > 0) & (table.total(sides[1]) > 0)
+            confined &= tails.get(SPREAD, Tails()).upper >= 8
+            tails[MEAN] = Tails(*map(partial(np.where, confined), Tails(), tails[MEAN]))
         return tails
 
     def with_wider_spread(self, factor: float) -> Model:

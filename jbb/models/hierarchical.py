@@ -12,7 +12,7 @@ from jbb.models.base import Model, Values
 from jbb.models.pooled import JEFFREYS
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, xp
-from jbb.priors.base import Tails
+from jbb.priors.base import Tails, least
 from jbb.priors.families import Beta, HalfCauchy, HalfNormal
 from jbb.priors.supports import POSITIVE, UNIT, Value
 
@@ -115,28 +115,33 @@ class Hierarchical(Model):
     def tails(self, table: Table) -> dict[str, Tails]:
         y, f = table.successes, table.failures
         counts = (y, f, y > 0, f > 0, y * f > 0)
-        successes, failures, some, not_all, mixed = (table.total(count)[0] for count in counts)
+        successes, failures, some, not_all, mixed = map(table.total, counts)
         one, two = (prior.tails for prior in self._priors)
         # Each order is that of the most probable way for the quantity to become extreme: the
         # prior's own, plus a power from each group whose counts that way makes unlikely.
         if "alpha" in self.priors:
-            low = min(one.lower + some, two.upper + successes)
-            high = min(two.lower + not_all, one.upper + failures)
-            spread = 2 * min(one.lower + some, two.lower + not_all, one.lower + two.lower + mixed)
-            alpha = one.upper + min(failures, two.upper)
-            beta = two.upper + min(successes, one.upper)
+            low = least(one.lower + some, two.upper + successes)
+            high = least(two.lower + not_all, one.upper + failures)
+            spread = 2 * least(one.lower + some, two.lower + not_all, one.lower + two.lower + mixed)
+            alpha = one.upper + least(failures, two.upper)
+            beta = two.upper + least(successes, one.upper)
         elif "concentration" in self.priors:
             low = one.lower + some
             high = one.upper + not_all
-            spread, alpha, beta = 2 * min(two.lower + mixed, low, high), two.upper, two.upper
+            spread, alpha, beta = 2 * least(two.lower + mixed, low, high), two.upper, two.upper
         else:
-            low = one.lower + min(successes, some + two.upper / 2)
-            high = one.upper + min(failures, not_all + two.upper / 2)
+            low = one.lower + least(successes, some + two.upper / 2)
+            high = one.upper + least(failures, not_all + two.upper / 2)
             spread = two.upper + 2 * mixed
-            alpha = min(two.lower / 2, one.upper + failures)
-            beta = min(two.lower / 2, one.lower + successes)
+            alpha = least(two.lower / 2, one.upper + failures)
+            beta = least(two.lower / 2, one.lower + successes)
         exact = one.exact and two.exact
-        uppers = {"spread": spread, "concentration": min(alpha, beta), "alpha": alpha, "beta": beta}
+        uppers = {
+            "spread": spread,
+            "concentration": least(alpha, beta),
+            "alpha": alpha,
+            "beta": beta,
+        }
         tails = {name: Tails(0, upper, exact) for name, upper in uppers.items()}
         return tails | {"mean": Tails(low, high, exact)}
 

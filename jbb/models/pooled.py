@@ -32,7 +32,7 @@ class BinomialRate(Model):
 
     def tails(self, table: Table) -> dict[str, Tails]:
         lower, upper, exact = self.rate.tails
-        y, f = table.total(table.successes)[0], table.total(table.failures)[0]
+        y, f = table.total(table.successes), table.total(table.failures)
         return {"rate": Tails(lower + y, upper + f, exact)}
 
 

@@ -13,7 +13,7 @@ from jbb.models.base import Model, Values
 from jbb.models.pooled import Pooled
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, stop_gradient, xp
-from jbb.priors.base import Prior, Tails
+from jbb.priors.base import Prior, Tails, least
 from jbb.priors.families import Beta
 from jbb.priors.supports import UNIT, Support, Value
 
@@ -118,10 +118,10 @@ class ZeroInflated(Model):
     def tails(self, table: Table) -> dict[str, Tails]:
         others, zeros = by_zeros(table)
         tails, prior = self.inner.tails(others), self.zero_share.tails
-        share = Tails(prior.lower, prior.upper + others.total()[0], prior.exact)
+        share = Tails(prior.lower, prior.upper + others.total(), prior.exact)
         rate = tails.get(self.inner.overall, Tails(0, 0, False))
-        towards_one = rate.upper + share.lower + zeros.total()[0]
-        overall = Tails(min(rate.lower, share.upper), towards_one, rate.exact and share.exact)
+        towards_one = rate.upper + share.lower + zeros.total()
+        overall = Tails(least(rate.lower, share.upper), towards_one, rate.exact and share.exact)
         return tails | {"zero_share": share, "overall_rate": overall}
 
     def for_estimates(self, table: Table) -> Model:

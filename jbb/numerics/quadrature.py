@@ -19,6 +19,7 @@ from jbb.numerics.arrays import Array, in_jax, materialised, xp
 from jbb.numerics.rule import FLOOR, Window
 
 MOST_PASSES = 16
+_FAINTEST = -200.0  # of a log weight; products with denormal numbers are very slow
 
 
 class ErrorChecks(IntEnum):
@@ -34,6 +35,7 @@ class Axis(NamedTuple):
 
     guess: Callable[[tuple[Array, ...]], Window]  # of the axes outside this one
     log_factor: Callable[[tuple[Array, ...]], Array]  # of those and this one
+    shared: bool = False  # on NumPy: whether the batch has one window, which adapts to all of it
 
 
 class Integral(NamedTuple):
@@ -99,28 +101,7 @@ def _integrate(
             inner = _integrate(
                 axes[1:], sizes[1:], (*outer, nodes), outer_log_mass + log_masses, tolerance, checks
             )
-        log_masses = log_masses + inner.log_value
-        # The outer axes have few nodes, so every check is cheap there.
-        own_checks = ErrorChecks.ALL if axes[1:] else checks
-        if own_checks > ErrorChecks.SPECTRUM:
-            log_masses = materialised(xp.maximum(log_masses, FLOOR))
-        log_value, log_error = _sum(log_masses, own_checks, centred=own_checks < ErrorChecks.ALL)
-        log_shares = log_masses - log_value
-        if axes[1:] or not outer:
-            # The inner integral lacks this axis's prior, whose steep tails would be false alarms.
-            factor = xp.maximum(inner.log_value if axes[1:] else log_masses, FLOOR)
-            log_error = xp.logaddexp(log_error, special.log(rule.tail_error(log_shares, factor)))
-        inner_errors = [
-            special.log(rule.total(special.exp(log_shares + e))) for e in inner.log_errors
-        ]
-        integral = Integral(
-            log_value,
-            (log_error, *inner_errors),
-            (nodes, *inner.nodes),
-            (steps, *inner.steps),
-            (log_shares, *inner.log_shares),
-        )
-        return integral, log_masses
+        return _with_axis(inner, nodes, steps, log_masses, checks)
 
     guess = axes[0].guess(outer)
     if checks < ErrorChecks.ALL:
@@ -129,6 +110,8 @@ def _integrate(
 
     def moved(window: Window, short: Array, *values: Array) -> tuple[Array, Window]:
         better = rule.refit(*values)
+        if axes[0].shared:
+            better, short = better.united(), short.any(axis=-1, keepdims=True)
         move = short & rule.differs(window, better)
         return move.any(), Window(*map(partial(xp.where, move), better, window))
 
@@ -148,6 +131,7 @@ def _integrate(
 
     lanes = outer_log_mass.shape
     start = Window(*(xp.broadcast_to(xp.asarray(end, float), lanes) for end in guess))
+    start = start.united() if axes[0].shared else start
     if in_jax(tolerance):
         grids = tuple(jnp.zeros((*sizes[depth::-1], *lanes)) for depth in range(len(axes)))
         blank = Integral(jnp.zeros(lanes), (jnp.zeros(lanes),) * len(axes), grids, grids, grids)
@@ -156,6 +140,59 @@ def _integrate(
     while unfinished(state):
         state = improve(state)
     return state[3]
+
+
+def _with_axis(
+    inner: Integral, nodes: Array, steps: Array, log_masses: Array, checks: ErrorChecks
+) -> tuple[Integral, Array]:
+    """The integral of the inner ones along one more axis, and its nodes' log masses."""
+    is_innermost = not inner.nodes
+    log_masses = log_masses if is_innermost else log_masses + inner.log_value
+    # The outer axes have few nodes, so every check is cheap there.
+    checks = checks if is_innermost else ErrorChecks.ALL
+    if checks > ErrorChecks.SPECTRUM:
+        log_masses = materialised(xp.maximum(log_masses, FLOOR))
+    log_value, log_error = _sum(log_masses, checks, centred=checks < ErrorChecks.ALL)
+    log_shares = log_masses - log_value
+    if not is_innermost or nodes.ndim == 2:
+        # The inner integral lacks this axis's prior, whose steep tails would be false alarms.
+        factor = xp.maximum(log_masses if is_innermost else inner.log_value, FLOOR)
+        log_error = xp.logaddexp(log_error, special.log(rule.tail_error(log_shares, factor)))
+    inner_errors = [special.log(rule.total(special.exp(log_shares + e))) for e in inner.log_errors]
+    integral = Integral(
+        log_value,
+        (log_error, *inner_errors),
+        (nodes, *inner.nodes),
+        (steps, *inner.steps),
+        (log_shares, *inner.log_shares),
+    )
+    return integral, log_masses
+
+
+def integrate_at(placed: Integral, log_masses: list[np.ndarray]) -> tuple[Integral, np.ndarray]:
+    """On NumPy, at the nodes of another integral: from each axis's log factor plus its log steps,
+    the integral and the weights of all the nodes.
+
+    The innermost array holds nearly all the work, so it is overwritten, in as few passes as can
+    be, and has no `log_shares`.
+    """
+    integral, masses = Integral(0.0), np.ones(())
+    axes = list(zip(placed.nodes, placed.steps, log_masses, strict=True))
+    if len(axes) > 1:
+        nodes, steps, masses = axes.pop()
+        masses -= (top := np.maximum(masses.max(axis=0), FLOOR))
+        missed = rule.log_edge_error(np.maximum(masses, _FAINTEST, out=masses))
+        total, aliasing = rule.total_and_aliasing(np.exp(masses, out=masses))
+        log_error = _log_error(aliasing, missed - (log_total := np.log(total)))
+        integral = Integral(top + log_total, (log_error,), (nodes,), (steps,))
+    for axis in axes[::-1]:
+        integral = _with_axis(integral, *axis, ErrorChecks.ALL)[0]
+    outer = np.exp(np.maximum(sum(integral.log_shares), _FAINTEST))
+    return integral, np.multiply(masses, outer / total, out=masses) if masses.ndim else outer
+
+
+def _log_error(aliasing: Array, log_missed: Array) -> Array:
+    return xp.maximum(special.log(aliasing + 1e-300), log_missed + 0.7) + 0.7
 
 
 def _sum(log_masses: Array, checks: ErrorChecks, *, centred: bool) -> tuple[Array, Array]:
@@ -177,7 +214,7 @@ def _sum(log_masses: Array, checks: ErrorChecks, *, centred: bool) -> tuple[Arra
         missed = rule.log_edge_error(log_masses)
     if careful:
         missed = xp.maximum(missed, rule.hidden_peaks(log_masses).max(axis=0))
-    log_error = xp.maximum(special.log(aliasing + 1e-300), missed - log_value + 0.7) + 0.7
+    log_error = _log_error(aliasing, missed - log_value)
     # An integrand that is zero throughout has no error to speak of.
     return log_value, materialised(xp.where(careful & (top <= FLOOR), FLOOR, log_error))
 

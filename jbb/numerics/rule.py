@@ -39,6 +39,12 @@ class Window(NamedTuple):
     def mirrored(self) -> "Window":
         return Window(*(-end for end in self[::-1]))
 
+    def united(self) -> "Window":
+        """One that covers all the windows along the last axis."""
+        lower, start, stop, upper = (np.atleast_1d(end) for end in self)
+        first = (end.min(axis=-1, keepdims=True) for end in (lower, start))
+        return Window(*first, *(end.max(axis=-1, keepdims=True) for end in (stop, upper)))
+
     def including(self, other: "Window") -> "Window":
         """With tails long enough to cover the other window."""
         return self._replace(

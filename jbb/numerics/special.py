@@ -109,6 +109,8 @@ def log1p(x: Array) -> Array:
 
 
 def _held(x: Array) -> Array:
+    if not in_jax(x):
+        return np.clip(x, -708.0, 708.0)
     return xp.where(x < -708.0, -708.0, xp.where(x > 708.0, 708.0, x))
 
 

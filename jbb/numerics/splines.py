@@ -1,6 +1,8 @@
 """Densities known at a few points: interpolation, integration and inversion."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,15 +30,17 @@ def _cubic(piece: tuple[Array, ...], t: Array) -> Array:
 
 
 def _partial(piece: tuple[Array, ...], t: Array) -> Array:
-    return t * sum(
-        weight * _cubic(piece, t * node) for node, weight in zip(_NODES, _WEIGHTS, strict=True)
-    )
+    nodes = _NODES.reshape(-1, *[1] * np.ndim(t + piece[0]))
+    return t * np.tensordot(_WEIGHTS, _cubic(piece, t * nodes), axes=1)
 
 
-def side_by_side(parts: list[np.ndarray]) -> np.ndarray:
-    """Splines' arrays, each (3, splines, knots), as one; the shorter repeat their last knots."""
-    size = max(part.shape[2] for part in parts)
-    return np.hstack([np.pad(p, ((0, 0), (0, 0), (0, size - p.shape[2])), "edge") for p in parts])
+def _whole(pieces: np.ndarray) -> np.ndarray:
+    """The densities at the Gauss nodes of whole pieces, whose logs are a matrix product."""
+    t, rest = _NODES, 1 - _NODES
+    hermite = np.stack([rest**2 * (1 + 2 * t), t**2 * (1 + 2 * rest), t * rest**2, -rest * t**2], 1)
+    logs = np.tensordot(hermite, pieces, axes=1)
+    np.minimum(logs, np.maximum(pieces[0], pieces[1]) + 1, out=logs)
+    return np.exp(np.maximum(logs, -600, out=logs), out=logs)
 
 
 class LogSpline:
@@ -49,24 +53,41 @@ class LogSpline:
         """`slope` is the derivative of `density`, which need not be normalised."""
         self.knots, self.arrays = knots, (knots, density, slope)
 
+    def take(self, index: Array) -> "LogSpline":
+        """Those at these flat positions, in the shape of the index."""
+        return LogSpline(*(x.reshape(-1, x.shape[-1])[index] for x in self.arrays))
+
     @cached_property
     def _width(self) -> np.ndarray:
         return np.diff(self.knots)
 
     @cached_property
-    def _pieces(self) -> tuple[np.ndarray, ...]:
+    def _pieces(self) -> Any:
         _, density, slope = self.arrays
-        positive = density > 1e-300
-        logs = np.log(np.where(positive, density, 1e-300))
-        slope = np.where(positive, slope, 0.0) / np.where(positive, density, 1.0)
-        ends = (slope[..., :-1] * self._width, slope[..., 1:] * self._width)
-        return logs[..., :-1], logs[..., 1:], *ends
+        floored = np.maximum(density, 1e-250)
+        logs, slope = np.log(floored), slope * (density > 1e-250) / floored
+        pieces = np.empty((4, *self._width.shape))
+        pieces[0], pieces[1] = logs[..., :-1], logs[..., 1:]
+        np.multiply(slope[..., :-1], self._width, out=pieces[2])
+        np.multiply(slope[..., 1:], self._width, out=pieces[3])
+        return pieces
 
     @cached_property
     def _cumulative(self) -> np.ndarray:
-        return np.cumulative_sum(
-            _partial(self._pieces, 1.0) * self._width, axis=-1, include_initial=True
-        )
+        masses = np.tensordot(_WEIGHTS, _whole(self._pieces), axes=1) * self._width
+        return np.cumulative_sum(masses, axis=-1, include_initial=True)
+
+    def mean_and_sd(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[Array, Array]:
+        masses = _whole(self._pieces) * self._width
+        values = function(self.knots[..., :-1] + np.multiply.outer(_NODES, self._width))
+        mean = _WEIGHTS @ np.vecdot(masses, values) / self.mass
+        values -= mean[..., None]
+        return mean, np.sqrt(_WEIGHTS @ np.vecdot(masses, values * values) / self.mass)
+
+    @property
+    def at_middles(self) -> np.ndarray:
+        """The density as it was given, at the middle of each piece."""
+        return _cubic(self._pieces, 0.5)
 
     @property
     def mass(self) -> Array:
@@ -77,7 +98,7 @@ class LogSpline:
         if table.ndim == 1:
             index = np.searchsorted(table[1:-1], x)
         else:
-            index = (table[..., 1:-1] < np.expand_dims(x, -1)).sum(axis=-1)
+            index = np.count_nonzero(table[..., 1:-1] < np.expand_dims(x, -1), axis=-1)
         at = (*np.indices(table.shape[:-1], sparse=True), index)
         return (
             tuple(p[at] for p in self._pieces),
@@ -90,6 +111,19 @@ class LogSpline:
         piece, left, width, _ = self._find(self.knots, x)
         inside = (x >= self.knots[..., 0]) & (x <= self.knots[..., -1])
         return inside * _cubic(piece, np.clip(x - left, 0, width) / width) / self.mass
+
+    def logs_at(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For rows of splines with the same knots, at a row of x each: the log of the density as it
+        was given, and that log's slope."""
+        knots = self.knots[0]
+        index = np.searchsorted(knots[1:-1], x)
+        flat = index + (len(knots) - 1) * np.arange(len(x))[:, None]
+        left, right, leaving, arriving = (piece.take(flat) for piece in self._pieces)
+        width = np.diff(knots)[index] + 1e-300
+        t, rise = (x - knots[index]) / width, right - left
+        bend = (leaving - rise) * (1 - t) + (rise - arriving) * t
+        slope = rise + (1 - 2 * t) * bend + t * (1 - t) * (2 * rise - arriving - leaving)
+        return left + t * (rise + (1 - t) * bend), slope / width
 
     def cdf(self, x: Array) -> Array:
         piece, left, width, before = self._find(self.knots, x)
@@ -109,3 +143,14 @@ class LogSpline:
         start = wanted / _partial(tuple(piece), 1.0)
         t = newton_root(miss, start, lambda mass, density: abs(mass) < 1e-6 * density, 0.0, 1.0)[0]
         return left + width * t.reshape(np.shape(left))
+
+
+def side_by_side(splines: list[LogSpline]) -> LogSpline:
+    """Rows of splines as one array of them; the shorter repeat their last knots."""
+    if len(splines) == 1:
+        return splines[0]
+    size = max(spline.knots.shape[1] for spline in splines)
+    padding = [((0, 0), (0, 0), (0, size - spline.knots.shape[1])) for spline in splines]
+    return LogSpline(
+        *np.hstack([np.pad(s.arrays, p, "edge") for s, p in zip(splines, padding, strict=True)])
+    )

@@ -1,6 +1,7 @@
 """What every prior offers: a small pytree whose numbers can be traced and differentiated."""
 
 import math
+from functools import reduce
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -25,9 +26,13 @@ class Tails(NamedTuple):
     """Towards 0, E[x^-k] is finite for k < lower. Towards 1 or infinity, so is E[(1 - x)^-k] or
     E[x^k] for k < upper. Unless `exact`, moments beyond these orders are unknown, not infinite."""
 
-    lower: float = math.inf
-    upper: float = math.inf
+    lower: Array = math.inf
+    upper: Array = math.inf
     exact: bool = True
+
+
+def least(*orders: Array) -> Array:
+    return reduce(np.minimum, orders)
 
 
 class Prior(Pytree):

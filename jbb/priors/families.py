@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from jbb.numerics import special
-from jbb.numerics.arrays import EPSILON, Array, xp
+from jbb.numerics.arrays import EPSILON, Array, is_traced, xp
 from jbb.numerics.rule import DEPTH, Window
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 from jbb.priors.base import Prior, Tails
@@ -60,6 +60,16 @@ class Beta(Prior):
     def log_density(self, x: Array) -> Array:
         rate = Value.of_log_odds(x)
         log_norm = special.log_beta(self.alpha, self.beta)
+        if (
+            np.ndim(log_norm) == 1
+            and np.ndim(x) > 1
+            and x.shape[-1] == 1
+            and not is_traced(self, x)
+        ):
+            # Many priors at the same nodes: a matrix product.
+            logs = np.stack([rate.log, rate.log_complement, 0 * x - 1], axis=-1).reshape(-1, 3)
+            shapes = np.array(np.broadcast_arrays(self.alpha, self.beta, log_norm))
+            return (logs @ shapes).reshape(*x.shape[:-1], -1)
         return self.alpha * rate.log + self.beta * rate.log_complement - log_norm
 
     def log_prob(self, value: Array) -> Array:
@@ -78,7 +88,7 @@ class Beta(Prior):
 
     @property
     def tails(self) -> Tails:
-        return Tails(float(np.min(self.alpha)), float(np.min(self.beta)))
+        return Tails(self.alpha[()], self.beta[()])
 
     @cached_property
     def rounding(self) -> Array:

@@ -37,7 +37,7 @@ def joint(posterior: Posterior) -> Panel:
     model = posterior.model
     if not 2 <= len(priors := model.free_scalars) <= 3:
         raise InputError(f"a joint plot needs two free parameters or three, not {len(priors)}")
-    grid = posterior.solution.blocks[0]
+    grid = posterior.solution.points
     outermost = list(grid.coordinates)[:2]
     names = [name for name in priors if name in outermost]
     *mesh, height, levels = _surface(grid)

@@ -11,7 +11,7 @@ from jax.lax import dynamic_update_index_in_dim
 from jax.sharding import Mesh, PartitionSpec
 
 from jbb.numerics.arrays import Array
-from jbb.runtime.kernels import CORES
+from jbb.runtime.threads import CORES
 
 _BYTES_A_NODE = 400  # a kernel's working arrays, generously
 

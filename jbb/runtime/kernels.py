@@ -1,18 +1,13 @@
 """Functions that are compiled where that repays its time, and the rule that decides it."""
 
-import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import jax
 import numpy as np
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 _OPTIONS = {
     # XLA uses half of an AVX-512 register unless asked; other processors ignore the request.
@@ -20,7 +15,6 @@ _OPTIONS = {
     # Loops here are too short to repay splitting among threads; whole calls are split instead.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _COMPILING = 2.0  # about the seconds that a kernel takes to compile
 # On NumPy, about the seconds that one group's likelihood takes at one point.
 LIKELIHOOD_COST = 1e-7
@@ -98,12 +92,3 @@ def _form(arguments: tuple, static: dict[str, Any]) -> tuple[list[Any], tuple]:
     leaves = [leaf if hasattr(leaf, "dtype") else np.asarray(leaf) for leaf in leaves]
     shapes = tuple((leaf.shape, leaf.dtype.char) for leaf in leaves)
     return leaves, (tuple(static.items()), tree, shapes, jax.config.jax_default_device)  # type: ignore[attr-defined]
-
-
-def map_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """`map` on all cores; kernels release the interpreter while they compile and run."""
-    items = list(items)
-    if len(items) <= 1:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(min(len(items), CORES)) as pool:
-        return list(pool.map(function, items))

@@ -1,4 +1,4 @@
-"""The route for one data set or a few, which adds nodes until the error is small enough."""
+"""The route for one data set, which adds nodes until the error is small enough."""
 
 import math
 from typing import Any
@@ -17,14 +17,14 @@ _MOST_REFINEMENTS = 3  # of a costly likelihood
 
 
 def arrange(hints: Hints, table: Table) -> Integrand:
-    """The data sets in the layout that suits them."""
-    summary, single = hints.summarise(table), len(table.weight) == 1
+    """The data set in the layout that suits it."""
+    summary = hints.summarise(table)
     parts: list[Any] = []
     for part in hints.split(table):
         if parts and hints.counts_each:
             parts.append(part)
             continue
-        part = (part.distinct()[0] if single and part.width > 8 else part).packed()
+        part = (part.distinct()[0] if part.width > 8 else part).packed()
         used = np.count_nonzero(part.weight, axis=1).max(initial=1)
         if hints.separable and not parts and Tallies.suit(part):
             parts.append(Tallies.of(part))

@@ -12,7 +12,8 @@ from jbb.inference.quadrature.routes import Batch, integrate_block
 from jbb.inference.quadrature.sizes import ROUTES, Route
 from jbb.models.hints.base import Hints
 from jbb.runtime.blocks import blocks_per_call, map_blocks
-from jbb.runtime.kernels import CORES, Kernel, map_threads
+from jbb.runtime.kernels import Kernel
+from jbb.runtime.threads import CORES, map_threads
 
 
 @Kernel

@@ -2,30 +2,35 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import chain
+from typing import Any
 
+import jax
 import numpy as np
 from scipy.special import softmax
 
 from jbb.data.tables import Table
 from jbb.inference.accuracy import Evidence, with_rounding
-from jbb.inference.points import Engine, Points
+from jbb.inference.points import Blocks, Engine, Points
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.adaptive import arrange, integrate_adaptively
 from jbb.inference.quadrature.batch import integrate_by_routes
 from jbb.inference.quadrature.grid import Grid
 from jbb.inference.quadrature.integrand import Extras, first_sizes
+from jbb.inference.quadrature.shared import Sharing
 from jbb.inference.quadrature.sizes import COARSE, COSTLY, FINE, MOST_NODES
 from jbb.models.hints.base import Hints, hints_for
-from jbb.numerics.arrays import Array, equal_blocks
+from jbb.numerics.arrays import Array
 from jbb.numerics.rule import FLOOR
 from jbb.numerics.special import log_sum_exp
 from jbb.priors.beta_mixture import BetaMixture
-from jbb.runtime.kernels import map_threads
+from jbb.runtime.kernels import repays
+from jbb.runtime.threads import map_threads
 
-# Fewer data sets than these do not repay compiling a batch kernel, and more than one.
+# Fewer data sets than these get no fast route to themselves, whose compiling would not repay.
 _FEWEST_IN_A_BATCH, _FEWEST_FOR_ROUTES = 64, 500
-_LANES, _MOST_NODES_IN_A_BLOCK = 8, 2**17  # of a block of posteriors
+# On NumPy, about the seconds for a data set of a batch and for a cluster; and a batch's kernels.
+_MEMBER_COST, _CLUSTER_COST, _KERNELS = 2e-4, 0.02, 12
 
 
 @dataclass(frozen=True)
@@ -33,22 +38,25 @@ class Quadrature(Engine):
     """Nested trapezoid rules.
 
     Attributes:
-        compiled: Whether even one small evidence is compiled at once.
         as_batch: Whether a few data sets take the same routes as they would among millions.
     """
 
-    compiled: bool = False
     as_batch: bool = False
 
-    def points(self, problem: Problem, *, fine: bool) -> list[Points]:
-        hints, count = hints_for(problem.model), problem.size
+    def points(self, problem: Problem, *, fine: bool, tilt: Any = None) -> list[Blocks]:
+        hints = hints_for(problem.model.pinned())
         sizes = first_sizes(hints, COSTLY if hints.costly else FINE if fine else COARSE)
-        together = count >= _LANES and _LANES * math.prod(sizes) <= _MOST_NODES_IN_A_BLOCK
-        if hints.costly or not together or problem.model.mixture_parts():
-            blocks = problem.each()
-        else:
-            blocks = [problem.take(members) for members in equal_blocks(count, _LANES)]
-        return map_threads(lambda block: self._grid(block, sizes), blocks)
+        sharing = Sharing(hints, problem.table, fine, tilt)
+
+        def alone(one: np.ndarray) -> Points:
+            if tilt is None:
+                return self._grid(problem.take(one), sizes)
+            own = jax.tree.map(lambda x: x[one] if np.ndim(x) else x, tilt)
+            return Grid.of(problem.take(one), sizes, own)
+
+        apart = hints.costly or problem.model.mixture_parts()
+        jobs = sharing.jobs(np.arange(problem.size), *[0] * bool(apart))
+        return [((own, grid or alone(own)) for own, grid in job) for job in jobs]
 
     def _grid(self, problem: Problem, sizes: tuple[int, ...]) -> Points:
         """A narrow component of a mixture prior can lie unseen between the nodes. So they multiply
@@ -78,8 +86,10 @@ class Quadrature(Engine):
                 [(w, self.integrate(problem.with_model(own), extras)) for w, own in parts]
             )
         hints, count = hints_for(problem.model.pinned()), problem.size
-        compiled = bool(extras) or (self.compiled and not hints.costly)
-        by_routes = (self.as_batch or count >= _FEWEST_IN_A_BATCH) and not hints.costly
+        by_routes = self.as_batch or (
+            count >= _FEWEST_IN_A_BATCH
+            and (bool(extras) or repays(jax.tree.structure(hints), count * _MEMBER_COST, _KERNELS))
+        )
         # Every further kernel compiles for seconds, so a handful of data sets do not get their own.
         fewest = math.inf if count < _FEWEST_FOR_ROUTES else min(max(count // 100, 50), 2000)
         fewest = 0 if self.as_batch else fewest
@@ -87,25 +97,37 @@ class Quadrature(Engine):
 
         def record(members: Array, outputs: dict[str, np.ndarray]) -> None:
             for name, output in outputs.items():
-                results.setdefault(name, np.empty((*output.shape[:-1], count)))[..., members] = (
-                    output
+                blank = np.empty((*output.shape[:-1], count))
+                results.setdefault(name, blank)[..., members] = output
+
+        def alone(own: Hints, member: np.ndarray) -> dict[str, np.ndarray]:
+            integrand = arrange(own, problem.table.take(member))
+            sizes = first_sizes(own, COSTLY if own.costly else COARSE)
+            return integrate_adaptively(integrand, sizes, extras, compiled=bool(extras))
+
+        def on_numpy(own: Hints, job: Blocks) -> None:
+            for members, grid in job:
+                record(
+                    members,
+                    dict(zip(("log_evidence", "error"), grid.evidence, strict=False))
+                    if grid
+                    else alone(own, members),
                 )
 
-        def alone(own: Hints, member: int) -> None:
-            integrand = arrange(own, problem.table.take([member]))
-            sizes = first_sizes(own, COSTLY if own.costly else COARSE)
-            record([member], integrate_adaptively(integrand, sizes, extras, compiled=compiled))
-
-        def together(share: tuple[np.ndarray, Hints]) -> None:
+        def jobs(share: tuple[np.ndarray, Hints]) -> list[tuple[Hints, Blocks]]:
             members, own = share
-            if by_routes:
+            if by_routes and not own.costly:
                 table = problem.table if len(members) == count else problem.table.take(members)
                 outputs, left = integrate_by_routes(own, table, extras, fewest)
                 record(members, outputs)
                 members = members[left]
-            map_threads(partial(alone, own), members.tolist())
+            apart = extras or own.costly
+            return [
+                (own, job) for job in Sharing(own, problem.table).jobs(members, *[0] * bool(apart))
+            ]
 
-        map_threads(together, [s for s in _shares(hints, problem.table, fewest) if len(s[0])])
+        shares = [share for share in _shares(hints, problem.table, fewest) if len(share[0])]
+        map_threads(lambda job: on_numpy(*job), chain(*map_threads(jobs, shares)))
         return results
 
 

@@ -1,5 +1,6 @@
 """The quadrature's nodes as weighted points."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,20 +8,33 @@ import jax
 import numpy as np
 
 from jbb.inference.accuracy import Evidence, with_rounding
-from jbb.inference.points import Points
+from jbb.inference.points import Points, evidence_by
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.adaptive import arrange, integrate_adaptively
-from jbb.inference.quadrature.integrand import Integrand, first_sizes
-from jbb.inference.quadrature.sizes import COARSE, COSTLY
+from jbb.inference.quadrature.integrand import Integrand
 from jbb.models.hints.base import hints_for
-from jbb.numerics import special
+from jbb.numerics.arrays import Array
 from jbb.numerics.quadrature import Integral
 
-_FEW_GROUPS = 8
+MOST_BLUR = 4e-6  # in a probability
+_FEW_GROUPS, _FEWEST_OUTER = 8, 44
 
 
 def _keep(_: Integrand, integral: Integral) -> dict[str, Any]:
     return {"nodes": integral.nodes, "steps": integral.steps, "log_shares": integral.log_shares}
+
+
+def blurs(grid: Points) -> np.ndarray:
+    """For each axis and data set, how far a mixture's kernel moves a distribution function: by its
+    eighth difference over 384. Among many lines, some stand for the rest."""
+    rows = []
+    for nodes in grid.coordinates.values():
+        lines = grid.weights_for(nodes).reshape(len(nodes), -1, grid.problem.size)
+        step = 1 if grid.problem.size == 1 else min(lines.shape[1] // 12 + 1, 7)
+        differences = np.diff(np.eye(len(nodes)), 7, axis=0) / 384
+        each = np.abs(np.tensordot(differences, lines[:, ::step], axes=1)).max(axis=0)
+        rows.append(step * each.sum(axis=0))
+    return np.reshape(rows, (-1, grid.problem.size))
 
 
 class Grid(Points):
@@ -30,15 +44,16 @@ class Grid(Points):
 
     @classmethod
     def of(cls, problem: Problem, sizes: tuple[int, ...], tilt: Any = None) -> "Grid":
+        """For one data set."""
         hints = hints_for(problem.model.pinned())
         integrand = arrange(hints, problem.table)._replace(tilt=tilt)
         outputs = integrate_adaptively(integrand, sizes, _keep, compiled=False)
         evidence = with_rounding(problem, outputs.pop("log_evidence"), outputs.pop("error"))
-        return cls._on(problem, evidence, Integral(evidence.log_evidence, **outputs))
+        return cls.on(problem, evidence, Integral(evidence.log_evidence, **outputs))
 
     @classmethod
-    def _on(cls, problem: Problem, evidence: Evidence, integral: Integral) -> "Grid":
-        coordinates = dict(zip(hints_for(problem.model).nesting, integral.nodes, strict=True))
+    def on(cls, problem: Problem, evidence: Evidence, integral: Integral) -> "Grid":
+        coordinates = dict(zip(hints_for(problem.model).nesting, integral.nodes, strict=False))
         weights = np.exp(sum(integral.log_shares, np.zeros(problem.size)))
         weights /= weights.reshape(-1, problem.size).sum(axis=0)
         return cls(problem, coordinates, weights, evidence, integral)
@@ -47,38 +62,31 @@ class Grid(Points):
     def sizes(self) -> tuple[int, ...]:
         return tuple(map(len, self.integral.nodes))
 
-    def log_mean(self, tilt: Any, data_set: int) -> float:
+    def log_mean(self, tilt: Any, data_sets: np.ndarray) -> np.ndarray:
         """The tilted integrand gets nodes of its own."""
-        hints = hints_for(self.problem.model)
-        sizes = first_sizes(hints, COSTLY if hints.costly else COARSE)
-        tilted = Grid.of(self.problem.take([data_set]), sizes, tilt)
-        return tilted.evidence.log_evidence[0] - self.evidence.log_evidence[data_set]
+        from jbb.inference.quadrature.engine import Quadrature
+
+        tilt = jax.tree.map(lambda x: x[data_sets] if np.ndim(x) else x, tilt)
+        jobs = Quadrature().points(self.problem.take(data_sets), fine=False, tilt=tilt)
+        return evidence_by(jobs).log_evidence - self.evidence.log_evidence[data_sets]
 
     def sharpened(self) -> "Grid":
-        sizes: list[int] = []
-        for log_shares in self.integral.log_shares:
-            # A mixture's kernel moves a distribution function by its eighth difference over 384.
-            blurs = np.abs(np.diff(self.weights_for(log_shares), 7, axis=0)).max(axis=0) / 384
-            blur = blurs.reshape(-1, self.problem.size).sum(axis=0).max()
-            factor = 1 if blur < 4e-6 else 2 if blur < 3e-4 else 4
-            # Three axes can afford more on the outermost alone.
-            sizes.append(len(log_shares) * (1 if len(self.sizes) > 2 and sizes else factor))
-        return self if tuple(sizes) == self.sizes else Grid.of(self.problem, tuple(sizes))
+        factors = [1 if b < MOST_BLUR else 2 if b < 3e-4 else 4 for b in blurs(self).max(axis=1)]
+        # Three axes can afford more on the outermost alone.
+        factors = factors if len(factors) < 3 else [factors[0], 1, 1]
+        sizes = tuple(size * factor for size, factor in zip(self.sizes, factors, strict=True))
+        return self if sizes == self.sizes else Grid.of(self.problem, sizes)
 
-    def _gaps(self, x: np.ndarray) -> np.ndarray:
-        """For each node, the gap in x to its neighbours, over all the axes.
+    def gaps(self, x: np.ndarray, strides: Sequence[Array] = (1, 1, 1)) -> np.ndarray:
+        """Over all the axes, if only every so many of their nodes are kept.
 
         An inner axis's variance does not bridge an outer one's gaps: x may pile up at a sharp edge.
         """
         squared = np.zeros(x.shape)
-        for log_shares in self.integral.log_shares[: x.ndim - 1][::-1]:
-            squared += np.gradient(x, axis=0) ** 2
-            x = (np.exp(log_shares) * x).sum(axis=0)
+        for axis in range(x.ndim - 1)[::-1]:
+            squared += ((strides[axis] * np.gradient(x, axis=0)) ** 2).mean(-1, keepdims=True)
+            x = self._line_means(x)
         return np.sqrt(squared)
-
-    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        weights = self.weights_for(x)
-        return x + 0 * weights, weights, self._gaps(x + 0 * weights)
 
     def _stride(self, log_shares: np.ndarray) -> int:
         """The longest at which every choice of an axis's nodes has the same sum."""
@@ -90,37 +98,33 @@ class Grid(Points):
                 return stride
         return 1
 
-    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[Points, np.ndarray, np.ndarray]:
-        own = x.ndim - 2  # the innermost axis along which the centres move
-        # With a few groups, the outer axes are too wide for their components to change slowly.
-        first = 0 if self.problem.table.total().min() > _FEW_GROUPS else own
-        strides = [
-            self._stride(level) if first <= axis != own else 1
-            for axis, level in enumerate(self.integral.log_shares)
-        ]
-
-        def strided(array: np.ndarray) -> np.ndarray:
-            return array[tuple(slice(0, None, k) for k in strides[: array.ndim - 1][::-1])]
-
-        kept, x, sd = jax.tree.map(strided, (self.integral, x, sd))
-        log_shares = tuple(s - special.log_sum_exp(s, axis=0) for s in kept.log_shares)
-        grid = Grid._on(self.problem, self.evidence, kept._replace(log_shares=log_shares))
-        gaps = grid._gaps(x)
-        if own < 0:
-            return grid, gaps, sd
-        # Along that axis each line has a stride of its own, longer where the components are wide.
-        shares = np.exp(log_shares[own])
-        width = np.sqrt((shares * (x - (shares * x).sum(axis=0)) ** 2).sum(axis=0))
-        # With many groups a line is all but normal, and its rule errs by exp(-2 pi^2 / step^2).
-        step = 0.9 if self.problem.table.total().min() > 6 * _FEW_GROUPS else 0.6
-        widest = np.clip(0.7 * sd, 0.2 * width, step * np.minimum(width, np.sqrt(width)))
-        # In a long tail the gaps grow, and the widest that still has mass decides.
-        matters = shares > 1e-4 * shares.max(axis=0)
-        stride = np.where(matters, widest / (gaps + 1e-300), len(x)).min(axis=0).clip(1, 8) // 1
-        is_kept = np.arange(len(x)).reshape(-1, *[1] * stride.ndim) % stride == 0
-        weights = grid.weights * stride * is_kept
-        weights /= weights.reshape(-1, self.problem.size).sum(axis=0)
-        return replace(grid, weights=weights), gaps * stride, sd
+    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own, groups = x.ndim - 2, self.problem.table.total().min()
+        # `own` is the innermost axis along which the centres move. With a few groups, the outer
+        # ones are wide, so their components change slowly only over many nodes.
+        strides: list[Array] = [self._stride(level) for level in self.integral.log_shares]
+        for axis in range(own) if groups <= _FEW_GROUPS else ():
+            strides[axis] = min(strides[axis], max(self.sizes[axis] // _FEWEST_OUTER, 1))
+        if own >= 0:
+            strides[own] = 1
+        gaps = self.gaps(x, strides)
+        if own >= 0:
+            # Along it each line has a stride of its own, longer where the components are wide.
+            shares = np.exp(self.integral.log_shares[own])
+            width = np.sqrt(self._line_means((x - self._line_means(x)) ** 2))
+            # With many groups a line is all but normal, and its rule errs by exp(-2 pi^2 / step^2).
+            step = 0.9 if groups > 6 * _FEW_GROUPS else 0.6
+            widest = np.clip(0.7 * sd, 0.2 * width, step * np.minimum(width, np.sqrt(width)))
+            # In a long tail the gaps grow, and the widest that still has mass decides.
+            matters = shares > 1e-4 * shares.max(axis=0)
+            longest = np.where(matters, widest / (gaps + 1e-300), len(x)).min(axis=0)
+            strides[own] = longest.min(axis=-1, keepdims=True).clip(1, 8) // 1
+            gaps = gaps * strides[own]
+        factor = np.ones(1)
+        for stride, nodes in zip(strides, self.integral.nodes, strict=True):
+            place = np.arange(len(nodes)).reshape(-1, *[1] * (nodes.ndim - 1))
+            factor = factor * stride * (place % stride == 0)
+        return factor, gaps
 
     def _line_means(self, x: np.ndarray) -> np.ndarray:
         return (np.exp(self.integral.log_shares[x.ndim - 2]) * x).sum(axis=0)
@@ -148,3 +152,27 @@ class Grid(Points):
                 drawn[name] += offset * np.gradient(x, axis=0)[index[-x.ndim :]]
             offsets.append(jitter)
         return drawn
+
+
+class SharedGrid(Points):
+    """Data sets at the nodes of some scouts, whose `Grid` is the `integral`."""
+
+    integral: Grid
+    log_mean = Grid.log_mean  # type: ignore[assignment]
+
+    values = property(lambda self: self.integral.values)  # type: ignore[assignment]
+    quantities = property(lambda self: self.integral.quantities)  # type: ignore[assignment]
+    memo = property(lambda self: self.integral.memo)  # type: ignore[assignment]
+
+    def take(self, kept: np.ndarray) -> "SharedGrid":
+        weights, evidence = (
+            self.weights.compress(kept, axis=-1),
+            self.evidence.map(lambda x: x[kept]),
+        )
+        return replace(self, problem=self.problem.take(kept), weights=weights, evidence=evidence)
+
+    def gaps(self, x: np.ndarray) -> np.ndarray:
+        return self.integral.gaps(x)
+
+    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.integral.thinned(x, sd)

@@ -12,7 +12,7 @@ from jbb.limits import MOST_DIFFERENTIATED
 from jbb.models.base import Model
 from jbb.models.hints.base import Hints, Summary
 from jbb.numerics import quadrature, special
-from jbb.numerics.arrays import Array, xp
+from jbb.numerics.arrays import Array, in_jax, xp
 from jbb.numerics.quadrature import Axis, ErrorChecks, Integral
 from jbb.numerics.rule import FLOOR, Window
 from jbb.priors.supports import Value
@@ -56,11 +56,12 @@ class Integrand(NamedTuple):
     def terms(self, nodes: Sequence[Array], *, has_prior: bool) -> Array:
         """Those of the hints' terms that the last of `nodes` completes."""
         shape = np.broadcast_shapes((1,), *map(np.shape, nodes))
-        return sum(
+        terms = [
             term.evaluate(self.values(nodes), shape)
             for term in self.hints.terms(self.parts, self.summary)
             if (term.depth, term.has_prior) == (len(nodes), has_prior)
-        )
+        ]
+        return sum(terms[1:], terms[0]) if terms else 0.0
 
     def log_prior(self, nodes: Sequence[Array]) -> Array:
         total = self.terms(nodes, has_prior=True)
@@ -69,11 +70,15 @@ class Integrand(NamedTuple):
             total = total + prior.log_density(nodes[-1])
         return total
 
-    def log_factor(self, nodes: Sequence[Array]) -> Array:
-        total = self.log_prior(nodes) + self.terms(nodes, has_prior=False)
+    def log_factor(self, nodes: Sequence[Array], more: Array = 0.0) -> Array:
+        total = self.log_prior(nodes) + more
         if self.tilt and len(nodes) == len(self.hints.nesting):
             total = total + self.tilt(self.model, self.values(nodes))
-        return total
+        likelihood = self.terms(nodes, has_prior=False)
+        if np.shape(likelihood) != np.broadcast_shapes(np.shape(likelihood), np.shape(total)):
+            return likelihood + total
+        likelihood += total  # on NumPy in place, since fresh memory costs more than the sum
+        return likelihood
 
     def integrate(
         self,
@@ -81,7 +86,8 @@ class Integrand(NamedTuple):
         checks: ErrorChecks = ErrorChecks.ALL,
         shared: Summary | None = None,
     ) -> Integral:
-        """The evidence. With `shared`, that summary places one set of nodes for the whole block."""
+        """The evidence. With `shared`, that summary places one set of nodes for the whole block.
+        On NumPy a block has one set in any case, which adapts to all of its data sets."""
 
         def guess(outer: Sequence[Array]) -> Window:
             name = self.hints.nesting[len(outer)]
@@ -91,11 +97,18 @@ class Integrand(NamedTuple):
         constant = self.log_factor(()) + xp.zeros_like(aim)
         if not sizes:
             return Integral(constant)
-        integral = quadrature.integrate(
-            [Axis(guess, self.log_factor)] * len(sizes), sizes, aim, checks
-        )
-        log_value = xp.where(integral.log_value > FLOOR / 2, integral.log_value, -np.inf)
-        return integral._replace(log_value=log_value + constant)
+        axis = Axis(guess, self.log_factor, shared=not in_jax(aim) and len(aim) > 1)
+        return _plus(quadrature.integrate([axis] * len(sizes), sizes, aim, checks), constant)
+
+    def integrate_at(self, placed: Integral) -> tuple[Integral, np.ndarray]:
+        """On NumPy, at the nodes of another integral: the evidence, and the nodes' weights."""
+        log_masses = []
+        for depth, steps in enumerate(placed.steps, 1):
+            logs = self.log_factor(placed.nodes[:depth], np.log(steps))
+            fill = logs.shape[-1] < len(self.summary.groups)
+            log_masses.append(logs + 0 * self.summary.groups if fill else logs)
+        integral, weights = quadrature.integrate_at(placed, log_masses)
+        return _plus(integral, self.log_factor(())), weights
 
     def errors(self, integral: Integral, of_likelihood: Array = 0.0) -> Array:
         """A row for each axis, and a last one for the likelihood's own error."""
@@ -121,6 +134,11 @@ class Integrand(NamedTuple):
         finer = self._replace(hints=self.hints.refined())
         exact = sum(finer.log_factor(nodes[:depth]) for depth in range(len(nodes) + 1))
         return 2 * abs(exact - used).mean(axis=0) + 5e-14 * self.summary.groups
+
+
+def _plus(integral: Integral, constant: Array) -> Integral:
+    log_value = xp.where(integral.log_value > FLOOR / 2, integral.log_value, -np.inf)
+    return integral._replace(log_value=log_value + constant)
 
 
 def first_sizes(hints: Hints, sizes: Sizes) -> tuple[int, ...]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jbb.data.tables import Table
-from jbb.data.tallies import SMALL_BASES, SmallTallies, SmallZeros
+from jbb.data.tallies import tallied
 from jbb.inference.quadrature.integrand import Extras, Integrand
-from jbb.inference.quadrature.sizes import Route
+from jbb.inference.quadrature.sizes import BASES, Route
 from jbb.models.hints.base import Hints, Summary
 from jbb.numerics.arrays import Array, running_maximum, xp
 from jbb.numerics.quadrature import ErrorChecks
@@ -65,7 +65,7 @@ class Batch(NamedTuple):
     parts: tuple[Table, ...]
     summary: Summary
     used: Array  # the most groups in a part that is looped over
-    oversized: Array  # how many of the `SMALL_BASES` a group's trials exceed
+    oversized: Array  # how many of the `BASES` a group's trials exceed
 
     @classmethod
     def of(cls, hints: Hints, table: Table) -> "Batch":
@@ -73,7 +73,7 @@ class Batch(NamedTuple):
         looped = parts[:1] if hints.counts_each else parts
         used = xp.stack([part.total(1 / (part.weight + (part.weight == 0))) for part in looped])
         trials = table.trials
-        oversized = sum(table.total(trials > limit) > 0 for limit in SMALL_BASES)
+        oversized = sum(table.total(trials > basis.largest) > 0 for basis in BASES)
         return cls(hints, parts, hints.summarise(table), xp.rint(used.max(axis=0)), oversized)
 
     def suits(self, route: Route) -> bool:
@@ -84,7 +84,7 @@ class Batch(NamedTuple):
         accepted = self.used <= route.width
         if route.shared:
             accepted &= self.summary.trials <= 64 * max(route.width, 32)
-            accepted &= self.oversized <= list(SMALL_BASES).index(route.shared)
+            accepted &= self.oversized <= BASES.index(route.shared)
         if not route.adapt:
             # Very many groups hide a peak between fixed nodes, and very many events outrun them.
             events, groups = xp.minimum(*self.summary[:2]), self.summary.groups
@@ -122,15 +122,14 @@ def integrate_block(
     """The `log_evidence`, its `error` and any extras."""
     (parts, summary), shared = block, None
     if route.shared:
-        zeros = (SmallZeros.of(part, route.shared) for part in parts[1:])
-        parts = (SmallTallies.of(parts[0], route.shared), *zeros)
+        parts = tallied(parts, route.shared)
         shared = cells(Summary(*(field[:1] for field in summary)))[1]
     integrand = Integrand(hints, parts, summary).prepared()
     *outer, inner = route.sizes_for(len(hints.nesting))
     checks = ErrorChecks.SPECTRUM if route.shared else ErrorChecks.LOCAL
     checks = ErrorChecks.ALL if route.adapt else checks
     integral = integrand.integrate((*outer, round(inner * hints.roughness)), checks, shared)
-    interpolation = SMALL_BASES[route.shared][1] * summary.trials if route.shared else 0.0
+    interpolation = route.shared.error * summary.trials if route.shared else 0.0
     error = integrand.errors(integral, interpolation).sum(axis=0)
     further = extras(Integrand(hints, parts, summary), integral) if extras else {}
     return {"log_evidence": integral.log_value, "error": error} | further

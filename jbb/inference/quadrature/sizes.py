@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from jbb.data.tallies import Basis
+
 Sizes = dict[int, tuple[int, ...]]
 
 # Where the first sizes fall short they grow, up to these limits.
@@ -9,6 +11,8 @@ MOST_NODES, MOST_ON_AN_AXIS = 2**23, 4096
 COARSE: Sizes = {0: (), 1: (128,), 2: (48, 40), 3: (48, 48, 32), 4: (24,) * 4, 5: (24,) * 5}
 # Quantiles need several nodes to a standard deviation, where an integral needs one or two.
 FINE: Sizes = COARSE | {1: (256,), 2: (72, 112), 3: (56, 96, 48)}
+# The scouts of a cluster start with few, since each node is work for all its members.
+SHARED: Sizes = COARSE | {1: (96,), 2: (40, 30), 3: (40, 30, 32)}
 # Traced code cannot add nodes.
 TRACED: Sizes = COARSE | {1: (256,), 2: (96, 96), 3: (64, 96, 48)}
 # A costly likelihood is interpolated along the inner axis, where nodes are therefore cheap.
@@ -21,7 +25,7 @@ class Route(NamedTuple):
     sizes: tuple[tuple[int, ...], ...]  # for each number of dimensions that it serves
     lanes: int  # data sets in a block
     width: int  # the most groups
-    shared: int = 0  # if nodes are shared, the most trials in a group
+    shared: Basis | None = None  # if nodes are shared, the counts that stand for all others
     events: tuple[float, float] = (0, 1e3)  # of the rarer outcome a group, where nodes are fixed
     adapt: bool = False
 
@@ -29,12 +33,13 @@ class Route(NamedTuple):
         return next((sizes for sizes in self.sizes if len(sizes) == axes), ())
 
 
+BASES = (Basis(63, 16), Basis(255, 24))
 ROUTES = (
     # Similar small data sets share their nodes, and the likelihood is a matrix product.
-    Route(((32, 28),), lanes=128, width=8, shared=63),
-    Route(((48, 40),), lanes=32, width=8, shared=63),
-    Route(((36, 28),), lanes=32, width=32, shared=255),
-    Route(((80, 36),), lanes=32, width=128, shared=255),
+    Route(((32, 28),), lanes=128, width=8, shared=BASES[0]),
+    Route(((48, 40),), lanes=32, width=8, shared=BASES[0]),
+    Route(((36, 28),), lanes=32, width=32, shared=BASES[1]),
+    Route(((80, 36),), lanes=32, width=128, shared=BASES[1]),
     # Each larger one gets the nodes that its model guesses.
     Route(((34, 22),), lanes=8, width=8),
     Route(((44, 28),), lanes=8, width=32),

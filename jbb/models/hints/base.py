@@ -82,6 +82,18 @@ class Hints(Pytree):
     def summarise(self, table: Table) -> Summary:
         return Summary.of(table)
 
+    def location(self, table: Table) -> tuple[Array, Array]:
+        """Roughly the centre and the sd of each data set's posterior along its narrowest axis.
+        Data sets that are near each other by these share their nodes."""
+        a, b = (table.total(counts) + 0.5 for counts in (table.successes, table.failures))
+        return np.log(a / b), (1 / (1 / a + 1 / b) + 1) ** -0.5
+
+    def variation(self, table: Table) -> Array:
+        """Any measure of how much each data set's groups differ."""
+        rates = (table.successes + 0.5) / (table.trials + 1)
+        log_odds, groups = np.log(rates / (1 - rates)), table.total() + 1e-300
+        return table.total(log_odds**2) / groups - (table.total(log_odds) / groups) ** 2
+
     def guess(self, name: str, outer: Values, summary: Summary, parts: tuple[Any, ...]) -> Window:
         """Where the posterior of a parameter's coordinate lies, given those outside it."""
         return self.model.free_scalars[name].window()

@@ -1,0 +1,140 @@
+"""A batch on NumPy. Similar data sets share one grid, so that their work is matrix products.
+
+A few scouts of a cluster place its nodes, as a single data set would. The others are integrated at
+those nodes, and any whose error is too large there form new clusters.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbb.data.tables import Table
+from jbb.data.tallies import Basis, at_basis, tallied
+from jbb.inference.accuracy import with_rounding
+from jbb.inference.points import Blocks
+from jbb.inference.problem import Problem
+from jbb.inference.quadrature.clusters import Locations, clusters, scouts
+from jbb.inference.quadrature.grid import MOST_BLUR, Grid, SharedGrid, blurs
+from jbb.inference.quadrature.integrand import Integrand, first_sizes, target
+from jbb.inference.quadrature.sizes import MOST_NODES, SHARED
+from jbb.models.hints.base import Hints, hints_for
+from jbb.numerics.arrays import Array
+from jbb.numerics.quadrature import Integral
+
+_FEWEST, _MOST = 4, 2**13  # data sets in a cluster
+_VALUES_A_BLOCK = 2**21  # nodes times data sets
+_FEWEST_OUTER = 58  # for quantiles: with fewer nodes, the gaps in a tail grow too fast for a kernel
+_ROUNDS = 3  # of new clusters, and of more nodes for the scouts
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """A batch under these hints, which need not be the model's usual ones.
+
+    Attributes:
+        fine: Whether the nodes are for quantiles.
+        tilt: As an `Integrand`'s; it may hold a value for each data set.
+    """
+
+    hints: Hints
+    table: Table
+    fine: bool = False
+    tilt: Any = None
+
+    def jobs(self, members: np.ndarray, rounds: int = _ROUNDS) -> list[Blocks]:
+        """Their blocks have grids, or None for a data set that must go alone."""
+        if len(members) < _FEWEST or not rounds or not self.hints.nesting:
+            return [iter([(members[i : i + 1], None)]) for i in range(len(members))]
+        # Tallies make the likelihood at the nodes a cost of the cluster and not of its members.
+        overhead = 300 if self.hints.separable and len(self.hints.nesting) < 3 else 10
+        found = clusters(Locations(*self.hints.location(self.table.take(members))), overhead, _MOST)
+        return [self._cluster(members[own], rounds) for own in found]
+
+    def _cluster(self, members: np.ndarray, rounds: int) -> Blocks:
+        table, left = self.table.take(members), [members]
+        basis = Basis.suiting(table) if self.hints.separable else None
+        if len(members) >= _FEWEST and (grid := self._scouted(members, basis)):
+            left, terms = [], self._terms(grid.integral, basis) if basis else None
+            blocks = math.ceil(len(members) * math.prod(grid.sizes) / _VALUES_A_BLOCK)
+            for block in np.array_split(members, min(blocks, len(members))):
+                points, settled = self._block(block, grid, basis, terms)
+                left.append(block[~settled])
+                if settled.any():
+                    yield block[settled], points
+        for job in self.jobs(np.concatenate(left), rounds - 1):
+            yield from job
+
+    def _integrand(self, members: np.ndarray, basis: Basis | None, terms: Array) -> Integrand:
+        def own(values: np.ndarray) -> np.ndarray:
+            """One number where they are equal, which spares a pass over all the nodes."""
+            return values[members] if np.ptp(values[members]) else values[members[0]]
+
+        table, hints = self.table.take(members), self.hints
+        hints = hints._replace(model=hints.model.map_arrays(own))
+        parts: Any = [part.packed() for part in hints.split(table)]
+        if basis:
+            count = len(parts) if hints.counts_each else 1
+            parts[:count] = tallied(parts[:count], basis, terms)
+        tilt = jax.tree.map(lambda x: own(x) if np.ndim(x) else x, self.tilt)
+        return Integrand(hints, tuple(parts), hints.summarise(table), tilt).prepared()
+
+    def _terms(self, placed: Integral, basis: Basis) -> np.ndarray:
+        core = hints_for(self.hints.model.core)
+        nodes = placed.nodes[: len(core.nesting)]
+        values = core.model.values_at(dict(zip(core.nesting, nodes, strict=True)))
+        likelihood: Any = core.model.likelihood(values)
+        return at_basis(likelihood, basis.counts, nodes[-1].shape if nodes else (1,))
+
+    def _problem(self, members: np.ndarray) -> Problem:
+        return Problem(self.hints.model, self.table).take(members)
+
+    @np.errstate(all="ignore")
+    def _scouted(self, members: np.ndarray, basis: Basis | None) -> Grid | None:
+        """None where the nodes would be too many."""
+        table = self.table.take(members)
+        locations, summary = Locations(*self.hints.location(table)), self.hints.summarise(table)
+        features = [*locations.ends, locations.sd, summary.groups, summary.zero_groups]
+        chosen = members[scouts([*features, self.hints.variation(table)], 4)]
+        integrand, problem = self._integrand(chosen, basis, None), self._problem(chosen)
+        sizes = np.array(first_sizes(self.hints, SHARED), float)
+        sizes[min(len(sizes), 2) - 1] *= self.hints.roughness * (1 + locations.widening) / 2
+        for _ in range(_ROUNDS + self.fine):
+            if sizes.prod() * len(chosen) > MOST_NODES:
+                return None
+            integral = integrand.integrate(np.ceil(sizes).astype(int).tolist())
+            errors = integrand.errors(integral)[:-1]
+            evidence = with_rounding(problem, integral.log_value, errors.sum(axis=0))
+            grid, sizes = (
+                Grid.on(problem, evidence, integral),
+                np.array([*map(len, integral.nodes)]),
+            )
+            # The errors fall about as e^-nodes, and the blur as their eighth power.
+            excess = np.log(3 * len(sizes) * errors / target(integrand.summary.trials)).max(axis=1)
+            growth = np.where(excess > 0, 1.1 + excess / 10, 1.0)
+            if self.fine:
+                blur = (2 * blurs(grid).max(axis=1) / MOST_BLUR) ** (1 / 8)
+                growth = np.fmax(growth, np.where(blur > 1, 1.05 * blur**1.3, 1.0))
+                growth[0] = max(growth[0], _FEWEST_OUTER / sizes[0])
+            if not (growth > 1).any():
+                break
+            sizes = sizes * growth.clip(1, 4)
+        return grid
+
+    @np.errstate(all="ignore")
+    def _block(
+        self, members: np.ndarray, scouted: Grid, basis: Basis | None, terms: Array
+    ) -> tuple[SharedGrid, np.ndarray]:
+        """The posteriors of those that are settled at the scouts' nodes, and which those are."""
+        integrand, problem = self._integrand(members, basis, terms), self._problem(members)
+        integral, weights = integrand.integrate_at(scouted.integral)
+        trials = integrand.summary.trials
+        error = integrand.errors(integral, basis.error * trials if basis else 0.0).sum(axis=0)
+        evidence = with_rounding(problem, integral.log_value, error)
+        grid = SharedGrid(problem, scouted.coordinates, weights, evidence, scouted)
+        settled = error <= target(trials)
+        if self.fine:
+            settled &= blurs(grid).max(axis=0) <= MOST_BLUR
+        return grid if settled.all() else grid.take(settled), settled
