@@ -54,9 +54,9 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, data: Counts) -> "Table":
-        counted = data.informative
+        counted = 1.0 * data.informative
         table = cls(data.successes, data.failures, data.frequency, data.further_columns)
-        return table.map(lambda c: (c * counted).reshape(-1, c.shape[-1]).astype(float))
+        return table.map(lambda c: (c * counted).reshape(-1, c.shape[-1]).astype(float, copy=False))
 
     @property
     def trials(self) -> Array:
@@ -106,10 +106,10 @@ class Table(NamedTuple):
 
     def repeated(self, width: int) -> "Table":
         """Each group written out as often as its weight, in `width` places."""
-        ends = np.cumsum(self.weight, axis=-1)
+        ends = xp.cumsum(self.weight, axis=-1)
         source = (ends[:, None, :] <= np.arange(width)[:, None]).sum(axis=-1)
         used = source < ends.shape[-1]
-        copies = self.map(lambda column: np.take_along_axis(column, source * used, axis=-1) * used)
+        copies = self.map(lambda column: xp.take_along_axis(column, source * used, axis=-1) * used)
         return copies._replace(weight=used.astype(float))
 
 

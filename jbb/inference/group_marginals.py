@@ -68,7 +68,8 @@ def _subsets(points: Points) -> list[_Subset]:
 def _continuous(subset: _Subset, rates: Any, shape: tuple[int, ...]) -> Any:
     """As the components of a mixture."""
     if subset.is_narrow:
-        return Kernels.of(*rates.coordinate_moments(), np.broadcast_to(subset.gaps, shape))
+        centre, sd = rates.coordinate_moments()
+        return Kernels.of(centre, sd, np.broadcast_to(subset.gaps, shape))
     return rates._replace(at_zero=0.0, at_one=0.0) if isinstance(rates, Rates) else rates
 
 
@@ -168,7 +169,7 @@ class _Groups:
                 memo[NewGroup].place_knots(
                     *given(rows[np.linspace(0, len(rows) - 1, 16, dtype=int)])
                 )
-        blocks = self._blocks(rows, _VALUES_TOGETHER) if memo[NewGroup] else []
+        blocks: Any = self._blocks(rows, _VALUES_TOGETHER) if memo[NewGroup] else []
         return map_threads(lambda rows: memo[NewGroup].rates(*given(rows)), blocks)
 
 
@@ -176,7 +177,8 @@ class _Groups:
 def group_marginals(points: Points, table: Table) -> Distribution:
     """For a table of groups with a row for each data set. One with no trials is a new group."""
     groups = _Groups(points, table)
-    positions, found = np.full(len(groups.data_sets), -1), []
+    positions = np.full(len(groups.data_sets), -1)
+    found: list[Any] = []
     rows = np.flatnonzero(
         groups.table.successes if groups.model.structural_zeros else groups.table.trials
     )

@@ -79,7 +79,7 @@ def _mean_and_sd(points: Points, name: str, support: Support) -> tuple[np.ndarra
         longer = np.where(square < np.inf, np.maximum(square - mean**2, 0), square)
         return mean, np.sqrt(np.where(heavy, longer, variance))
     if len(distant := np.flatnonzero(heavy & (tails.upper > 2))):
-        # The variance reaches beyond the points, so it gets its own; the floor keeps its log smooth.
+        # The variance reaches beyond the points, so it gets its own; a floor keeps its log smooth.
         floor = points.mean(np.abs(value - mean)) ** 2
         tilt = Partial(_log_square, {name: (mean, floor)})
         variance[distant] = np.exp(points.log_mean(tilt, distant)) - floor[distant]
@@ -104,7 +104,7 @@ def marginal(points: Points, name: str) -> Distribution:
     tolerance = _MASS_ERROR * (50 if points.is_sampled else 1)
     if name not in points.memo:
         columns = (array.reshape(-1, x.shape[-1]).T for array in (x, points.gaps(x)))
-        points.memo[name] = [Smoothing(*own, tolerance) for own in zip(*columns, strict=True)]
+        points.memo[name] = [Smoothing(a, b, tolerance) for a, b in zip(*columns, strict=True)]
     if weights is points.weights:
         weights = points.rough_weights
     shares = np.split(weights.reshape(-1, size), x.shape[-1], axis=1)

@@ -171,7 +171,7 @@ class NUTS(Engine):
     def _run(self, problem: Problem, transport: Transport | Standardise, target: float) -> Any:
         """The points (chains, draws, dimension, data sets), and the statistics."""
         calls = -(-(self.warmup + self.draws) // _STEPS_A_CALL)
-        static = {"size": problem.size * problem.dimension, "warmup": self.warmup}
+        static: dict[str, Any] = {"size": problem.size * problem.dimension, "warmup": self.warmup}
         skipped, first = divmod(self.warmup, _STEPS_A_CALL)
         keys = np.random.default_rng(self.seed).integers(
             2**32, size=(self.chains, 2), dtype=np.uint32

@@ -1,6 +1,6 @@
 """A posterior as weighted points, and the engines that give them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -132,7 +132,7 @@ def joined(blocks: list[tuple[np.ndarray, T]]) -> T:
     """From each block's arrays, or tuples or dicts of them, with the data sets first."""
     order, results = order_of(blocks), [result for _, result in blocks]
 
-    def join(parts: list[Any]) -> Any:
+    def join(parts: Sequence[Any]) -> Any:
         if isinstance(parts[0], dict):
             return {name: join([part[name] for part in parts]) for name in parts[0]}
         if isinstance(parts[0], tuple):

@@ -11,14 +11,10 @@ import numpy as np
 from jbb.data.counts import Counts, one_arm
 from jbb.data.tables import Rows, Table
 from jbb.errors import InputError
-from jbb.inference.accuracy import with_rounding
 from jbb.inference.evidence import exact_evidence
 from jbb.inference.problem import Problem
-from jbb.inference.quadrature.derivatives import log_evidence_change
-from jbb.inference.quadrature.integrand import Integrand, first_sizes
-from jbb.inference.quadrature.sizes import TRACED
+from jbb.inference.quadrature.traced import traced_log_evidence
 from jbb.models.base import Model, check_model
-from jbb.models.hints.base import hints_for
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, require_float64
 from jbb.priors.base import Fixed
@@ -105,17 +101,6 @@ def _log_joint(model: Model, parameters: dict[str, Array], data: Counts) -> Arra
     return total
 
 
-def _by_quadrature(model: Model, table: Table) -> tuple[Array, Array]:
-    """One data set's log evidence, differentiable in the model, and its error."""
-    hints, table = hints_for(model), jax.lax.stop_gradient(table).map(lambda column: column[None])
-    parts = tuple(part.packed() for part in hints.split(table))
-    integrand = jax.lax.stop_gradient(Integrand(hints, parts, hints.summarise(table)))
-    prepared = integrand.prepared()
-    integral = prepared.integrate(first_sizes(hints, TRACED))
-    change = log_evidence_change(integrand.with_model(model), integral)
-    return (integral.log_value + change)[0], prepared.errors(integral).sum()
-
-
 @jax.jit
 def _log_evidence(model: Model, data: Counts) -> Array:
     problem = Problem(model, table := Table.of(data))
@@ -124,20 +109,17 @@ def _log_evidence(model: Model, data: Counts) -> Array:
     if parts := model.mixture_parts():
         each = [weight + _log_evidence(own, data) for weight, own in parts]
         return special.log_sum_exp(jnp.stack(each), axis=0)
-    alone = problem.one_group_each().table if model.rates_per_group else table
-    value, error = jax.lax.map(lambda one: _by_quadrature(model, one), alone)
-    if model.rates_per_group:
-        value = table.total(value.reshape(table.weight.shape))
-        error = error.reshape(table.weight.shape).max(axis=-1)
-    # A factor, unlike a selection, carries the NaN into the gradient as well.
-    return value * jnp.where(with_rounding(problem, value, error).converged, 1.0, np.nan)
+    if not model.rates_per_group:
+        return traced_log_evidence(model, table)
+    each = traced_log_evidence(model, problem.one_group_each().table)
+    return table.total(each.reshape(table.weight.shape))
 
 
 def log_evidence(model: Model, data: Counts) -> jax.Array:
     """The log evidence, with the batch's shape, differentiable in the priors' parameters.
 
     It moves its nodes but cannot add any, and gives NaN where that is not enough; `jbb.evidence`
-    goes further, and is faster. Needs float64.
+    goes further. A batch is as fast through `vmap` as along leading axes. Needs float64.
 
     >>> import jax, jbb
     >>> data = jbb.datasets.eczema().arm("control")

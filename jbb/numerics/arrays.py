@@ -24,6 +24,11 @@ def in_jax(*arrays: Any) -> bool:
     return False
 
 
+def on_accelerator() -> bool:
+    """Whether JAX computes on a GPU or the like, which needs none of the CPU's workarounds."""
+    return jax.default_backend() != "cpu"
+
+
 class _EitherLibrary:
     """`xp.f(...)` is `jax.numpy.f` if an argument is JAX's, and otherwise `numpy.f`.
 
@@ -84,7 +89,9 @@ def materialised(array: Array) -> Array:
     Its CPU compiler repeats cheap arithmetic in every consumer, and ignores optimization barriers,
     but it never repeats a division.
     """
-    return array / jnp.where(jnp.isnan(array), array, 1.0) if in_jax(array) else array
+    if not in_jax(array) or on_accelerator():
+        return array
+    return array / jnp.where(jnp.isnan(array), array, 1.0)
 
 
 def running_maximum(array: Array) -> Array:
@@ -115,10 +122,12 @@ def padded_size(size: Array, smallest: int = 8, growth: int = 4) -> int:
     return smallest
 
 
-def pad(array: np.ndarray, size: int, axis: int = 0) -> np.ndarray:
+def pad(array: Array, size: int, axis: int = 0) -> Array:
     """Append zeros along `axis` up to `size`; much faster than `np.pad` on small arrays."""
     shape = list(array.shape)
     shape[axis] = size
+    if in_jax(array):
+        return jnp.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
     padded = np.zeros(shape, array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded

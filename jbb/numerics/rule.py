@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, materialised, xp
+from jbb.numerics.arrays import Array, in_jax, materialised, on_accelerator, xp
 
 # A window ends where the log integrand has dropped this far below its peak.
 DEPTH = 23.0
@@ -63,7 +63,9 @@ def place(window: Window, size: int) -> tuple[Array, Array]:
 
 
 def total(values: Array) -> Array:
-    """The sum along axis 0. XLA would compute the values one by one inside a plain sum."""
+    """The sum along axis 0. On a CPU, XLA would compute the values one by one inside a plain sum."""
+    if in_jax(values) and on_accelerator():
+        return values.sum(axis=0)
     return xp.tensordot(np.ones(len(values)), values, axes=1)
 
 

@@ -11,7 +11,7 @@ from functools import cache, partial, wraps
 import jax
 import numpy as np
 
-from jbb.numerics.arrays import Array, in_jax, xp
+from jbb.numerics.arrays import Array, in_jax, on_accelerator, xp
 
 # (atanh(s) / s - 1) / s^2 as a polynomial in s^2, for |s| < 0.172; error 5e-18.
 _ATANH = (
@@ -51,7 +51,7 @@ LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def _differentiated_as(plain: Callable[[Array], Array]) -> Callable[[Callable], Callable]:
-    """Use the short function `plain` on NumPy and under differentiation.
+    """Use the short function `plain` on NumPy, on accelerators and under differentiation.
 
     The derivatives of a long, vectorising formula would take seconds to compile.
     """
@@ -59,7 +59,9 @@ def _differentiated_as(plain: Callable[[Array], Array]) -> Callable[[Callable], 
     def decorate(fast: Callable[[Array], Array]) -> Callable[[Array], Array]:
         compiled = jax.custom_jvp(fast)
         compiled.defjvp(partial(jax.jvp, plain))
-        return wraps(fast)(lambda x: compiled(x * 1.0) if in_jax(x) else plain(x))
+        return wraps(fast)(
+            lambda x: compiled(x * 1.0) if in_jax(x) and not on_accelerator() else plain(x)
+        )
 
     return decorate
 

@@ -28,7 +28,7 @@ class Tails(NamedTuple):
 
     lower: Array = math.inf
     upper: Array = math.inf
-    exact: bool = True
+    exact: Array = True
 
 
 def least(*orders: Array) -> Array:

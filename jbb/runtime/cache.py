@@ -79,11 +79,11 @@ def _packed(kernel: Any, *, needs_lapack: bool) -> bytes:
 def _unpacked(packed: bytes) -> jax.stages.Compiled:
     if hashlib.sha256(packed[32:]).digest() != packed[:32]:
         raise ValueError("the kernel is damaged")
-    serialized, ids, needs_lapack = pickle.loads(packed[32:])
+    (code, in_tree, out_tree), ids, needs_lapack = pickle.loads(packed[32:])
     if needs_lapack:  # JAX loads it when it lowers a call to it, and without that would crash
         jax.jit(jax.numpy.linalg.cholesky).lower(np.eye(2))
     devices = [device for device in jax.local_devices() if device.id in ids]
-    return deserialize_and_load(*serialized, execution_devices=devices)
+    return deserialize_and_load(code, in_tree, out_tree, execution_devices=devices)
 
 
 def _prune(current: Path) -> None:

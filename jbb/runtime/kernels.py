@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbb.numerics.arrays import on_accelerator
+
 _OPTIONS = {
     # XLA uses half of an AVX-512 register unless asked; other processors ignore the request.
     "xla_cpu_prefer_vector_width": 512,
@@ -65,6 +67,7 @@ class Kernel:
     def on_device(self, *arguments: Any, **static: Any) -> Any:
         """Compiled, with the results left where they were computed."""
         leaves, form = _form(arguments, static)
+        form += (jax.config.jax_default_device, on_accelerator())  # type: ignore[attr-defined]
         with jax.enable_x64():
             # Threads that reach a new kernel together would each trace and compile it.
             with self._locks[form]:
@@ -91,4 +94,4 @@ def _form(arguments: tuple, static: dict[str, Any]) -> tuple[list[Any], tuple]:
     leaves, tree = jax.tree.flatten(arguments)
     leaves = [leaf if hasattr(leaf, "dtype") else np.asarray(leaf) for leaf in leaves]
     shapes = tuple((leaf.shape, leaf.dtype.char) for leaf in leaves)
-    return leaves, (tuple(static.items()), tree, shapes, jax.config.jax_default_device)  # type: ignore[attr-defined]
+    return leaves, (tuple(static.items()), tree, shapes)

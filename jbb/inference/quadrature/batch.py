@@ -1,4 +1,7 @@
-"""A batch on the routes. Each is tried on the data sets that the one before could not settle."""
+"""A batch on the routes, on a CPU: the host queues the blocks, and each core takes some of them.
+
+Each route is tried on the data sets that those before it could not settle.
+"""
 
 import math
 from functools import partial
@@ -11,14 +14,16 @@ from jbb.inference.quadrature.integrand import Extras, target
 from jbb.inference.quadrature.routes import Batch, integrate_block
 from jbb.inference.quadrature.sizes import ROUTES, Route
 from jbb.models.hints.base import Hints
-from jbb.runtime.blocks import blocks_per_call, map_blocks
+from jbb.runtime.blocks import BLOCKS_A_CALL, map_blocks
 from jbb.runtime.kernels import Kernel
 from jbb.runtime.threads import CORES, map_threads
 
 
 @Kernel
-def _integrate(hints: Hints, blocks: Any, *, route: Route, extras: Extras | None) -> dict:
-    return map_blocks(partial(integrate_block, route=route, extras=extras), hints, *blocks)
+def _integrate(
+    hints: Hints, blocks: Any, count: int, *, route: Route, extras: Extras | None
+) -> dict:
+    return map_blocks(partial(integrate_block, route=route, extras=extras), hints, blocks, count)
 
 
 def integrate_by_routes(
@@ -31,26 +36,25 @@ def integrate_by_routes(
     pending, aim = np.ones(len(batch.used), bool), target(batch.summary.trials)
 
     def take(route: Route) -> None:
-        takers, lanes = np.flatnonzero(pending & batch.accepted_by(route)), batch.lanes(route)
-        # Shared nodes need more takers, since each kind of data set fills a block of its own.
-        if len(takers) < max(0 if route.adapt else fewest * (4 if route.shared else 1), 1):
+        takers = np.flatnonzero(pending & batch.accepted_by(route))
+        if not route.is_worth(len(takers), fewest):
             return
         queue = batch.queue(route, takers, True)
-        capacity = blocks_per_call(lanes * math.prod(route.sizes_for(len(hints.nesting))))
 
         def call(blocks: np.ndarray) -> None:
-            count, members = len(blocks), takers[queue.members(np.resize(blocks, capacity), lanes)]
-            given = batch.gathered(route, members), np.arange(capacity) < count
-            members, outputs = members[:count], _integrate(hints, given, route=route, extras=extras)
+            members = takers[queue.members(np.resize(blocks, BLOCKS_A_CALL), route.lanes)]
+            given, count = batch.gathered(route, members), len(blocks)
+            outputs = _integrate(hints, given, count, route=route, extras=extras)
+            members = members[:count]
             for name, output in outputs.items():
                 blank = np.empty((*output.shape[1:-1], len(pending)))
                 results.setdefault(name, blank)[..., members] = np.moveaxis(output[:count], 0, -2)
             pending[members] = ~(outputs["error"][:count] <= aim[members])
 
         # As many calls for each core, even where one would hold all the blocks.
-        calls = min(CORES * math.ceil(queue.count / capacity / CORES), queue.count)
+        calls = min(CORES * math.ceil(queue.count / BLOCKS_A_CALL / CORES), queue.count)
         map_threads(call, np.array_split(np.arange(queue.count), calls))
 
-    for route in filter(batch.suits, ROUTES):
+    for route in batch.suited(ROUTES):
         take(route)
     return results, np.flatnonzero(pending)

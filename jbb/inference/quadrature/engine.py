@@ -15,12 +15,13 @@ from jbb.inference.points import Blocks, Engine, Points
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.adaptive import arrange, integrate_adaptively
 from jbb.inference.quadrature.batch import integrate_by_routes
+from jbb.inference.quadrature.device import integrate_on_devices
 from jbb.inference.quadrature.grid import Grid
 from jbb.inference.quadrature.integrand import Extras, first_sizes
 from jbb.inference.quadrature.shared import Sharing
 from jbb.inference.quadrature.sizes import COARSE, COSTLY, FINE, MOST_NODES
 from jbb.models.hints.base import Hints, hints_for
-from jbb.numerics.arrays import Array
+from jbb.numerics.arrays import Array, on_accelerator
 from jbb.numerics.rule import FLOOR
 from jbb.numerics.special import log_sum_exp
 from jbb.priors.beta_mixture import BetaMixture
@@ -93,7 +94,7 @@ class Quadrature(Engine):
         # Every further kernel compiles for seconds, so a handful of data sets do not get their own.
         fewest = math.inf if count < _FEWEST_FOR_ROUTES else min(max(count // 100, 50), 2000)
         fewest = 0 if self.as_batch else fewest
-        results = {"log_evidence": np.empty(count), "error": np.empty(count)}
+        results: dict[str, np.ndarray] = {"log_evidence": np.empty(count), "error": np.empty(count)}
 
         def record(members: Array, outputs: dict[str, np.ndarray]) -> None:
             for name, output in outputs.items():
@@ -118,7 +119,8 @@ class Quadrature(Engine):
             members, own = share
             if by_routes and not own.costly:
                 table = problem.table if len(members) == count else problem.table.take(members)
-                outputs, left = integrate_by_routes(own, table, extras, fewest)
+                integrate = integrate_on_devices if on_accelerator() else integrate_by_routes
+                outputs, left = integrate(own, table, extras, fewest)
                 record(members, outputs)
                 members = members[left]
             apart = extras or own.costly
@@ -134,12 +136,11 @@ class Quadrature(Engine):
 def _shares(hints: Hints, table: Table, fewest: float) -> list[tuple[np.ndarray, Hints]]:
     """The data sets that each shortcut gets, and last those that are left."""
     shares, left = [], np.ones(len(table.weight), bool)
-    offered = [(mask, shortcut) for mask, shortcut in hints.shortcuts(table) if mask.any()]
-    served = ~left
-    for mask, shortcut in offered:
-        served |= mask
+    offered = hints.shortcuts(table)
+    everyone = offered[-1][0].sum() if offered else 0
+    for served, shortcut in offered:
         members = np.flatnonzero(served & left)
-        if len(members) >= fewest or shortcut is offered[-1][1]:
+        if len(members) >= fewest or served.sum() == everyone:
             shares.append((members, shortcut))
             left[members] = False
     return [*shares, (left.nonzero()[0], hints)]

@@ -3,6 +3,7 @@
 On a route, the nodes that a data set gets depend on its own counts alone.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,9 +77,17 @@ class Batch(NamedTuple):
         oversized = sum(table.total(trials > basis.largest) > 0 for basis in BASES)
         return cls(hints, parts, hints.summarise(table), xp.rint(used.max(axis=0)), oversized)
 
-    def suits(self, route: Route) -> bool:
+    def suited(self, routes: Iterable[Route]) -> list[Route]:
+        """Those that serve this model. Each zero group adds a pass over shared nodes, so that
+        padding a block costs more, and blocks are smaller."""
         is_tallied = self.hints.separable and (self.hints.counts_each or len(self.parts) == 1)
-        return bool(route.sizes_for(len(self.hints.nesting))) and (is_tallied or not route.shared)
+        zeros = sum(part.width for part in self.parts[1:])
+        lanes = 16 if zeros > 8 else 64 if zeros else 128
+        return [
+            route._replace(lanes=min(route.lanes, lanes))
+            for route in routes
+            if route.sizes_for(len(self.hints.nesting)) and (is_tallied or not route.shared)
+        ]
 
     def accepted_by(self, route: Route) -> Array:
         accepted = self.used <= route.width
@@ -92,17 +101,12 @@ class Batch(NamedTuple):
             accepted &= (groups <= 128) & (least <= events) & (events <= most)
         return accepted
 
-    def lanes(self, route: Route) -> int:
-        """Each zero group adds a pass over shared nodes, so that padding a block costs more."""
-        zeros = sum(part.width for part in self.parts[1:]) if route.shared else 0
-        return min(route.lanes, 16 if zeros > 8 else 64 if zeros else route.lanes)
-
     def queue(self, route: Route, members: Any, taken: Array) -> Queue:
         """Of positions within `members`."""
-        key = self.used[members]
+        key = self.used[members].clip(0, 2**20)
         if route.shared:
             key = cells(Summary(*(field[members] for field in self.summary)))[0]
-        return Queue.of(key, taken, self.lanes(route), one_key_each=bool(route.shared))
+        return Queue.of(key, taken, route.lanes, one_key_each=bool(route.shared))
 
     def gathered(self, route: Route, members: Array) -> tuple[tuple[Table, ...], Summary]:
         """What `integrate_block` takes, for each row of `members`."""

@@ -32,6 +32,10 @@ class Route(NamedTuple):
     def sizes_for(self, axes: int) -> tuple[int, ...]:
         return next((sizes for sizes in self.sizes if len(sizes) == axes), ())
 
+    def is_worth(self, takers: int, fewest: float) -> bool:
+        """Shared nodes need more takers, since each kind of data set fills a block of its own."""
+        return takers >= max(0 if self.adapt else fewest * (4 if self.shared else 1), 1)
+
 
 BASES = (Basis(63, 16), Basis(255, 24))
 ROUTES = (
@@ -47,3 +51,10 @@ ROUTES = (
     # For the rest, the nodes adapt.
     Route(((96,), (56, 40), (40, 32, 40)), lanes=8, width=128, adapt=True),
 )
+
+
+def traced_routes(data_sets: int, width: int) -> list[Route]:
+    """The fast ones for traced code, which must compile every route that it might need."""
+    shared = [ROUTES[1 if width <= ROUTES[1].width else 3]] * (data_sets >= 512)
+    own = [ROUTES[5]._replace(width=min(width, 128), events=(0, 1e6))] * (data_sets >= 64)
+    return shared + own

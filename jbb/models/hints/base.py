@@ -110,7 +110,7 @@ class Hints(Pytree):
 
     def shortcuts(self, table: Table) -> list[tuple[np.ndarray, "Hints"]]:
         """Hints for cheaper integrals of the same evidence, each with a mask of the data sets that
-        it suits. Each can also serve the data sets of those before it."""
+        it can serve. Each mask holds those before it."""
         return []
 
     def refined(self) -> "Hints":

@@ -1,5 +1,6 @@
 """For `ZeroInflated`: the zeros apart from the other groups, and the share integrated out."""
 
+from bisect import bisect_left
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from jbb.models.base import Values
 from jbb.models.hints.base import Hints, Summary, Term, hints_for
 from jbb.models.zero_inflated import UNIFORM, ZeroInflated, by_zeros, log_zero
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, xp
+from jbb.numerics.arrays import Array, in_jax, xp
 from jbb.numerics.rule import Window
 from jbb.priors.families import Beta, beta_window, reach
 
@@ -71,8 +72,10 @@ class ZeroInflatedHints(Hints):
     def shortcuts(self, table: Table) -> list[tuple[np.ndarray, Hints]]:
         if not isinstance(self.model.zero_share, Beta):
             return []
-        bucket = np.searchsorted(_FEW, table.total(table.successes == 0))
-        return [(bucket == i, FewZeros(self.model, most)) for i, most in enumerate(_FEW)]
+        zeros = table.total(table.successes == 0)
+        # Traced code cannot see how many there are, but seldom has more than the table's width.
+        few = _FEW[: bisect_left(_FEW, table.width) + 1] if in_jax(zeros) else _FEW
+        return [(zeros <= most, FewZeros(self.model, most)) for most in few]
 
 
 class FewZeros(ZeroInflatedHints):
