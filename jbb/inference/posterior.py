@@ -26,7 +26,7 @@ from jbb.inference.criteria import Criteria, criteria, mean_binomial
 from jbb.inference.evidence import engine_for, evidence_of
 from jbb.inference.group_marginals import group_marginals
 from jbb.inference.marginals import marginal, moment
-from jbb.inference.points import Engine, Points, joined, order_of, run
+from jbb.inference.points import Engine, Points, evidence_by, joined, order_of, run
 from jbb.inference.problem import Problem
 from jbb.models.hints.base import hints_for
 from jbb.numerics import special
@@ -117,7 +117,9 @@ class Solution:
 
     @property
     def evidence(self) -> Evidence:
-        if self._evidence is None:
+        if self._evidence is None and self._fine and self.problem.size > 1:
+            self._evidence = evidence_by(self._engine.points(self.problem, fine=False))
+        elif self._evidence is None:
             self._each(lambda _: None)
         return cast(Evidence, self._evidence)
 
@@ -148,8 +150,7 @@ class Solution:
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, Value]:
         """The free parameters' are (count, data sets), and for one data set broadcast against its
         groups."""
-        self.evidence  # noqa: B018  (so that the blocks are there, to be taken in turn)
-        blocks = self._kept or run(self._engine.points(self.problem, fine=self._fine), Block)
+        blocks = self._each(lambda block: block)
         each = [(members, own.points.draw(count, generator)) for members, own in blocks]
         drawn = joined([(members, {n: x.T for n, x in own.items()}) for members, own in each])
         return self.model.pinned().values_at({name: x.T for name, x in drawn.items()})

@@ -48,7 +48,7 @@ class Pairs(NamedTuple):
         return convolve(self.log_likelihood, self.members, mean, spread, self.precision, effort)
 
 
-def _tabulate(cells: Array) -> Tabulation:
+def tabulate(cells: Array) -> Tabulation:
     # Adding halves only places the pieces; the likelihood takes the counts as they are.
     centres = log_cross_ratio(cells + 0.5)
     # 36 beyond its last pole a likelihood is straight to rounding. Traced counts may be any size.
@@ -62,7 +62,7 @@ def _tabulate(cells: Array) -> Tabulation:
 @lru_cache(4)
 def _shared_tabulation(cells: bytes) -> Tabulation:
     """All the models and priors that are tried on the same tables use the same pieces."""
-    return _tabulate(np.frombuffer(cells).reshape(4, -1))
+    return tabulate(np.frombuffer(cells).reshape(4, -1))
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class PairedModel(Model):
     def prepare_groups(self, table: Table) -> Pairs:
         cells = stop_gradient(cells_of(table.successes, table.failures, *table.columns))
         flat = cells.reshape(4, -1)
-        tabulation = _tabulate(flat) if in_jax(flat) else _shared_tabulation(flat.tobytes())
+        tabulation = tabulate(flat) if in_jax(flat) else _shared_tabulation(flat.tobytes())
         members = xp.ones_like(cells[0], int).cumsum().reshape(cells.shape[1:]) - 1
         return Pairs(members, 1 / (1 / (cells + 0.5)).sum(axis=0), tabulation)
 

@@ -15,6 +15,9 @@ _SIGNS = np.array([[1.0], [-1.0], [-1.0], [1.0]])
 _MIRRORED = np.array([1, 0, 3, 2])  # the order of the cells in which theta changes its sign
 # Above this variance of k, its sum equals the integral over k, which few Gauss nodes give.
 _SMOOTH = 100.0
+# With no more trials than these, a weight is within e^140 of the table's own, and so a power of
+# e^theta that is cut off at e^550 gives a log probability below `UNKNOWN`.
+_SMALL, UNKNOWN = 200, -400.0
 _NODES, _WEIGHTS = hermegauss(12)
 _LOG_WEIGHTS = np.log(_WEIGHTS) + _NODES**2 / 2
 
@@ -83,3 +86,18 @@ def log_probability(cells: Array, theta: Array) -> Array:
         kind = np.searchsorted([1, 16, _SMOOTH], variance)
         log_total = by_cases(kind, [*[_log_sum] * 3, _log_integral], *arguments)
     return -_log_weight(cells, theta, mode) - log_total
+
+
+def small_log_probabilities(cells: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """On NumPy, a row for each theta and a column for each table; `UNKNOWN` or less for a table
+    that is not small, and where theta is extreme.
+
+    The sum of the weights is a polynomial in e^theta, and so a matrix product.
+    """
+    small = cells.sum(axis=0) <= _SMALL
+    sums = np.tile(np.where(small, 1.0, np.exp(-UNKNOWN + 1)), (len(theta), 1))
+    for sign, (a, b, c, d) in ((1, cells * small), (-1, cells[_MIRRORED] * small)):
+        k = np.arange(np.minimum(b, c).max())[:, None]
+        ratios = np.maximum(b - k, 0) * np.maximum(c - k, 0) / ((a + k + 1) * (d + k + 1))
+        sums += np.exp(np.outer(sign * theta, k + 1).clip(-450, 550)) @ ratios.cumprod(axis=0)
+    return np.negative(np.log(sums, out=sums), out=sums)

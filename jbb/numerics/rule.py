@@ -63,7 +63,7 @@ def place(window: Window, size: int) -> tuple[Array, Array]:
 
 
 def total(values: Array) -> Array:
-    """The sum along axis 0. On a CPU, XLA would compute the values one by one inside a plain sum."""
+    """The sum along axis 0. On a CPU, XLA would compute a plain sum's values one by one."""
     if in_jax(values) and on_accelerator():
         return values.sum(axis=0)
     return xp.tensordot(np.ones(len(values)), values, axes=1)

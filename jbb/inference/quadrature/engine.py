@@ -18,10 +18,11 @@ from jbb.inference.quadrature.batch import integrate_by_routes
 from jbb.inference.quadrature.device import integrate_on_devices
 from jbb.inference.quadrature.grid import Grid
 from jbb.inference.quadrature.integrand import Extras, first_sizes
-from jbb.inference.quadrature.shared import Sharing
+from jbb.inference.quadrature.shared import Sharing, one_by_one
 from jbb.inference.quadrature.sizes import COARSE, COSTLY, FINE, MOST_NODES
 from jbb.models.hints.base import Hints, hints_for
 from jbb.numerics.arrays import Array, on_accelerator
+from jbb.numerics.quadrature import Integral
 from jbb.numerics.rule import FLOOR
 from jbb.numerics.special import log_sum_exp
 from jbb.priors.beta_mixture import BetaMixture
@@ -55,8 +56,11 @@ class Quadrature(Engine):
             own = jax.tree.map(lambda x: x[one] if np.ndim(x) else x, tilt)
             return Grid.of(problem.take(one), sizes, own)
 
-        apart = hints.costly or problem.model.mixture_parts()
-        jobs = sharing.jobs(np.arange(problem.size), *[0] * bool(apart))
+        members = np.arange(problem.size)
+        if not sizes and problem.size > 1 and tilt is None:
+            evidence = with_rounding(problem, problem.log_likelihood(()), 0.0)
+            return [iter([(members, Grid.on(problem, evidence, Integral(evidence.log_evidence)))])]
+        jobs = one_by_one(members) if problem.model.mixture_parts() else sharing.jobs(members)
         return [((own, grid or alone(own)) for own, grid in job) for job in jobs]
 
     def _grid(self, problem: Problem, sizes: tuple[int, ...]) -> Points:
@@ -123,10 +127,8 @@ class Quadrature(Engine):
                 outputs, left = integrate(own, table, extras, fewest)
                 record(members, outputs)
                 members = members[left]
-            apart = extras or own.costly
-            return [
-                (own, job) for job in Sharing(own, problem.table).jobs(members, *[0] * bool(apart))
-            ]
+            each = one_by_one(members) if extras else Sharing(own, problem.table).jobs(members)
+            return [(own, job) for job in each]
 
         shares = [share for share in _shares(hints, problem.table, fewest) if len(share[0])]
         map_threads(lambda job: on_numpy(*job), chain(*map_threads(jobs, shares)))

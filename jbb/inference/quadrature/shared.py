@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from jbb.data.tables import Table
-from jbb.data.tallies import Basis, at_basis, tallied
 from jbb.inference.accuracy import with_rounding
 from jbb.inference.points import Blocks
 from jbb.inference.problem import Problem
@@ -20,14 +19,17 @@ from jbb.inference.quadrature.clusters import Locations, clusters, scouts
 from jbb.inference.quadrature.grid import MOST_BLUR, Grid, SharedGrid, blurs
 from jbb.inference.quadrature.integrand import Integrand, first_sizes, target
 from jbb.inference.quadrature.sizes import MOST_NODES, SHARED
-from jbb.models.hints.base import Hints, hints_for
-from jbb.numerics.arrays import Array
-from jbb.numerics.quadrature import Integral
+from jbb.models.hints.base import Hints
+from jbb.models.hints.layouts import Layout
 
 _FEWEST, _MOST = 4, 2**13  # data sets in a cluster
 _VALUES_A_BLOCK = 2**21  # nodes times data sets
 _FEWEST_OUTER = 58  # for quantiles: with fewer nodes, the gaps in a tail grow too fast for a kernel
 _ROUNDS = 3  # of new clusters, and of more nodes for the scouts
+
+
+def one_by_one(members: np.ndarray) -> list[Blocks]:
+    return [iter([(one, None)]) for one in members[:, None]]
 
 
 @dataclass(frozen=True)
@@ -47,58 +49,48 @@ class Sharing:
     def jobs(self, members: np.ndarray, rounds: int = _ROUNDS) -> list[Blocks]:
         """Their blocks have grids, or None for a data set that must go alone."""
         if len(members) < _FEWEST or not rounds or not self.hints.nesting:
-            return [iter([(members[i : i + 1], None)]) for i in range(len(members))]
-        # Tallies make the likelihood at the nodes a cost of the cluster and not of its members.
-        overhead = 300 if self.hints.separable and len(self.hints.nesting) < 3 else 10
+            return one_by_one(members)
+        # A matrix product makes the likelihood a cost of the cluster, and less of its members.
+        is_product = self.hints.separable or self.hints.costly
+        overhead = 300 if is_product and len(self.hints.nesting) < 3 else 10
         found = clusters(Locations(*self.hints.location(self.table.take(members))), overhead, _MOST)
         return [self._cluster(members[own], rounds) for own in found]
 
     def _cluster(self, members: np.ndarray, rounds: int) -> Blocks:
-        table, left = self.table.take(members), [members]
-        basis = Basis.suiting(table) if self.hints.separable else None
-        if len(members) >= _FEWEST and (grid := self._scouted(members, basis)):
-            left, terms = [], self._terms(grid.integral, basis) if basis else None
+        left = [members]
+        layout = len(members) >= _FEWEST and self.hints.layout(self.table.take(members))
+        if layout and (grid := self._scouted(members, layout)):
+            left, layout = [], layout.at(grid.coordinates)
             blocks = math.ceil(len(members) * math.prod(grid.sizes) / _VALUES_A_BLOCK)
             for block in np.array_split(members, min(blocks, len(members))):
-                points, settled = self._block(block, grid, basis, terms)
+                points, settled = self._block(block, grid, layout)
                 left.append(block[~settled])
                 if settled.any():
                     yield block[settled], points
         for job in self.jobs(np.concatenate(left), rounds - 1):
             yield from job
 
-    def _integrand(self, members: np.ndarray, basis: Basis | None, terms: Array) -> Integrand:
+    def _integrand(self, members: np.ndarray, layout: Layout) -> Integrand:
         def own(values: np.ndarray) -> np.ndarray:
             """One number where they are equal, which spares a pass over all the nodes."""
             return values[members] if np.ptp(values[members]) else values[members[0]]
 
-        table, hints = self.table.take(members), self.hints
-        hints = hints._replace(model=hints.model.map_arrays(own))
-        parts: Any = [part.packed() for part in hints.split(table)]
-        if basis:
-            count = len(parts) if hints.counts_each else 1
-            parts[:count] = tallied(parts[:count], basis, terms)
+        table = self.table.take(members)
+        hints = layout.hints._replace(model=layout.hints.model.map_arrays(own))
         tilt = jax.tree.map(lambda x: own(x) if np.ndim(x) else x, self.tilt)
-        return Integrand(hints, tuple(parts), hints.summarise(table), tilt).prepared()
-
-    def _terms(self, placed: Integral, basis: Basis) -> np.ndarray:
-        core = hints_for(self.hints.model.core)
-        nodes = placed.nodes[: len(core.nesting)]
-        values = core.model.values_at(dict(zip(core.nesting, nodes, strict=True)))
-        likelihood: Any = core.model.likelihood(values)
-        return at_basis(likelihood, basis.counts, nodes[-1].shape if nodes else (1,))
+        return Integrand(hints, layout.parts(table), hints.summarise(table), tilt).prepared()
 
     def _problem(self, members: np.ndarray) -> Problem:
         return Problem(self.hints.model, self.table).take(members)
 
     @np.errstate(all="ignore")
-    def _scouted(self, members: np.ndarray, basis: Basis | None) -> Grid | None:
+    def _scouted(self, members: np.ndarray, layout: Layout) -> Grid | None:
         """None where the nodes would be too many."""
         table = self.table.take(members)
         locations, summary = Locations(*self.hints.location(table)), self.hints.summarise(table)
         features = [*locations.ends, locations.sd, summary.groups, summary.zero_groups]
         chosen = members[scouts([*features, self.hints.variation(table)], 4)]
-        integrand, problem = self._integrand(chosen, basis, None), self._problem(chosen)
+        integrand, problem = self._integrand(chosen, layout), self._problem(chosen)
         sizes = np.array(first_sizes(self.hints, SHARED), float)
         sizes[min(len(sizes), 2) - 1] *= self.hints.roughness * (1 + locations.widening) / 2
         for _ in range(_ROUNDS + self.fine):
@@ -125,13 +117,15 @@ class Sharing:
 
     @np.errstate(all="ignore")
     def _block(
-        self, members: np.ndarray, scouted: Grid, basis: Basis | None, terms: Array
+        self, members: np.ndarray, scouted: Grid, layout: Layout
     ) -> tuple[SharedGrid, np.ndarray]:
         """The posteriors of those that are settled at the scouts' nodes, and which those are."""
-        integrand, problem = self._integrand(members, basis, terms), self._problem(members)
+        integrand, problem = self._integrand(members, layout), self._problem(members)
         integral, weights = integrand.integrate_at(scouted.integral)
         trials = integrand.summary.trials
-        error = integrand.errors(integral, basis.error * trials if basis else 0.0).sum(axis=0)
+        error = integrand.errors(integral, layout.error(integrand.parts, trials, weights)).sum(
+            axis=0
+        )
         evidence = with_rounding(problem, integral.log_value, error)
         grid = SharedGrid(problem, scouted.coordinates, weights, evidence, scouted)
         settled = error <= target(trials)

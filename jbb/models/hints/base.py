@@ -6,7 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from jbb.data.tables import Table
+from jbb.data.tallies import Basis
 from jbb.models.base import Model, Values, parameter_of
+from jbb.models.hints.layouts import Layout, Tallying
 from jbb.numerics.arrays import Array
 from jbb.numerics.rule import Window
 from jbb.priors.beta_mixture import BetaMixture
@@ -93,6 +95,11 @@ class Hints(Pytree):
         rates = (table.successes + 0.5) / (table.trials + 1)
         log_odds, groups = np.log(rates / (1 - rates)), table.total() + 1e-300
         return table.total(log_odds**2) / groups - (table.total(log_odds) / groups) ** 2
+
+    def layout(self, table: Table) -> Layout | None:
+        """For data sets that share their nodes; None if they are better taken one at a time."""
+        basis = Basis.suiting(table) if self.separable else None
+        return Tallying(self, basis) if basis else Layout(self)
 
     def guess(self, name: str, outer: Values, summary: Summary, parts: tuple[Any, ...]) -> Window:
         """Where the posterior of a parameter's coordinate lies, given those outside it."""

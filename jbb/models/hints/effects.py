@@ -1,7 +1,7 @@
 """For the models of paired counts, whose likelihood is an integral for each group.
 
-On NumPy, which takes one data set at a time, the windows come from Laplace's method and the
-likelihood is interpolated along the mean. Compiled code starts from the raw odds ratios.
+For one data set on NumPy, the windows come from Laplace's method and the likelihood is interpolated
+along the mean. Batches and compiled code start from the raw odds ratios.
 """
 
 from collections.abc import Callable
@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from jbb.data.tables import Rows
+from jbb.data.tables import Rows, Table
 from jbb.models.base import Values
 from jbb.models.effects import MEAN, SPREAD, PairedModel, Pairs
 from jbb.models.hints.base import Hints, Summary, Term
+from jbb.models.hints.layouts import Layout
+from jbb.models.hints.shared_pairs import PairLayout, raw_estimates
 from jbb.numerics.arrays import EPSILON, Array, in_jax, xp
 from jbb.numerics.brackets import bracket_modes
 from jbb.numerics.chebyshev import by_columns
@@ -31,6 +33,22 @@ class PairedHints(Hints):
 
     def refined(self) -> Hints:
         return PairedHints(self.model, 1.5 * self.effort)
+
+    def location(self, table: Table) -> tuple[Array, Array]:
+        _, centres, precision = raw_estimates(table)
+        information = table.total(precision) + 1
+        centre = table.total(precision * centres) / information
+        if MEAN not in self.model.free:  # then the spread stands for it
+            return np.log1p(np.abs(centre)), np.maximum(information**-0.5, 0.15)
+        return np.arcsinh(centre), (information * (1 + centre**2)) ** -0.5
+
+    def variation(self, table: Table) -> Array:
+        _, centres, precision = raw_estimates(table)
+        squares, total = (table.total(precision * centres**power) for power in (2, 1))
+        return squares - total**2 / (table.total(precision) + 1e-300)
+
+    def layout(self, table: Table) -> Layout | None:
+        return PairLayout.of(SharedPairHints(self.model), table)
 
     def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
         def at(mean: Array, spread: Array) -> Array:
@@ -72,7 +90,13 @@ class PairedHints(Hints):
         if name == SPREAD:
             return self._spreads(rows)
         spread = xp.atleast_1d(self.model.normal(outer)[1])
-        centre, sd, _ = (x.reshape(spread.shape) for x in self._best_means(rows, spread.ravel()))
+        if self._is_rough(rows):
+            centre, information, variance = self._raw_means(rows, spread)
+            sd = (information + 1 / variance) ** -0.5
+        else:
+            centre, sd, _ = (
+                x.reshape(spread.shape) for x in self._best_means(rows, spread.ravel())
+            )
         # With few events the tails are exponential, until a normal prior cuts them off.
         reach = sd * xp.minimum(7.2 + 10 * sd, 30)
         if prior.support is REAL:
@@ -81,7 +105,8 @@ class PairedHints(Hints):
         window = Window(*(xp.arcsinh(centre + x) for x in (-reach, -5 * sd, 5 * sd, reach)))
         # The prior's own tail remains on a side that the likelihood leaves open.
         wide = window.including(prior.window())
-        below, above = rows.groups.log_likelihood.slopes @ rows.weight.ravel() != 0
+        members, *_, tabulation = rows.groups
+        below, above = (tabulation.slopes[:, members] * rows.weight).sum(axis=1) != 0
         return window._replace(
             lower=xp.where(below, window.lower, wide.lower),
             upper=xp.where(above, window.upper, wide.upper),
@@ -93,21 +118,30 @@ class PairedHints(Hints):
         start, stop = (prior.support.value(end).value for end in prior.window()[1:3])
         return (start + stop) / 2, (stop - start) / 8
 
-    def _best_means(self, rows: Rows, spread: Array) -> tuple[Array, Array, Array]:
-        """At each spread, by Laplace's method: the mean's mode, its sd, and the log integral.
+    def _is_rough(self, rows: Rows) -> bool:
+        return in_jax(rows.weight) or not self.costly
+
+    def _raw_means(self, rows: Rows, spread: Array) -> tuple[Array, Array, Array]:
+        """At each spread, from the raw odds ratios: the mean's mode, the data's information on it,
+        and the prior's variance.
 
         The prior is taken as normal. A heavy-tailed one is first widened to reach the data, as
         Student's t with 3 degrees of freedom is in a step of iterative reweighting.
         """
-        middle, scale = self._mean_prior()
-        weights = rows.weight / (1 / rows.groups.precision + spread**2)
+        (middle, scale), room = self._mean_prior(), (slice(None), *[None] * (spread.ndim - 1))
+        members, precision, tabulation = rows.groups
+        weights = rows.weight[room] / (1 / precision[room] + spread**2)
         information, variance = weights.sum(axis=0), scale**2 + 0 * spread
-        away = (rows.groups.log_likelihood.centres - middle) @ weights / (information + 1e-300)
+        away = ((tabulation.centres[members] - middle)[room] * weights).sum(axis=0)
+        away /= information + 1e-300
         if self.model.log_odds_ratio.support is HEAVY_TAILED:
-            variance += away**2 / 3
-        start = middle + away * information / (information + 1 / variance)
-        if in_jax(start):
-            return start, (information + 1 / variance) ** -0.5, 0 * start
+            variance = variance + away**2 / 3
+        return middle + away * information / (information + 1 / variance), information, variance
+
+    def _best_means(self, rows: Rows, spread: Array) -> tuple[Array, Array, Array]:
+        """At each spread, by Laplace's method: the mean's mode, its sd, and the log integral."""
+        start, _, variance = (x[:, 0] for x in self._raw_means(rows, spread[:, None]))
+        middle = self._mean_prior()[0]
         heights = np.empty(len(spread))
 
         def derivatives(mean: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,11 +163,12 @@ class PairedHints(Hints):
         prior = self.model.spread
         own = prior.window()
         # All that the likelihood could pay for: from no variation to the raw estimates' own.
-        flat = -0.5 * xp.log((rows.weight * rows.groups.precision).sum() + 1) - 1
-        widest = xp.log(abs(rows.groups.log_likelihood.centres).max() + 1) + 1.5
+        flat = -0.5 * xp.log((rows.weight * rows.groups.precision).sum(axis=0) + 1) - 1
+        centres = rows.groups.log_likelihood.centres[rows.groups.members]
+        widest = xp.log(abs(centres).max(axis=0) + 1) + 1.5
         start, stop = xp.minimum(own.start, flat), xp.maximum(own.stop, widest)
         window = Window(own.lower + start - own.start, start, stop, xp.maximum(own.upper, stop))
-        if in_jax(flat):
+        if self._is_rough(rows):
             return window
 
         def log_density(x: np.ndarray) -> np.ndarray:
@@ -143,4 +178,17 @@ class PairedHints(Hints):
                 logs = rows.sum(self.model.likelihood(self.model.values_at({SPREAD: x})), x.shape)
             return logs + prior.log_density(x)
 
-        return bracket_modes(log_density, np.append(window.lower, np.arange(start, stop + 1, 0.5)))
+        rungs = np.arange(start[0], stop[0] + 1, 0.5)
+        return bracket_modes(log_density, np.append(window.lower, rungs))
+
+
+class SharedPairHints(PairedHints):
+    """For the parts of a `PairLayout`."""
+
+    costly = False
+
+    def terms(self, parts: tuple[Any, ...], summary: Summary) -> list[Term]:
+        def log_likelihood(values: Values, shape: tuple[int, ...]) -> Array:
+            return parts[1].log_likelihood(*self.model.normal(values), shape)
+
+        return [Term(len(self.nesting), log_likelihood)]

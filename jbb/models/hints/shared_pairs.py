@@ -1,0 +1,145 @@
+"""Many 2 x 2 tables at shared nodes. Each table's likelihood is computed once, on one set of log
+odds ratios, and its mean under every node's normal distribution is a matrix product."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from jbb.data.paired import cells_of
+from jbb.data.tables import Table
+from jbb.models.effects import SPREAD, PairedModel, tabulate
+from jbb.models.hints.layouts import Layout
+from jbb.numerics.arrays import Array
+from jbb.numerics.hypergeometric import UNKNOWN, log_cross_ratio, room, small_log_probabilities
+from jbb.numerics.stencils import Stencils
+from jbb.priors.families import reach
+
+_DEPTH = 48.0  # of a log likelihood, beyond which it is left out
+_STEP, _WIDEST = 0.25, 0.75  # in standard errors; and the largest standard error that counts
+# The interpolation's error, times the root of the likelihood's fall from its peak (Cramer's bound).
+_ERROR = 1e-8
+_MOST_POINTS, _VALUES_A_PASS = 3000, 2**22
+
+# The rows of some nodes, their first point, and the matrix from that point on.
+_Band = tuple[slice, int, np.ndarray]
+
+
+def raw_estimates(table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tables' cells, their log odds ratios with halves added, and Woolf's precisions."""
+    cells = cells_of(table.successes, table.failures, *table.columns)
+    return cells, log_cross_ratio(cells + 0.5), 1 / (1 / (cells + 0.5)).sum(axis=0)
+
+
+def _log_likelihoods(cells: np.ndarray, theta: np.ndarray, wanted: Array = True) -> np.ndarray:
+    """A row for each log odds ratio. One that is not `wanted` may be any very small number."""
+    logs = small_log_probabilities(cells, theta)
+    rows, columns = np.nonzero((logs <= UNKNOWN) & wanted)
+    tabulation = tabulate(cells) if len(rows) else None
+    for start in range(0, len(rows), 2**14):
+        at = rows[start : start + 2**14], columns[start : start + 2**14]
+        logs[at] = tabulation(at[1], theta[at[0]])[0]  # type: ignore[misc]
+    return logs
+
+
+def _bands(stencils: Stencils, mean: Array, spread: Array) -> list[_Band]:
+    """In transposed order, in which neighbouring nodes have the same spread."""
+    mean, spread = (x.T.ravel() for x in np.broadcast_arrays(mean, spread))
+    matrix, bands = stencils.normal_means(mean, spread), []
+    for start in range(0, len(mean), 128):
+        rows = slice(start, start + 128)
+        used = np.flatnonzero(matrix[rows].any(axis=0))
+        bands.append((rows, used[0], matrix[rows, used[0] : used[-1] + 1].copy()))
+    return bands
+
+
+class PairBlock:
+    """Some data sets' tables.
+
+    Attributes:
+        doubt: After `log_likelihood`, a bound on its error at each node.
+    """
+
+    def __init__(self, table: Table, layout: "PairLayout") -> None:
+        self._table, self._layout = table.map(np.transpose), layout
+        self.doubt: Array = 0.0
+
+    def log_likelihood(self, mean: Array, spread: Array, shape: tuple[int, ...]) -> np.ndarray:
+        stencils, (width, size) = self._layout.stencils, self._table.weight.shape
+        count, total = int(np.prod(shape[:-1])), 0.0
+        bands = stencils and (self._layout.bands or _bands(stencils, mean, spread))
+        step = max(_VALUES_A_PASS // (size * max(count, stencils.size if stencils else 0)), 1)
+        least = np.ones((count, size))
+        for start in range(0, width, step):
+            table = self._table.take(slice(start, start + step))
+            if bands:
+                total += self._averaged(table, bands, least)
+            else:
+                logs = _log_likelihoods(raw_estimates(table)[0].reshape(4, -1), np.ravel(mean))
+                total += np.einsum("ngb,gb->nb", logs.reshape(count, -1, size), table.weight)
+
+        def in_order(array: Array) -> np.ndarray:
+            return array.reshape(*shape[-2::-1], size).transpose(*range(len(shape) - 1)[::-1], -1)
+
+        if stencils:
+            too_wide = spread > (stencils.points[-1] - stencils.points[0]) / 14
+            self.doubt = in_order(_ERROR * self._table.weight.sum(axis=0) ** 0.5 / np.sqrt(least))
+            self.doubt = self.doubt + too_wide if np.any(too_wide) else self.doubt
+        return np.ascontiguousarray(in_order(total))
+
+    def _averaged(self, table: Table, bands: list[_Band], least: np.ndarray) -> np.ndarray:
+        """The sum of these tables' log likelihoods; `least` is lowered to the least of them."""
+        cells, centre, precision = (x.reshape(*x.shape[:-2], -1) for x in raw_estimates(table))
+        theta, far = self._layout.stencils.points, reach(precision, _DEPTH)  # type: ignore[union-attr]
+        below, above = np.where(room(cells) > 0, far, np.inf)
+        away = theta[:, None] - centre
+        logs = _log_likelihoods(cells, theta, (-below < away) & (away < above))
+        logs -= (peak := logs.max(axis=0))
+        heights = np.exp(np.maximum(logs, -2 * _DEPTH, out=logs), out=logs)
+        total, has_copies = np.empty(least.shape), (table.weight > 1).any()
+        for rows, first, matrix in bands:
+            means = matrix @ heights[first : first + matrix.shape[1]]
+            means = np.maximum(means, np.exp(-_DEPTH), out=means).reshape(
+                len(means), *table.weight.shape
+            )
+            np.minimum(least[rows], means.min(axis=1), out=least[rows])
+            if has_copies or len(table.weight) > 14:  # whose product could underflow
+                total[rows] = np.einsum("ngb,gb->nb", np.log(means), table.weight)
+            else:
+                total[rows] = np.log(means.prod(axis=1))
+        return total + (peak.reshape(table.weight.shape) * table.weight).sum(axis=0)
+
+
+@dataclass(frozen=True)
+class PairLayout(Layout):
+    stencils: Stencils | None  # a model with no spread needs none
+    bands: list[_Band] | None = None
+
+    @classmethod
+    def of(cls, hints: Any, table: Table) -> "PairLayout | None":
+        model, counted = hints.model, table.weight > 0
+        if SPREAD not in model.priors:
+            return cls(hints, None)
+        if not counted.any():
+            return None
+        _, centre, precision = (x[..., counted] for x in raw_estimates(table))
+        sd, far = np.minimum(precision**-0.5, _WIDEST), reach(precision.min(), _DEPTH)
+        if SPREAD in model.free:
+            widest = model.spread.support.value(model.spread.window().upper).value
+        else:
+            widest = model.spread.value
+        stencils = Stencils(centre - sd, centre + sd, _STEP * sd, max(far, min(7 * widest, 1e5)))
+        return cls(hints, stencils) if stencils.size <= _MOST_POINTS else None
+
+    def parts(self, table: Table) -> tuple[Any, ...]:
+        table = table.map(lambda column: column * (table.weight > 0))
+        return table, PairBlock(table, self)
+
+    def at(self, nodes: dict[str, Array]) -> Self:
+        mean, spread = PairedModel.normal(self.hints.model.values_at(nodes))
+        return replace(self, bands=self.stencils and _bands(self.stencils, mean, spread))
+
+    def error(self, parts: tuple[Any, ...], trials: Array, weights: np.ndarray) -> Array:
+        if not self.stencils:
+            return 0.0
+        return (weights * parts[1].doubt).reshape(-1, len(trials)).sum(axis=0)
