@@ -129,6 +129,7 @@ def test_edge_cases_get_an_answer_or_a_reason(jbb_command, arguments, status, wo
 def in_new_process(*arguments, cache, flags=()):
     command = [sys.executable, *flags, "-m", "jbb", *map(str, arguments)]
     environment = os.environ | {"JBB_CACHE": str(cache)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
 
@@ -156,15 +157,13 @@ def test_the_cache_serves_a_second_run_and_a_damaged_one_costs_only_time(control
         return {path: path.read_bytes() for path in cache.rglob(pattern)}
 
     first = in_new_process(*arguments, cache=cache)
-    traced, compiled = kept("*.traced"), kept("*-cache")
-    assert traced and compiled
-    written = {path: path.stat().st_mtime_ns for path in traced | compiled}
+    assert (compiled := kept("*.kernel"))
     assert in_new_process(*arguments, cache=cache).stdout == first.stdout
-    assert {p: p.stat().st_mtime_ns for p in kept("*.traced") | kept("*-cache")} == written
+    assert kept("*.kernel") == compiled
 
-    for path, content in (traced | compiled).items():
+    for path, content in compiled.items():
         path.write_bytes(content[:40])
     for folder in (cache, control / "below a file"):
         again = in_new_process(*arguments, cache=folder)
         assert (again.stdout, again.stderr) == (first.stdout, "")
-    assert all(len(content) > 40 for content in (kept("*.traced") | kept("*-cache")).values())
+    assert all(len(content) > 40 for content in kept("*.kernel").values())

@@ -29,7 +29,7 @@ def client(tmp_path_factory):
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             local_directory=tmp_path_factory.mktemp("workers"),
             # The workers, and the one that replaces a dead one, compile once between them.
-            env={"JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled"))},
+            env={"JBB_CACHE": os.environ["JBB_CACHE"]},
         ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):

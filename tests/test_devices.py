@@ -1,58 +1,87 @@
-"""Several devices, and the path that an accelerator takes, both on the CPU."""
+"""The path that an accelerator takes. Without one it runs on the CPU, as if that were one."""
 
 import os
 import subprocess
 import sys
-from pathlib import Path
-from types import SimpleNamespace
 
 import jax
 import numpy as np
-import pandas as pd
 import pytest
-from batches import small_table
+from conftest import ROOT
+from test_routes import DATA, truth
 
 import jbb
+from jbb.data.tables import Table
+from jbb.inference.problem import Problem
+from jbb.inference.quadrature import device, engine
+from jbb.inference.quadrature.sizes import ROUTES
+from jbb.models.hints.base import hints_for
 from jbb.runtime import blocks
 
 SCRIPT = """
-import jax, jbb.cli.main
+import jax, numpy as np, numpyro.distributions as dist, jbb
 jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_num_cpu_devices", 3)
-assert len(jax.local_devices()) == 3
-jbb.cli.main.main()
+jax.config.update("jax_num_cpu_devices", 2)
+jax.default_backend = lambda: "gpu"
+import jbb.runtime.kernels
+jbb.runtime.kernels._COMPILING = 0
+data = jbb.Counts(np.random.default_rng(0).binomial(12, 0.3, (101, 4)), 12)
+found = jbb.evidence(jbb.Pooled(dist.Kumaraswamy(1.0, 1.0)), data).log_evidence
+print(abs(found - jbb.evidence(jbb.Pooled(jbb.Beta(1, 1)), data).log_evidence).max())
 """
 
 
-def test_three_devices_give_the_results_of_one(tmp_path):
-    frame, source, out = small_table(600), tmp_path / "in.parquet", tmp_path / "out.parquet"
-    frame.to_parquet(source)
-    subprocess.run(
-        [sys.executable, "-c", SCRIPT, "screen", source, "--by", "key", "-o", out],
-        env=os.environ | {"JBB_CACHE": str(tmp_path / "cache")},
-        cwd=Path(jbb.__file__).parent.parent,
-        check=True,
-    )
-    pd.testing.assert_frame_equal(pd.read_parquet(out), jbb.screen(frame, "key"), rtol=1e-10)
+@pytest.fixture
+def accelerator(monkeypatch):
+    if jax.default_backend() == "cpu":
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 
 
-def accelerator(memory):
-    return SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": memory})
+def test_two_devices_share_a_batch_and_their_kernels_are_kept(tmp_path):
+    environment = os.environ | {"JBB_CACHE": str(tmp_path)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    for _ in range(2):
+        run = subprocess.run(
+            [sys.executable, "-c", SCRIPT],
+            env=environment,
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+        )
+        assert run.returncode == 0, run.stderr
+        assert float(run.stdout) < 1e-6
+    assert len([*tmp_path.rglob("*.kernel")]) >= 4
 
 
-@pytest.mark.parametrize("memory", [2**30, 2**33, 2**36])
-def test_blocks_fit_an_accelerator_s_memory(monkeypatch, memory):
-    monkeypatch.setattr(jax, "local_devices", lambda: [accelerator(memory)] * 2)
-    monkeypatch.setattr(blocks, "CORES", 4)
-    nodes = 64 * 32 * 28
-    count = blocks.blocks_per_call(nodes)
-    assert count % 2 == 0
-    assert memory / 64 < count / 2 * nodes * blocks._BYTES_A_NODE <= memory / 8
+@pytest.mark.parametrize("memory", [2**30, 2**33, 80 * 10**9])
+def test_work_is_sized_by_the_card_s_memory(monkeypatch, memory):
+    class Card:
+        def memory_stats(self):
+            return {"bytes_limit": memory}
+
+    monkeypatch.setattr(jax, "local_devices", lambda: [Card()])
+    assert memory / 16 < blocks.room(1000) * 1000 <= memory / 8
 
 
-def test_an_accelerator_s_path_gives_the_same_evidence(monkeypatch):
-    data = jbb.Counts(np.random.default_rng(0).binomial(12, 0.3, (100, 4)), 12)
-    model = jbb.Pooled(pytest.importorskip("numpyro.distributions").Kumaraswamy(1.0, 1.0))
-    monkeypatch.setattr(jax, "local_devices", lambda: [accelerator(2**27)])
-    expected = jbb.evidence(jbb.Pooled(jbb.Beta(1, 1)), data).log_evidence
-    assert jbb.evidence(model, data).log_evidence == pytest.approx(expected, abs=1e-6)
+def test_the_routes_on_a_device_against_the_reference(accelerator, monkeypatch):
+    monkeypatch.setattr(device, "ROUTES", (ROUTES[1], ROUTES[-1]))
+    monkeypatch.setattr(engine, "integrate_adaptively", None)
+    members = np.arange(300) % len(DATA)
+    data = jbb.Counts(*map(list, zip(*(DATA[i] for i in members), strict=True)))
+    result = engine.Quadrature(as_batch=True).evidence(Problem(jbb.Hierarchical(), Table.of(data)))
+    missed = abs(result.log_evidence - [truth(i, "default", False) for i in members])
+    assert (missed < result.error).all() and result.converged.all()
+
+
+def test_a_route_lowers_for_cuda_with_none_of_the_cpu_s_workarounds(accelerator):
+    def first_route(successes, trials):
+        batch = device.Batch.of(
+            hints_for(jbb.Hierarchical()), Table.of(jbb.Counts(successes, trials))
+        )
+        start = device.Progress({}, np.ones(len(trials), bool))
+        return device.take_route(batch, start, True, ROUTES[0], None, len(trials))
+
+    with jax.enable_x64():
+        counts = np.ones((2, 4096, 6))
+        text = jax.export.export(jax.jit(first_route), platforms=["cuda"])(*counts).mlir_module()
+    assert "callback" not in text and "bitcast_convert" not in text

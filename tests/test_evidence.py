@@ -172,7 +172,8 @@ def test_what_rounding_ruins_is_not_called_converged():
         assert not jbb.evidence(jbb.Pooled(), data).converged
 
 
-def test_many_sizes_need_only_a_handful_of_compilations(caplog):
+def test_many_sizes_need_only_a_handful_of_compilations(caplog, monkeypatch):
+    monkeypatch.setattr("jbb.runtime.kernels._COMPILING", 0)
     generator = np.random.default_rng(0)
     # No other test has this pair of families, so its kernel is yet to be compiled.
     model = jbb.Hierarchical(spread=jbb.Exponential(2))

@@ -10,7 +10,6 @@ from scipy import integrate, stats
 
 import jbb
 from jbb import xp
-from jbb.runtime import cache
 
 Y, N = np.array([3, 0, 8]), np.array([9, 4, 10])
 DATA, BATCH = jbb.Counts(Y, N), jbb.Counts([Y] * 64, N)
@@ -110,7 +109,8 @@ def test_every_call_takes_such_a_model_and_sees_a_changed_global(monkeypatch, ca
 
 
 def test_kernels_on_disk_see_an_array_in_a_closure_and_a_class_attribute(monkeypatch, tmp_path):
-    monkeypatch.setattr(cache, "folder", tmp_path)
+    monkeypatch.setenv("JBB_CACHE", str(tmp_path))
+    monkeypatch.setattr("jbb.runtime.kernels._COMPILING", 0)
     factors = np.ones(2000)
 
     class Reads(Capped):
@@ -128,7 +128,7 @@ def test_kernels_on_disk_see_an_array_in_a_closure_and_a_class_attribute(monkeyp
     assert found() == pytest.approx(exact(0.45)[0], abs=1e-7)
     Reads.scale = 0.8
     assert found() == pytest.approx(exact(0.4)[0], abs=1e-7)
-    assert len(list(tmp_path.glob("*.traced"))) == 3
+    assert len(list(tmp_path.rglob("*.kernel"))) == 3
 
 
 def test_inside_zero_inflation():

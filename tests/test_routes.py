@@ -50,6 +50,7 @@ def test_every_route(monkeypatch, priors, inflated):
     table = Table.of(jbb.Counts(*map(list, zip(*(DATA[i] for i in members), strict=True))))
 
     passed_on = dict.fromkeys(("log_evidence", "error"), np.full(1, np.inf))
+    monkeypatch.setattr(engine.Sharing, "jobs", lambda _, members: engine.one_by_one(members))
     monkeypatch.setattr(engine, "integrate_adaptively", lambda *_, **__: passed_on)
     settled_by = []
     for route in batch.ROUTES:

@@ -1,6 +1,7 @@
 """Models side by side on one data set."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from jbb.models.standard import (
     reference_of,
     standard_models,
 )
+from jbb.numerics.arrays import Array
 from jbb.runtime.threads import map_threads
 from jbb.text import notes
 from jbb.text.display import Block, decimals, formatted
@@ -38,31 +40,65 @@ _PREDICTION_COLUMNS = {
 
 
 class Comparison(Result):
-    """What `compare` found.
+    """What `compare` found. All but the evidence is computed when it is first read.
 
     Attributes:
-        table: A row for each model; docs/comparison.md defines the columns.
-        findings: The verdict's paragraphs.
-        answers: "yes", "no" or "inconclusive", for "variation" and "zeros" where they were asked.
-        notes: Warnings about the data or the priors.
-        pointwise: Each group's leave-one-out log score under each model.
+        evidence: A row for each model: the columns of `table` that come from the evidence alone.
     """
 
-    table: pd.DataFrame
-    findings: list[str]
-    answers: dict[str, str]
-    notes: list[str]
-    pointwise: pd.DataFrame
+    evidence: pd.DataFrame
     models: dict[str, Model]
     data: Counts
+    _solutions: Mapping[str, Solution]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each model; docs/comparison.md defines the columns."""
+        table, solutions = self.evidence.copy(), self._solutions.values()
+        approximations = map_threads(lambda own: laplace_of(own.problem).log_evidence[0], solutions)
+        table.insert(3, "laplace_gap", approximations - table["log_evidence"])
+        criteria = zip(*(solution.criteria for solution in solutions), strict=True)
+        table["dic"], table["p_d"], pointwise = map(np.concatenate, criteria)
+        return table.assign(**_scores(pointwise, next(iter(solutions)).table.weight[0]))
+
+    @cached_property
+    def pointwise(self) -> pd.DataFrame:
+        """Each group's leave-one-out log score under each model."""
+        scores = {name: solution.criteria.loo[0] for name, solution in self._solutions.items()}
+        return pd.DataFrame(scores, pd.Index(self.data.labels, name="group")).rename_axis(
+            columns="model"
+        )
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        return Verdict(self.data, self._solutions, dict(self.evidence["prior_probability"]))
+
+    @property
+    def findings(self) -> list[str]:
+        """The verdict's paragraphs."""
+        return self._verdict.findings
+
+    @property
+    def answers(self) -> dict[str, str]:
+        """For "variation" and "zeros", where they were asked: "yes", "no" or "inconclusive"."""
+        return self._verdict.answers
 
     @property
     def verdict(self) -> str:
         return " ".join(self.findings)
 
+    @cached_property
+    def notes(self) -> list[str]:
+        """Warnings about the data or the priors."""
+        remarks = notes.beyond_every_model(next(iter(self._solutions.values())).table)
+        for name in ONE_RATE_OR_MANY:
+            if name in self.models and self.models[name] != standard_models()[name]:
+                remarks += notes.prior_conflict(self._solutions[name].problem)
+        return remarks
+
     @property
     def converged(self) -> bool:
-        return bool(self.table["converged"].all())
+        return bool(self.evidence["converged"].all())
 
     def tables(self) -> list[Block]:
         table = self.table
@@ -85,7 +121,7 @@ class Comparison(Result):
         ]
 
     def inputs(self) -> list[Block]:
-        return [f"Data: {self.data.describe()}.", priors_and_odds(self.models, self.table)]
+        return [f"Data: {self.data.describe()}.", priors_and_odds(self.models, self.evidence)]
 
     def blocks(self) -> list[Block]:
         return [
@@ -130,29 +166,16 @@ def evidence_columns(
     return columns | {"probability": softmax(logs + np.log(prior.to_numpy()), axis=1)}
 
 
-def _table(
-    posteriors: Mapping[str, Solution], prior: pd.Series
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    columns = evidence_columns(posteriors, prior, reference_of(posteriors))
-    table = batch_frame(columns, pd.Index(posteriors, name="model"), ())
-    approximations = map_threads(
-        lambda p: laplace_of(p.problem).log_evidence[0], posteriors.values()
-    )
-    table.insert(3, "laplace_gap", approximations - table["log_evidence"])
-    with np.errstate(over="ignore"):
-        table.insert(5, "bayes_factor", np.exp(table["log_bayes_factor"]))
-    weight = next(iter(posteriors.values())).table.weight[0]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        criteria = zip(*(posterior.criteria() for posterior in posteriors.values()), strict=True)
-        table["dic"], table["p_d"], pointwise = map(np.concatenate, criteria)
-        groups = weight.sum()
-        table["loo"] = (pointwise * weight).sum(axis=1)
-        differences = pointwise - pointwise[np.nanargmax(table["loo"])]
-        table["loo_difference"] = total = (differences * weight).sum(axis=1)
-        squares = ((differences - total[:, None] / groups) ** 2 * weight).sum(axis=1)
-        # With two groups both differences are the log Bayes factor, so they cannot differ.
-        table["loo_se"] = np.sqrt(squares * groups / (groups - 1)) if groups > 2 else np.nan
-    return table, pd.DataFrame(pointwise.T, columns=table.index)
+@np.errstate(invalid="ignore", divide="ignore")
+def _scores(pointwise: np.ndarray, weight: np.ndarray) -> dict[str, Array]:
+    """The leave-one-out columns, from each model's row of scores."""
+    groups, loo = weight.sum(), (pointwise * weight).sum(axis=1)
+    differences = pointwise - pointwise[np.nanargmax(loo)]
+    total = (differences * weight).sum(axis=1)
+    squares = ((differences - total[:, None] / groups) ** 2 * weight).sum(axis=1)
+    # With two groups both differences are the log Bayes factor, so they cannot differ.
+    se = np.sqrt(squares * groups / (groups - 1)) if groups > 2 else np.nan
+    return {"loo": loo, "loo_difference": total, "loo_se": se}
 
 
 def compare(
@@ -185,20 +208,8 @@ def compare(
         name: solve(Problem.of(model, data, "compare", batch=False), fine=False)
         for name, model in chosen.items()
     }
-    table, pointwise = _table(posteriors, prior)
-    counts = next(iter(posteriors.values())).table
-    loo = {name: scores.to_numpy() for name, scores in pointwise.items()}
-    verdict = Verdict(data, posteriors, dict(prior), loo)
-    remarks, defaults = notes.beyond_every_model(counts), standard_models()
-    for name in ONE_RATE_OR_MANY:
-        if name in chosen and chosen[name] != defaults[name]:
-            remarks += notes.prior_conflict(posteriors[name].problem)
-    return Comparison(
-        table,
-        verdict.findings,
-        verdict.answers,
-        remarks,
-        pointwise.set_axis(pd.Index(data.labels, name="group")),
-        chosen,
-        data,
-    )
+    columns = evidence_columns(posteriors, prior, reference_of(posteriors))
+    table = batch_frame(columns, pd.Index(posteriors, name="model"), ())
+    with np.errstate(over="ignore"):
+        table.insert(4, "bayes_factor", np.exp(table["log_bayes_factor"]))
+    return Comparison(table, chosen, data, posteriors)

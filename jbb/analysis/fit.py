@@ -93,9 +93,13 @@ class Posterior(Result):
     def _single(self, method: str, *, of_rates: bool = True) -> Solution:
         if self.shape:
             raise InputError(f"pick a data set of the batch first, as in posteriors[0].{method}")
-        if of_rates and self.model.group_quantity != "rate":
-            raise InputError(f"{self.model.name} describes no rates, so it has no {method}")
+        if of_rates:
+            self._check_rates(method)
         return self.solution
+
+    def _check_rates(self, method: str) -> None:
+        if self.model.group_quantity != "rate":
+            raise InputError(f"{self.model.name} describes no rates, so it has no {method}")
 
     @overload
     def __getitem__(self, key: str) -> Distribution: ...
@@ -201,19 +205,20 @@ class Posterior(Result):
 
     def predict(self, trials: int, group: Any = None) -> CountDistribution:
         """The successes in `trials` trials of a new group, or in further trials of a known one."""
-        self._single("predict")
+        self._check_rates("predict")
         return CountDistribution(self._rate_for(whole(trials, "trials", 0), group), trials)
 
     def pass_at(self, k: Any, group: Any = None) -> Array:
-        """P(at least one success in k trials), known as pass@k; `k` may be a list."""
-        self._single("pass_at")
+        """P(at least one success in k trials), known as pass@k; `k` may be a list, whose axis
+        comes before a batch's."""
+        self._check_rates("pass_at")
         sizes = [whole(trials, "k", 0) for trials in np.ravel(k)]
         rate = self._rate_for(max(sizes, default=0), group)
         each = [CountDistribution(rate, trials).at_least_one for trials in sizes]
-        return np.reshape(each, np.shape(k))[()]
+        return np.reshape(each, np.shape(k) + self.shape)[()]
 
     def _rate_for(self, trials: int, group: Any) -> Distribution:
-        if trials > 1 and notes.rest_on_single_trials(self.model, self.data):
+        if trials > 1 and np.any(notes.rest_on_single_trials(self.model, self.data)):
             raise InputError(
                 "every group has just one trial, so the data say nothing beyond k = 1 trial: they "
                 "cannot tell groups that all have one rate from groups that always or never "

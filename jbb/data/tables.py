@@ -10,6 +10,7 @@ import numpy as np
 from jbb.data.counts import Counts
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, pad, xp
+from jbb.runtime.threads import map_threads
 
 _VALUES_A_PASS = 2**14  # keeps NumPy's working arrays in the processor's cache
 
@@ -146,12 +147,18 @@ class Rows(NamedTuple):
         total = np.zeros(np.broadcast_shapes(shape, self.weight.shape[1:]))
         if not in_jax(self.weight):
             step = max(_VALUES_A_PASS // max(total.size, 1), 1)
-            for start in range(0, self.used, step):
-                rows = slice(start, min(start + step, self.used))
-                total += self.each(likelihood, total.ndim, rows).sum(axis=0)
-            return total
-        if total.ndim == 1:  # one point for each data set, so the groups are what vectorises
-            return total + self.each(likelihood, 1).sum(axis=0)
+
+            def part(starts: np.ndarray) -> Array:
+                rows = (slice(start, min(start + step, self.used)) for start in starts)
+                with np.errstate(all="ignore"):
+                    return sum(self.each(likelihood, total.ndim, own).sum(axis=0) for own in rows)
+
+            starts = np.arange(0, self.used, step)
+            return sum(
+                map_threads(part, np.array_split(starts, 1 if len(starts) < 48 else 8)), total
+            )
+        if total.size == total.shape[-1]:  # a point for each data set, so the groups vectorise
+            return total + self.each(likelihood, total.ndim).sum(axis=0)
 
         def add(row: Array, total: Array) -> Array:
             return total + special.times(self.weight[row], likelihood(select(self.groups, row)))

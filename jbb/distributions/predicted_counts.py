@@ -1,6 +1,6 @@
 """The number of successes in trials to come."""
 
-from bisect import bisect_left
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -14,52 +14,63 @@ from jbb.distributions.scalar import BetaDistribution, Distribution, tail_of
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array
 from jbb.numerics.splines import gauss_points
+from jbb.runtime.threads import map_threads
 
 _MOST_LISTED = 10**6
 
 
-def _for_each_pair(first: Array, second: Array, function: Callable) -> np.ndarray:
-    """`function` of the distinct pairs, a few at a time, as columns."""
-    pairs, place = np.unique(first + 1j * second, return_inverse=True)
-    parts = np.array_split(pairs[:, None], len(pairs) // 256 + 1)
-    return np.concatenate([function(part.real, part.imag) for part in parts])[place]
+def _for_each_case(rate: Distribution, first: Array, second: Array, function: Callable) -> Array:
+    """`function(rates, first, second)` of the distinct cases, a few at a time, as columns. The
+    arguments broadcast against the rate's shape."""
+    shape = np.shape(rate.mean)
+    columns = np.broadcast_arrays(np.arange(math.prod(shape)).reshape(shape), first, second)
+    cases, place = np.unique(np.reshape(columns, (3, -1)), axis=1, return_inverse=True)
+
+    def some(part: np.ndarray) -> np.ndarray:
+        own = rate.take(part[0].astype(int)) if shape else rate
+        return function(own.in_log_odds(), *part[1:])
+
+    parts = np.array_split(cases[..., None], cases.shape[1] // 128 + 1, axis=1)
+    return np.concatenate(map_threads(some, parts))[place].reshape(columns[0].shape)
 
 
 def _average(rate: Distribution, counts: Array, trials: Array, function: Callable) -> np.ndarray:
     """function(successes, failures, rate) averaged over the rate's continuous part."""
-    rate = rate.in_log_odds()
 
-    def average(successes: Array, failures: Array) -> Array:
-        likely = BetaDistribution(successes + 0.5, failures + 0.5).knots[:, 0]
-        x, weights = rate.rule(likely)
+    def average(rate: Distribution, successes: Array, failures: Array) -> Array:
+        x, weights = rate.rule(BetaDistribution(successes + 0.5, failures + 0.5).knots[:, 0])
         return (weights * function(successes, failures, rate.support.value(x))).sum(axis=-1)
 
-    return (1 - rate.at_zero - rate.at_one) * _for_each_pair(counts, trials - counts, average)
+    return (1 - rate.at_zero - rate.at_one) * _for_each_case(rate, counts, trials - counts, average)
 
 
 def count_cdf(rate: Distribution, count: Array, trials: Array) -> np.ndarray:
     """P(successes <= count), which is the chance that the rate is below a Beta(count + 1, rest)."""
     count, trials = np.broadcast_arrays(np.floor(count), trials)
-    open_ = (count >= 0) & (count < trials)
-    rate = rate.in_log_odds()
+    is_open = (count >= 0) & (count < trials)
 
-    def below(alpha: Array, beta: Array) -> Array:
+    def below(rate: Distribution, alpha: Array, beta: Array) -> Array:
         other = BetaDistribution(alpha, beta)
         knots = other.knots[:, 0]
-        inside = np.clip(rate.knots, knots[:, :1], knots[:, -1:])
+        inside = np.clip(
+            np.reshape(rate.knots, (-1, rate.knots.shape[-1])), knots[:, :1], knots[:, -1:]
+        )
         x, weights = gauss_points(np.sort(np.concatenate([knots, inside], axis=1)))
         weights = weights * other.coordinate_density(x)
         return np.average(rate.coordinate_cdf(x), 1, weights)
 
-    result = np.where(count < 0, 0.0, 1.0)
-    if open_.any():
-        chance = _for_each_pair(count[open_] + 1, (trials - count)[open_], below)
-        result[open_] = np.minimum((1 - rate.at_zero - rate.at_one) * chance + rate.at_zero, 1)
-    return result
+    shapes = (np.where(is_open, shape, 1) for shape in (count + 1, trials - count))
+    chance = (1 - rate.at_zero - rate.at_one) * _for_each_case(rate, *shapes, below) + rate.at_zero
+    return np.where(is_open, np.minimum(chance, 1), 1.0 * (count >= 0))
+
+
+def _plain(array: Array) -> Array:
+    return array if np.ndim(array) else np.asarray(array).item()
 
 
 class CountDistribution:
-    """The successes in `trials` trials at an uncertain rate.
+    """The successes in `trials` trials at an uncertain rate. For a batch of rates, arguments
+    broadcast against its shape.
 
     Attributes:
         rate: The distribution of that rate.
@@ -70,7 +81,7 @@ class CountDistribution:
         self.rate, self.trials = rate, int(Counts(0, whole(trials, "trials", 0)).trials[0])
         self.mean = self.trials * rate.mean
         within = rate.mean * (1 - rate.mean) - rate.sd**2
-        self.sd = np.sqrt(max(self.trials * within, 0) + (self.trials * rate.sd) ** 2)
+        self.sd = np.sqrt(np.maximum(self.trials * within, 0) + (self.trials * rate.sd) ** 2)
 
     def probability(self, count: Array) -> Array:
         """P(successes = count)."""
@@ -88,30 +99,39 @@ class CountDistribution:
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        """P(successes = 0), P(successes = 1), ..., up to all trials."""
+        """P(successes = 0), P(successes = 1), ..., up to all trials, along a first axis."""
         if self.trials > _MOST_LISTED:
             raise InputError("beyond a million trials, use probability(count) or cdf(count)")
-        return self.probability(np.arange(self.trials + 1))
+        return self.probability(np.arange(self.trials + 1).reshape(-1, *[1] * np.ndim(self.mean)))
 
     @property
-    def at_least_one(self) -> float:
+    def at_least_one(self) -> Array:
         """P(successes >= 1)."""
         mixed = _average(self.rate, 0, self.trials, lambda _, k, p: -np.expm1(k * p.log_complement))
-        return float(mixed + self.rate.at_one) * (self.trials > 0)
+        return _plain((mixed + self.rate.at_one) * (self.trials > 0))
 
-    def quantile(self, probability: float) -> int:
+    def quantile(self, probability: float) -> Array:
         """The smallest count whose `cdf` reaches `probability`."""
-        return bisect_left(range(self.trials), probability, key=self.cdf)
+        lower, upper = (np.full(np.shape(self.mean), end) for end in (0, self.trials))
+        while (lower < upper).any():
+            reaches = self.cdf(middle := (lower + upper) // 2) >= probability
+            lower, upper = (
+                np.where(reaches, lower, np.minimum(middle + 1, upper)),
+                np.where(reaches, middle, upper),
+            )
+        return _plain(lower)
 
     @property
-    def median(self) -> int:
+    def median(self) -> Array:
         return self.quantile(0.5)
 
-    def interval(self, level: float = 0.95) -> tuple[int, int]:
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """Counts that hold at least `level` of the probability between them, ends included."""
         return self.quantile(tail_of(level)), self.quantile(1 - tail_of(level))
 
     def __repr__(self) -> str:
+        if np.ndim(self.mean):
+            return f"Successes in {self.trials:,} trials, for {self.mean.size:,} rates: means {self.mean.round(2)}"
         lower, upper = self.interval()
         return (
             f"Successes in {self.trials:,} trials: mean {self.mean:.4g}, sd {self.sd:.4g}, "

@@ -119,10 +119,12 @@ class Distribution:
         return {"mean": self.mean, "sd": self.sd} | dict(quantiles)
 
     def rule(self, further_knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For a single distribution: coordinates and weights that integrate over its continuous
-        part any function that is smooth between `further_knots`; a rule for each row of them."""
-        own = np.broadcast_to(self.knots, (*further_knots.shape[:-1], len(self.knots)))
-        inside = further_knots.clip(self.knots[0], self.knots[-1])
+        """Coordinates and weights that integrate over the continuous part any function that is
+        smooth between `further_knots`. A rule for each row of them, of one distribution or of a
+        column of as many."""
+        own = self.knots[..., 0, :] if self.knots.ndim > 1 else self.knots
+        own = np.broadcast_to(own, (*further_knots.shape[:-1], own.shape[-1]))
+        inside = further_knots.clip(own[..., :1], own[..., -1:])
         x, weights = gauss_points(np.sort(np.concatenate([own, inside], axis=-1)))
         return x, weights * self.coordinate_density(x)
 
@@ -230,7 +232,7 @@ class Point(Distribution):
 
     def rule(self, further_knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights = np.ones((*further_knots.shape[:-1], 1))
-        return self.knots.clip(-700, 700) * weights, weights
+        return self.knots[..., 0].clip(-700, 700) * weights, weights
 
 
 class Tabulated(Distribution):

@@ -12,13 +12,14 @@ from jbb.models.hints.base import hints_for
 from jbb.numerics import rule, special
 from jbb.numerics.arrays import Array, equal_blocks, xp
 from jbb.numerics.newton import by_differences, maximise
-from jbb.numerics.rule import FLOOR, Window
+from jbb.numerics.rule import DEPTH, FLOOR, Window
 from jbb.runtime.kernels import Kernel
 from jbb.runtime.threads import map_threads
 
 _RUNGS = 24  # starts along the outermost parameter, where the hints place the others
 _SCATTERED, _SCATTERED_CLIMBS = 64, 4  # otherwise: starts within the priors, and those pursued
 _MOST_DIFFERENCED = 12  # dimensions; differences take the square of that many points
+_KEPT = 400  # the largest groups, which may make a mode by themselves
 _LARGEST_NOISE = 1e-7  # beyond it, differences would blur a Hessian's third digit
 
 
@@ -114,7 +115,11 @@ def climb(
         both = _autodiff(problem, whole(part))
         return both["height"], both["slope"][:, moving], both["hessian"][:, moving][..., moving]
 
-    autodiff |= len(moving) > _MOST_DIFFERENCED or noise.max() > _LARGEST_NOISE
+    # More groups make a posterior more nearly normal, so that longer steps do no harm.
+    is_noisy = (noise > _LARGEST_NOISE * np.maximum(problem.table.total() / 50, 1)).any()
+    autodiff |= len(moving) > _MOST_DIFFERENCED or (
+        is_noisy and not hints_for(problem.model).costly
+    )
     exact = autodiff and with_priors
     part, *rest = maximise(
         exactly if exact else by_differences(heights, noise), start[:, moving], noise
@@ -122,8 +127,8 @@ def climb(
     return Modes(whole(part), *rest)
 
 
-def highest_modes(problem: Problem, *, autodiff: bool = False) -> Modes:
-    """One for each data set."""
+def _all_modes(problem: Problem, autodiff: bool = False) -> tuple[Modes, np.ndarray]:
+    """Those that the climbs reach, and the data set that each belongs to."""
     problem, hints = problem.compact(), hints_for(problem.model)
     lanes = 1 if problem.size < 16 or hints.costly else max(2**12 // problem.table.width, 1)
 
@@ -146,6 +151,37 @@ def highest_modes(problem: Problem, *, autodiff: bool = False) -> Modes:
     def own_climb(rows: np.ndarray) -> Modes:
         return climb(problem.take(members[rows]), first[rows], autodiff=autodiff)
 
-    modes = Modes(*in_blocks(own_climb, len(members)))
+    return Modes(*in_blocks(own_climb, len(members))), members
+
+
+def _stand_in(problem: Problem) -> Problem:
+    """For one data set whose groups are too many to explore: its largest, and some of the rest."""
+    table = problem.table
+    if problem.parts or problem.size > 1 or (count := np.count_nonzero(table.weight)) <= 4 * _KEPT:
+        return problem
+    order = np.argsort(-table.trials[0] * (table.weight[0] > 0), kind="stable")[:count]
+    ends = np.linspace(_KEPT, count, 2 * _KEPT, dtype=int, endpoint=False)
+    firsts = np.append(np.arange(_KEPT), ends)
+    weight = np.add.reduceat(table.weight[0, order], firsts)[None]
+    return Problem(problem.model, table.take((slice(1), order[firsts]))._replace(weight=weight))
+
+
+def sole_mode(problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
+    """One data set's mode and Laplace's covariance, unless a second mode may hold any mass."""
+    few = _stand_in(problem)
+    modes = _all_modes(few)[0]
+    if few is not problem:
+        distinct = np.unique(modes.point.round(2), axis=0, return_index=True)[1]
+        modes = climb(problem, modes.point[distinct])
+    top = np.fmax(modes.height, FLOOR).argmax()
+    point, covariance = modes.point[top], modes.normal()[1][top]
+    is_near = (np.abs(modes.point - point) < np.sqrt(np.diag(covariance))).all(axis=1)
+    is_sole = (is_near | (modes.height < modes.height[top] - 2 * DEPTH)).all()
+    return (point, covariance) if is_sole and is_near[top] else None
+
+
+def highest_modes(problem: Problem, *, autodiff: bool = False) -> Modes:
+    """One for each data set."""
+    modes, members = _all_modes(problem, autodiff)
     order = np.lexsort([-np.fmax(modes.height, FLOOR), members])
     return Modes(*(x[order[np.searchsorted(members, np.arange(problem.size))]] for x in modes))

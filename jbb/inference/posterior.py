@@ -155,10 +155,11 @@ class Solution:
         drawn = joined([(members, {n: x.T for n, x in own.items()}) for members, own in each])
         return self.model.pinned().values_at({name: x.T for name, x in drawn.items()})
 
+    @cached_property
     def criteria(self) -> Criteria:
         if self.problem.size == 1:
             return criteria(self.points)
-        each = [Solution(one, fine=False).criteria() for one in self.problem.each()]
+        each = [Solution(one, fine=False).criteria for one in self.problem.each()]
         return Criteria(*map(np.concatenate, zip(*each, strict=True)))
 
 
@@ -207,6 +208,7 @@ class Conjugate(Solution):
         alpha, beta = (np.take_along_axis(x, chosen, axis=0) for x in (self.alpha, self.beta))
         return {"rate": Value.of(generator.beta(alpha, beta, shape))}
 
+    @cached_property
     def criteria(self) -> Criteria:
         groups, weight = self.problem.rows.groups, self.problem.rows.weight
         # A row of frequency 0 has no part in the posterior to take out.
@@ -262,8 +264,9 @@ class PerGroup(Solution):
         values = self.alone.draw(count, generator)
         return jax.tree.map(lambda x: np.broadcast_to(x, (count, self.table.width)), values)
 
+    @cached_property
     def criteria(self) -> Criteria:
-        dic, p_d, loo = (x.reshape(self.table.weight.shape) for x in self.alone.criteria())
+        dic, p_d, loo = (x.reshape(self.table.weight.shape) for x in self.alone.criteria)
         return Criteria(self.table.total(dic), self.table.total(p_d), loo * (self.table.weight > 0))
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from jbb.data.counts import Counts, one_arm
 from jbb.data.tables import Rows, Table
-from jbb.data.tallies import Tallies
+from jbb.data.tallies import MOST_ROWS, Tallies
 from jbb.models.base import Model, check_model
-from jbb.models.hints.base import hints_for
+from jbb.models.hints.base import Hints, hints_for
 from jbb.numerics.arrays import EPSILON, Array, in_jax, is_traced, padded_size, xp
 from jbb.numerics.rule import FLOOR
 from jbb.priors.supports import Value
@@ -25,10 +25,11 @@ class Problem(Pytree):
     Its last axis runs over the data sets, and any others over as many points as are wanted.
     """
 
-    _fields = ("model", "table", "tallies")
+    _fields = ("model", "table", "parts")
 
-    def __init__(self, model: Model, table: Table, tallies: Tallies | None = None) -> None:
-        self.model, self.table, self.tallies = model, table, tallies
+    def __init__(self, model: Model, table: Table, parts: Any = None) -> None:
+        """`parts` are one data set's as the hints' `terms` take them, with its summary."""
+        self.model, self.table, self.parts = model, table, parts
 
     @classmethod
     def of(cls, model: Model, data: Counts, caller: str, *, batch: bool = True) -> "Problem":
@@ -64,7 +65,7 @@ class Problem(Pytree):
 
     def take(self, data_sets: Any) -> "Problem":
         model = self.model.map_arrays(lambda x: x[data_sets])
-        return Problem(model, self.table.take(data_sets), self.tallies)
+        return Problem(model, self.table.take(data_sets), self.parts)
 
     def each(self) -> list["Problem"]:
         return [self] if self.size == 1 else [self.take([i]) for i in range(self.size)]
@@ -77,12 +78,14 @@ class Problem(Pytree):
 
     def compact(self) -> "Problem":
         """With fewer groups where that is possible, and padded to one of a few widths."""
+        if self.parts:
+            return self
         table = (self.table.distinct()[0] if self.size == 1 else self.table).packed()
         used = np.count_nonzero(table.weight, axis=1).max(initial=1)
-        is_separable = self.model.core is self.model and hints_for(self.model).separable
-        tallies = Tallies.of(table) if is_separable and Tallies.suit(table) else None
-        width = padded_size(used, 8, 2) if used > 1 else 1
-        return Problem(self.model, table.resized(width), tallies)
+        hints, parts = hints_for(self.model), None
+        if hints.separable and Tallies.suit(table):
+            parts = laid_out(hints, table), hints.summarise(table)
+        return Problem(self.model, table.resized(padded_size(used, 8, 2) if used > 1 else 1), parts)
 
     @cached_property
     def rows(self) -> Rows:
@@ -93,10 +96,10 @@ class Problem(Pytree):
 
     def log_likelihood(self, point: Array) -> Array:
         shape = np.broadcast_shapes((1,), *map(np.shape, point))
-        if self.tallies:
-            values = self.values([x[..., None] for x in point])
-            likelihood: Any = self.model.likelihood(values)
-            return self.tallies.sum(likelihood, (*shape, 1))[..., 0]
+        if self.parts:  # whose nodes have a last axis for the data set
+            values, (parts, summary) = self.values([x[..., None] for x in point]), self.parts
+            terms = hints_for(self.model).terms(prepared(self.model, parts), summary)
+            return sum(term.evaluate(values, (*shape, 1)) for term in terms)[..., 0]
         return self.rows.sum(self.model.likelihood(self.values(point)), shape)
 
     def log_density(self, point: Array) -> Array:
@@ -107,13 +110,38 @@ class Problem(Pytree):
     def cost(self, points: int) -> float:
         """For a kernel that evaluates the likelihood at so many points in all."""
         groups: Any = np.count_nonzero(self.table.weight) / max(self.size, 1)
-        groups = len(self.tallies.basis) if self.tallies else groups
+        groups = sum(map(rows_in, self.parts[0])) if self.parts else groups
         return 0.0 if hints_for(self.model).costly else points * groups * LIKELIHOOD_COST
 
     def evaluate(self, point: np.ndarray, *, with_priors: bool = True) -> np.ndarray:
         """Either of the two on the host, compiled where that repays."""
         cost = self.cost(point[0].size)
         return _evaluate(self, point, cost=cost, with_priors=with_priors)["logs"]
+
+
+def laid_out(hints: Hints, table: Table) -> tuple[Any, ...]:
+    """One data set's parts: equal groups merged, then tallied or padded to a usual width."""
+    parts: list[Any] = []
+    for part in hints.split(table):
+        if parts and hints.counts_each:
+            parts.append(part)
+            continue
+        part = (part.distinct()[0] if part.width > 8 else part).packed()
+        used = np.count_nonzero(part.weight, axis=1).max(initial=1)
+        if hints.separable and not parts and Tallies.suit(part):
+            parts.append(Tallies.of(part))
+        else:
+            parts.append(part.resized(used if hints.costly else padded_size(used, MOST_ROWS, 8)))
+    return tuple(parts)
+
+
+def prepared(model: Model, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Inside a kernel: with the tables among them turned into rows."""
+    return tuple(Rows.of(p, model.prepare_groups) if isinstance(p, Table) else p for p in parts)
+
+
+def rows_in(part: Any) -> int:
+    return len(part.basis) if isinstance(part, Tallies) else np.count_nonzero(part.weight) + 2
 
 
 @Kernel

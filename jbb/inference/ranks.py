@@ -4,18 +4,15 @@ Given the parameters the groups' rates are independent. Where they are Betas, ea
 of being best is a one-dimensional integral, which is then averaged over the parameters' posterior.
 """
 
-import math
-from itertools import product
-
 import jax
 import numpy as np
-from numpy.polynomial.chebyshev import chebvander
 from scipy.special import digamma, expit
 
 from jbb.data.tables import Table
 from jbb.distributions.group_rates import Rates
 from jbb.distributions.probability_best import LOGISTIC, best, contest, merged_knots
 from jbb.distributions.scalar import BetaDistribution, tail_of
+from jbb.inference.few_nodes import few_nodes
 from jbb.inference.points import Points
 from jbb.inference.posterior import Solution, solve
 from jbb.inference.problem import Problem
@@ -31,31 +28,6 @@ _NO_TIES = RunningRule(np.arange(2.0)).weights
 # all below theirs with probability 1e-12.
 _ENOUGH_MEANS = 60
 _MOST_DRAWS, _FEWEST_DRAWS, _RATES_DRAWN = 20_000, 200, 5 * 10**6
-
-
-def _few_nodes(grid: Points, most: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Coordinates and weights of at most `most` of the grid's nodes, with the grid's own means of
-    as many polynomials (Caratheodory-Tchakaloff subsampling, by non-negative least squares)."""
-    from scipy.optimize import nnls
-
-    kept = grid.weights > 1e-9
-    weights, nodes = grid.weights[kept], [*grid.coordinates.values()]
-    if not nodes:
-        return {}, weights
-    x = np.array([np.broadcast_to(axis, kept.shape)[kept] for axis in nodes])
-    centred = x - (x @ weights)[:, None]
-    # Bounded, as are the probabilities that will be averaged.
-    bounded = np.tanh(centred / (2 * np.sqrt(centred**2 @ weights))[:, None])
-    degree = max(d for d in range(24) if math.comb(d + len(x), d) <= most)
-    powers = [p for p in product(range(degree + 1), repeat=len(x)) if sum(p) <= degree]
-    each = chebvander(bounded, degree)
-    basis = each[np.arange(len(x)), :, powers].prod(axis=1)
-    # The candidates are a systematic sample, which reaches further into the tails than the weights.
-    reach = np.cumsum(np.sqrt(weights))
-    some = np.unique(np.searchsorted(reach, np.linspace(0, reach[-1], 8 * most)))
-    chosen = nnls(basis[:, some], basis @ weights, maxiter=100 * most)[0]
-    coordinates = dict(zip(grid.coordinates, x[:, some[chosen > 0]], strict=True))
-    return coordinates, chosen[chosen > 0] / chosen.sum()
 
 
 def _given_parameters(rates: Rates, copies: np.ndarray) -> np.ndarray:
@@ -101,7 +73,7 @@ def _jointly(points: Points, table: Table, copies: np.ndarray, lowest: bool) -> 
     # Many groups leave the parameters less room, and make each node cost more.
     model, dimension = points.problem.model, points.problem.dimension
     most = np.clip(30_000 // len(copies), 15, 120 if dimension < 3 else 220)
-    coordinates, weights = _few_nodes(points, int(most))
+    coordinates, weights = few_nodes(points, int(most))
     values = model.values_at({name: x[:, None] for name, x in coordinates.items()})
     if not isinstance(rates := model.group_rates(values, model.prepare_groups(table)), Rates):
         return None

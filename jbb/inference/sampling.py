@@ -80,7 +80,7 @@ def sample(
     else:
         if model.rates_per_group:
             rates = posterior["rate"][1]
-            scores = solve(problem).criteria().loo + 0 * rates
+            scores = solve(problem).criteria.loo + 0 * rates
         else:
             scores, rates, zeros = map(run.by_chain, _given_parameters(problem, run, engine.seed))
             posterior |= {"structural_zero": (by_group, zeros)} if model.structural_zeros else {}

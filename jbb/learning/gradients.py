@@ -44,6 +44,8 @@ class Gradient:
     """A kernel's further outputs: the `gradient` of the log evidence, a row for each of `fields`,
     and as `moments` the posterior means of a subclass's `quantities`."""
 
+    needs_jax = True
+
     def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
         return []
 

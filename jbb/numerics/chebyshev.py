@@ -114,3 +114,19 @@ def by_columns(
             return result
         between = function(middle[columns] + half[columns] * _lobatto(degree)[0][1::2], columns)
         values = np.insert(values, np.arange(1, len(values)), between, axis=0)
+
+
+def on_a_box(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], x: Array, y: Array, allowed: float
+) -> np.ndarray | None:
+    """`function(x, y)`, interpolated from a few points of the box around them; None unless the
+    series' last terms are within the `allowed` error."""
+    points, to_series = _lobatto(8)
+    ends = [((z.max() + z.min()) / 2, np.ptp(z) / 2 + 1e-300) for z in (x, y)]
+    (across, width), (up, height) = ends
+    values = function(across + width * points, up + height * points.T)
+    series = to_series @ (values - values[4, 4]) @ to_series.T
+    if np.abs(series[-1]).sum() + np.abs(series[:, -1]).sum() > allowed:
+        return None
+    x, y = np.broadcast_arrays((x - across) / width, (y - up) / height)
+    return values[4, 4] + chebyshev.chebval2d(x, y, series)

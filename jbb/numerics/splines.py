@@ -43,6 +43,16 @@ def _whole(pieces: np.ndarray) -> np.ndarray:
     return np.exp(np.maximum(logs, -600, out=logs), out=logs)
 
 
+def _count_below(rows: np.ndarray, x: Array) -> np.ndarray:
+    """How many of each sorted row's entries are below its x, by bisection."""
+    size, lead = rows.shape[-1], np.indices(rows.shape[:-1], sparse=True)
+    count = np.zeros(np.broadcast_shapes(rows.shape[:-1], np.shape(x)), np.intp)
+    for power in range(size.bit_length())[::-1]:
+        ahead = np.minimum(count + 2**power, size)
+        count = np.where(rows[(*lead, ahead - 1)] < x, ahead, count)
+    return count
+
+
 class LogSpline:
     """Densities whose logs are cubic between sorted knots, and that are 0 outside them.
 
@@ -98,7 +108,7 @@ class LogSpline:
         if table.ndim == 1:
             index = np.searchsorted(table[1:-1], x)
         else:
-            index = np.count_nonzero(table[..., 1:-1] < np.expand_dims(x, -1), axis=-1)
+            index = _count_below(table[..., 1:-1], x)
         at = (*np.indices(table.shape[:-1], sparse=True), index)
         return (
             tuple(p[at] for p in self._pieces),

@@ -52,7 +52,7 @@ def _for_each(studies: Sequence[Study], items: Callable[[Study], Sequence[Item]]
 def _answer(study: Study) -> list[str]:
     comparison = study.comparison
     notes = [*comparison.notes, *study.posterior.notes]
-    if len(short := comparison.table.index[~comparison.table["converged"]]):
+    if len(short := comparison.evidence.index[~comparison.evidence["converged"]]):
         notes.append(f"The evidence has not converged for {', '.join(short)}; treat it with care.")
     said = [*comparison.findings, *words.rate(study)]
     for name, checks in list(study.checks.items())[:1]:
@@ -145,11 +145,11 @@ def _models(study: Study) -> list[Item]:
     caption = "How the data shift the probability between the five models."
     if not study.checks:
         caption = "These data cannot tell the models apart: the differences come from the priors."
-    pictures = Pictures([(bars.models(study.comparison.table), caption)])
+    pictures = Pictures([(bars.models(study.comparison.evidence), caption)])
     if study.sensitivity:
         caption = f"Above 1 favours varying rates. {study.sensitivity.verdict}"
         pictures.append((curves.bayes_factor(study.sensitivity), caption))
-    return [pictures, *study.comparison.tables()]
+    return [pictures, *study.comparison.evidences()]
 
 
 def _checks(study: Study) -> list[Item]:

@@ -55,7 +55,7 @@ def _estimating_model(comparison: Comparison, alone: bool) -> str:
     if _groups_with_trials(comparison.data) < 2:
         return "pooled"
     if alone and comparison.answers.get("zeros") == "yes":
-        return str(comparison.table["probability"].filter(like="zero_inflated").idxmax())
+        return str(comparison.evidence["probability"].filter(like="zero_inflated").idxmax())
     return "hierarchical"
 
 
@@ -91,7 +91,7 @@ def _study(
     posterior = fit(models[name], data, level=level)
     pooled, checks = None, {name: posterior.check()} if informative else {}
     curve: Any = None
-    log_evidence = comparison.table["log_evidence"]
+    log_evidence = comparison.evidence["log_evidence"]
     if log_evidence["pooled"] > -math.inf:
         common = fit(models["pooled"], data, level=level)
         differ = posterior.model.rates_differ

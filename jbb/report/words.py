@@ -117,7 +117,7 @@ def _apart(contrasts: Sequence[Contrast]) -> str:
 
 
 def _of_rates(studies: Sequence[Study]) -> list[str]:
-    odds = studies[0].comparison.table["prior_probability"]
+    odds = studies[0].comparison.evidence["prior_probability"]
     beforehand = "equal prior probabilities"
     if odds.nunique() > 1:
         beforehand = f"prior probabilities of {', '.join(f'{p:.3g}' for p in odds)} in this order"
@@ -162,7 +162,7 @@ def method(arms: ArmComparison | None, studies: Sequence[Study], level: float) -
         "Integrals were computed in closed form or by adaptive quadrature, not by sampling, with "
         f"jbb {jbb.__version__}."
     )
-    if tables := [*(e.table for e in effects), *(s.comparison.table for s in studies)]:
+    if tables := [*(e.table for e in effects), *(s.comparison.evidence for s in studies)]:
         said.append(
             "The largest estimated error in a log marginal likelihood was "
             f"{max(table['error'].max() for table in tables):.0e}. Bayes factors between 1/3 and 3 "

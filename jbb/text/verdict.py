@@ -67,7 +67,7 @@ def _carrier(question: Question, whole: float, without: np.ndarray, data: Counts
     """Names the one group, if any, without which a finding would be gone."""
     without = np.where(data.frequency * data.trials > 0, without, np.inf)
     index = int(np.argmin(without))
-    if leaning(whole) < 1 or leaning(without[index]) == 1 or without[index] > whole / 2:
+    if leaning(without[index]) == 1 or without[index] > whole / 2:
         return ""
     if data.frequency[index] > 1 or np.count_nonzero(data.frequency * data.trials) < 3:
         return ""
@@ -91,7 +91,6 @@ class Verdict:
         data: Counts,
         posteriors: Mapping[str, Solution],
         prior: Mapping[str, float],
-        loo: Mapping[str, np.ndarray],
     ) -> None:
         self._posteriors, self._prior = posteriors, prior
         self._models = {name: posterior.model for name, posterior in posteriors.items()}
@@ -113,7 +112,7 @@ class Verdict:
         elif "variation" in asked and self._rate_priors_decide(asked["variation"]):
             both = " and ".join([*asked["variation"].for_no, *asked.pop("variation").for_yes])
             unasked = f"{both} have different priors on the overall rate"
-        self.findings = self._paragraphs(asked, data, loo) if asked else [self._most_probable()]
+        self.findings = self._paragraphs(asked, data) if asked else [self._most_probable()]
         if unasked and could_ask:
             self.findings.append(f"This does not say whether the rates vary, because {unasked}.")
 
@@ -172,15 +171,12 @@ class Verdict:
             )
         return f"With probability 0.95, the data rule out {what}."
 
-    def _paragraphs(
-        self, asked: Mapping[str, Question], data: Counts, loo: Mapping[str, np.ndarray]
-    ) -> list[str]:
+    def _paragraphs(self, asked: Mapping[str, Question], data: Counts) -> list[str]:
         # A prior that the user chose is the hypothesis, and is not widened.
         spreads = {name: model.priors.get("spread") for name, model in self._models.items()}
         by_default = [name for name, prior in spreads.items() if prior and prior.is_default]
         scale = fitting_scale(asked.values(), self._at_scale, by_default)
         log_evidence = self._at_scale(scale) or self._given
-        without = {name: self._given[name] - scores for name, scores in loo.items()}
         sides, paragraphs = {}, {}
         for key, question in asked.items():
             sides[key], paragraphs[key] = question.answer(
@@ -188,8 +184,12 @@ class Verdict:
                 lambda: self._at_scale(scale / STEP) if key == "variation" else None,  # noqa: B023
                 lambda: self._ruled_out(key, question),  # noqa: B023
             )
-            if scale == 1:
-                whole, each = map(question.log_bayes_factor, (log_evidence, without))
+            if scale == 1 and leaning(whole := question.log_bayes_factor(log_evidence)) == 1:
+                without = {
+                    name: self._given[name] - self._posteriors[name].criteria.loo[0]
+                    for name in (*question.for_yes, *question.for_no)
+                }
+                each = question.log_bayes_factor(without)
                 paragraphs[key] += _carrier(question, whole, each, data)
         self.answers = {key: _WORDS[side] for key, side in sides.items()}
         inflated = _extensions(self._models, "zero_share")

@@ -6,39 +6,28 @@ from typing import Any
 import numpy as np
 
 from jbb.data.tables import Table
-from jbb.data.tallies import MOST_ROWS, Tallies
-from jbb.inference.quadrature.integrand import Extras, Integrand, target
-from jbb.inference.quadrature.sizes import MOST_NODES, MOST_ON_AN_AXIS
+from jbb.inference.problem import Problem, laid_out, rows_in
+from jbb.inference.quadrature.integrand import Extras, Integrand, first_sizes, target
+from jbb.inference.quadrature.peak import Peak
+from jbb.inference.quadrature.sizes import (
+    AROUND_A_PEAK,
+    COARSE,
+    COSTLY,
+    MOST_NODES,
+    MOST_ON_AN_AXIS,
+    Sizes,
+)
 from jbb.models.hints.base import Hints
-from jbb.numerics.arrays import padded_size
 from jbb.runtime.kernels import LIKELIHOOD_COST, Kernel
 
 _MOST_REFINEMENTS = 3  # of a costly likelihood
-
-
-def arrange(hints: Hints, table: Table) -> Integrand:
-    """The data set in the layout that suits it."""
-    summary = hints.summarise(table)
-    parts: list[Any] = []
-    for part in hints.split(table):
-        if parts and hints.counts_each:
-            parts.append(part)
-            continue
-        part = (part.distinct()[0] if part.width > 8 else part).packed()
-        used = np.count_nonzero(part.weight, axis=1).max(initial=1)
-        if hints.separable and not parts and Tallies.suit(part):
-            parts.append(Tallies.of(part))
-        else:
-            parts.append(part.resized(used if hints.costly else padded_size(used, MOST_ROWS, 8)))
-    return Integrand(hints, tuple(parts), summary)
+# With so many groups, and passes of so many seconds, the mode is found first.
+_MANY_GROUPS, _LONG = 500, 0.1
 
 
 def _cost(integrand: Integrand, sizes: tuple[int, ...]) -> float:
     """The seconds that two passes take on NumPy."""
-    rows = [
-        len(part.basis) if isinstance(part, Tallies) else np.count_nonzero(part.weight) + 2
-        for part in integrand.parts
-    ]
+    rows = map(rows_in, integrand.parts)
     terms = zip(integrand.hints.terms(integrand.parts, integrand.summary), rows, strict=False)
     # The likelihood is computed on two axes at most; a further one adds little to it.
     work = sum(
@@ -56,13 +45,30 @@ def _integrate(integrand: Integrand, *, sizes: tuple[int, ...], extras: Extras |
 
 
 def integrate_adaptively(
-    integrand: Integrand, sizes: tuple[int, ...], extras: Extras | None, *, compiled: bool
+    hints: Hints,
+    table: Table,
+    sizes: Sizes | tuple[int, ...],
+    extras: Extras | None,
+    tilt: Any = None,
 ) -> dict[str, Any]:
     """The `log_evidence`, its `error` and any extras, at the first sizes that meet the target or
-    else the largest. Unless `compiled`, that waits until it repays."""
+    else the largest."""
+    sizes = COSTLY if hints.costly and not isinstance(sizes, tuple) else sizes
+    integrand = Integrand(hints, laid_out(hints, table), hints.summarise(table), tilt)
+    first = sizes if isinstance(sizes, tuple) else first_sizes(hints, sizes)
+    if first and integrand.summary.groups[0] >= _MANY_GROUPS and _cost(integrand, first) > _LONG:
+        integrand = integrand._replace(peak=Peak.of(Problem(hints.model, table), hints.nesting))
+    if integrand.peak and not isinstance(sizes, tuple):
+        narrow = AROUND_A_PEAK[sizes is not COARSE]
+        first = tuple(np.where(integrand.peak.is_narrow, narrow, first).tolist())
+    return _until_accurate(integrand, first, extras)
+
+
+def _until_accurate(integrand: Integrand, sizes: tuple[int, ...], extras: Extras | None) -> dict:
     aim, refinements = target(integrand.summary.trials), 0
     while True:
-        cost = np.inf if compiled else 0.0 if integrand.hints.costly else _cost(integrand, sizes)
+        cost = 0.0 if integrand.hints.costly else _cost(integrand, sizes)
+        cost = np.inf if getattr(extras, "needs_jax", False) else cost
         outputs = _integrate(integrand, cost=cost, sizes=sizes, extras=extras)
         errors = outputs.pop("errors")
         outputs["error"], shares = errors.sum(axis=0), (errors / aim).max(axis=1)

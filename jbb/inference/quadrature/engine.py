@@ -13,13 +13,13 @@ from jbb.data.tables import Table
 from jbb.inference.accuracy import Evidence, with_rounding
 from jbb.inference.points import Blocks, Engine, Points
 from jbb.inference.problem import Problem
-from jbb.inference.quadrature.adaptive import arrange, integrate_adaptively
+from jbb.inference.quadrature.adaptive import integrate_adaptively
 from jbb.inference.quadrature.batch import integrate_by_routes
 from jbb.inference.quadrature.device import integrate_on_devices
 from jbb.inference.quadrature.grid import Grid
-from jbb.inference.quadrature.integrand import Extras, first_sizes
+from jbb.inference.quadrature.integrand import Extras
 from jbb.inference.quadrature.shared import Sharing, one_by_one
-from jbb.inference.quadrature.sizes import COARSE, COSTLY, FINE, MOST_NODES
+from jbb.inference.quadrature.sizes import COARSE, FINE, MOST_NODES, Sizes
 from jbb.models.hints.base import Hints, hints_for
 from jbb.numerics.arrays import Array, on_accelerator
 from jbb.numerics.quadrature import Integral
@@ -47,7 +47,7 @@ class Quadrature(Engine):
 
     def points(self, problem: Problem, *, fine: bool, tilt: Any = None) -> list[Blocks]:
         hints = hints_for(problem.model.pinned())
-        sizes = first_sizes(hints, COSTLY if hints.costly else FINE if fine else COARSE)
+        sizes = FINE if fine else COARSE
         sharing = Sharing(hints, problem.table, fine, tilt)
 
         def alone(one: np.ndarray) -> Points:
@@ -57,13 +57,13 @@ class Quadrature(Engine):
             return Grid.of(problem.take(one), sizes, own)
 
         members = np.arange(problem.size)
-        if not sizes and problem.size > 1 and tilt is None:
+        if not hints.nesting and problem.size > 1 and tilt is None:
             evidence = with_rounding(problem, problem.log_likelihood(()), 0.0)
             return [iter([(members, Grid.on(problem, evidence, Integral(evidence.log_evidence)))])]
         jobs = one_by_one(members) if problem.model.mixture_parts() else sharing.jobs(members)
         return [((own, grid or alone(own)) for own, grid in job) for job in jobs]
 
-    def _grid(self, problem: Problem, sizes: tuple[int, ...]) -> Points:
+    def _grid(self, problem: Problem, sizes: Sizes) -> Points:
         """A narrow component of a mixture prior can lie unseen between the nodes. So they multiply
         along its axis until the evidence is that of the components, integrated one by one."""
         grid, model = Grid.of(problem, sizes), problem.model
@@ -106,9 +106,7 @@ class Quadrature(Engine):
                 results.setdefault(name, blank)[..., members] = output
 
         def alone(own: Hints, member: np.ndarray) -> dict[str, np.ndarray]:
-            integrand = arrange(own, problem.table.take(member))
-            sizes = first_sizes(own, COSTLY if own.costly else COARSE)
-            return integrate_adaptively(integrand, sizes, extras, compiled=bool(extras))
+            return integrate_adaptively(own, problem.table.take(member), COARSE, extras)
 
         def on_numpy(own: Hints, job: Blocks) -> None:
             for members, grid in job:

@@ -10,8 +10,9 @@ import numpy as np
 from jbb.inference.accuracy import Evidence, with_rounding
 from jbb.inference.points import Points, evidence_by
 from jbb.inference.problem import Problem
-from jbb.inference.quadrature.adaptive import arrange, integrate_adaptively
+from jbb.inference.quadrature.adaptive import integrate_adaptively
 from jbb.inference.quadrature.integrand import Integrand
+from jbb.inference.quadrature.sizes import Sizes
 from jbb.models.hints.base import hints_for
 from jbb.numerics.arrays import Array
 from jbb.numerics.quadrature import Integral
@@ -43,11 +44,10 @@ class Grid(Points):
     integral: Integral
 
     @classmethod
-    def of(cls, problem: Problem, sizes: tuple[int, ...], tilt: Any = None) -> "Grid":
+    def of(cls, problem: Problem, sizes: Sizes | tuple[int, ...], tilt: Any = None) -> "Grid":
         """For one data set."""
         hints = hints_for(problem.model.pinned())
-        integrand = arrange(hints, problem.table)._replace(tilt=tilt)
-        outputs = integrate_adaptively(integrand, sizes, _keep, compiled=False)
+        outputs = integrate_adaptively(hints, problem.table, sizes, _keep, tilt)
         evidence = with_rounding(problem, outputs.pop("log_evidence"), outputs.pop("error"))
         return cls.on(problem, evidence, Integral(evidence.log_evidence, **outputs))
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jbb.data.tables import Rows, Table
 from jbb.errors import InputError
+from jbb.inference.problem import prepared
+from jbb.inference.quadrature.peak import Peak
 from jbb.inference.quadrature.sizes import Sizes
 from jbb.limits import MOST_DIFFERENTIATED
 from jbb.models.base import Model
@@ -36,6 +37,7 @@ class Integrand(NamedTuple):
     parts: tuple[Any, ...]  # the hints' split of the data, each a `Table` or tallies
     summary: Summary
     tilt: Any = None  # a further log factor, of the model and its values; for long-tailed moments
+    peak: Peak | None = None  # which places the nodes instead of the hints
 
     @property
     def model(self) -> Model:
@@ -46,9 +48,7 @@ class Integrand(NamedTuple):
 
     def prepared(self) -> "Integrand":
         """Inside a kernel: with its tables turned into rows."""
-        prepare = self.model.prepare_groups
-        parts = (Rows.of(p, prepare) if isinstance(p, Table) else p for p in self.parts)
-        return self._replace(parts=tuple(parts))
+        return self._replace(parts=prepared(self.model, self.parts))
 
     def values(self, nodes: Sequence[Array]) -> dict[str, Value]:
         return self.model.values_at(dict(zip(self.hints.nesting, nodes, strict=False)))
@@ -90,6 +90,8 @@ class Integrand(NamedTuple):
         On NumPy a block has one set in any case, which adapts to all of its data sets."""
 
         def guess(outer: Sequence[Array]) -> Window:
+            if self.peak:
+                return self.peak.guess(outer)
             name = self.hints.nesting[len(outer)]
             return self.hints.guess(name, self.values(outer), shared or self.summary, self.parts)
 

@@ -11,6 +11,8 @@ MOST_NODES, MOST_ON_AN_AXIS = 2**23, 4096
 COARSE: Sizes = {0: (), 1: (128,), 2: (48, 40), 3: (48, 48, 32), 4: (24,) * 4, 5: (24,) * 5}
 # Quantiles need several nodes to a standard deviation, where an integral needs one or two.
 FINE: Sizes = COARSE | {1: (256,), 2: (72, 112), 3: (56, 96, 48)}
+# For an axis along which the posterior is all but normal: for an integral, and for quantiles.
+AROUND_A_PEAK = (20, 48)
 # The scouts of a cluster start with few, since each node is work for all its members.
 SHARED: Sizes = COARSE | {1: (96,), 2: (40, 30), 3: (40, 30, 32)}
 # Traced code cannot add nodes.

@@ -17,7 +17,7 @@ from jbb.models.hints.layouts import Layout
 from jbb.models.hints.shared_pairs import PairLayout, raw_estimates
 from jbb.numerics.arrays import EPSILON, Array, in_jax, xp
 from jbb.numerics.brackets import bracket_modes
-from jbb.numerics.chebyshev import by_columns
+from jbb.numerics.chebyshev import by_columns, on_a_box
 from jbb.numerics.roots import concave_peak
 from jbb.numerics.rule import Window
 from jbb.priors.supports import HEAVY_TAILED, REAL
@@ -61,6 +61,10 @@ class PairedHints(Hints):
             if len(shape) < 3 or shape[0] < 10 or in_jax(summary.groups):
                 return parts[0].sum(self.model.likelihood(values, self.effort), shape)
             mean, spread = (x[..., 0] for x in self.model.normal(values))
+            if np.ptp(mean) + np.ptp(spread) < 0.5:  # as with very many groups
+                allowed = 1e-7 / self.effort**6 + 4 * EPSILON * summary.trials[0]
+                if (logs := on_a_box(at, mean, spread, allowed)) is not None:
+                    return logs[..., None]
             allowed = self._allowed_error(at, mean, spread) + 4 * EPSILON * summary.trials
             # The likelihood has poles at a distance of pi. Over a range far wider than that its
             # series falls slowly, and the error is many times the last terms.

@@ -1,0 +1,38 @@
+"""A few weighted nodes that stand for a whole grid, in the mean of any smooth function."""
+
+import math
+from itertools import product
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+
+from jbb.inference.points import Points
+
+
+def few_nodes(
+    grid: Points, most: int, scale: float = 2.0
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Coordinates and weights of at most `most` of the grid's nodes, with the grid's own means of
+    as many polynomials (Caratheodory-Tchakaloff subsampling, by non-negative least squares).
+
+    They are polynomials in the tanh of each coordinate, over `scale` standard deviations.
+    """
+    from scipy.optimize import nnls
+
+    kept = grid.weights > 1e-9
+    weights, nodes = grid.weights[kept], [*grid.coordinates.values()]
+    if not nodes:
+        return {}, weights
+    x = np.array([np.broadcast_to(axis, kept.shape)[kept] for axis in nodes])
+    centred = x - (x @ weights)[:, None]
+    bounded = np.tanh(centred / (scale * np.sqrt(centred**2 @ weights))[:, None])
+    degree = max(d for d in range(24) if math.comb(d + len(x), d) <= most)
+    powers = [p for p in product(range(degree + 1), repeat=len(x)) if sum(p) <= degree]
+    each = chebvander(bounded / np.abs(bounded).max(), degree)
+    basis = each[np.arange(len(x)), :, powers].prod(axis=1)
+    # The candidates are a systematic sample, which reaches further into the tails than the weights.
+    reach = np.cumsum(np.sqrt(weights))
+    some = np.unique(np.searchsorted(reach, np.linspace(0, reach[-1], 8 * most)))
+    chosen = nnls(basis[:, some], basis @ weights, maxiter=100 * most)[0]
+    coordinates = dict(zip(grid.coordinates, x[:, some[chosen > 0]], strict=True))
+    return coordinates, chosen[chosen > 0] / chosen.sum()
