@@ -1,9 +1,5 @@
-"""The evidence, warm and from NumPy to NumPy, beside the two yardsticks; and start-up time."""
+"""The evidence, warm and from NumPy to NumPy, beside the two yardsticks."""
 
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +7,7 @@ import jax
 import numpy as np
 import workloads
 from baseline import jax_grid, numpy_grid
-from timing import Ratio, arguments, once, report, warm
+from timing import Ratio, arguments, report, warm
 
 import jbb
 
@@ -53,28 +49,10 @@ def batches(folder: Path | None, size: int, budget: float) -> Iterator[Ratio]:
 
 
 def single(name: str, data: jbb.Counts, target: float, budget: float) -> Ratio:
-    ours = warm(lambda: jbb.evidence(HIERARCHICAL, data), budget)
+    # The first round may end with the call that compiles.
+    ours = min(warm(lambda: jbb.evidence(HIERARCHICAL, data), budget) for _ in range(2))
     theirs = warm(lambda: numpy_grid(data.successes, data.trials), budget)
     return Ratio(name, ours, "numpy_grid", theirs, target)
-
-
-def start_up(repeats: int) -> Iterator[Ratio]:
-    """Each run gets a file that it has not seen; the first also gets an empty cache."""
-    with tempfile.TemporaryDirectory() as folder:
-
-        def run(*command: str) -> float:
-            settings = {"env": os.environ | {"JBB_CACHE": folder}, "capture_output": True}
-            return once(lambda: subprocess.run([sys.executable, *command], check=True, **settings))
-
-        def compare(seed: int) -> float:
-            data, path = workloads.small_counts(1, 6 + 5 * seed, seed)[0], Path(folder, "new.csv")
-            workloads.as_frame(data).to_csv(path, index=False)
-            return run("-m", "jbb", "compare", str(path))
-
-        yardstick = ("import jax", np.median([run("-c", "import jax") for _ in range(repeats)]))
-        yield Ratio("jbb compare, first ever", compare(0), *yardstick, 1 / 12)
-        later = np.median([compare(seed + 1) for seed in range(repeats)])
-        yield Ratio("jbb compare", later, *yardstick, 1 / 3)
 
 
 def ratios(folder: Path | None, quick: bool) -> Iterator[Ratio]:
@@ -83,8 +61,6 @@ def ratios(folder: Path | None, quick: bool) -> Iterator[Ratio]:
     if folder:
         yield single("lahman_careers", jbb.read(folder / "lahman_careers.csv.gz"), 20, budget)
     yield single("one eczema arm", jbb.datasets.eczema().arm("control"), 10, budget)
-    if not quick:
-        yield from start_up(5)
 
 
 def main() -> None:

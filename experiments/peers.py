@@ -189,6 +189,8 @@ def main() -> None:
     if options.quick:
         peers = [peer._replace(values=peer.values[:1]) for peer in peers]
         inputs, nodes = {"ordinary": inputs["ordinary"]}, 151
+    for data in () if options.quick else inputs.values():
+        timed(partial(by_jbb, data), 8.0)  # until it has compiled
     table = pd.concat(measure(peers, name, data, nodes) for name, data in inputs.items())
     table.to_csv(options.out / "peers.csv", index=False)
     draw(table, options.out / "peers.png")

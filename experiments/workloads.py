@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import jbb
 
@@ -12,6 +13,16 @@ def small_counts(data_sets: int, groups: int = 6, seed: int = 0) -> jbb.Counts:
     """Different data sets with trials below 50, drawn from the hierarchical model's prior."""
     trials = np.random.default_rng(seed).integers(1, 50, (data_sets, groups))
     return jbb.simulate(jbb.Hierarchical(), trials, seed)
+
+
+def paired(shape: tuple[int, ...], most_trials: int, seed: int = 0) -> list[jbb.Counts]:
+    """Two arms, whose log odds ratio differs between the data sets and between their groups."""
+    generator = np.random.default_rng(seed)
+    control = generator.normal(-0.5, 0.7, shape)
+    effects = generator.normal(0, 0.6, (*shape[:-1], 1)) + generator.normal(0, 0.3, shape)
+    trials = generator.integers(5, most_trials, (2, *shape))
+    successes = generator.binomial(trials, expit([control + effects, control]))
+    return list(map(jbb.Counts, successes, trials))
 
 
 def padded(path: Path) -> jbb.Counts:

@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -26,9 +27,12 @@ def shared_compilations(tmp_path_factory, worker_id):
     folder = tmp_path_factory.getbasetemp()
     folder = folder if worker_id == "master" else folder.parent
     os.environ["JBB_CACHE"] = str(folder / "kernels")
-    if worker_id != "master" and not jax.config.jax_compilation_cache_dir:
-        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(autouse=True)
+def nothing_spent_yet(monkeypatch):
+    """Whether a test compiles must not depend on those before it."""
+    monkeypatch.setattr("jbb.runtime.kernels._spent", defaultdict(float))
 
 
 @pytest.fixture(scope="session")

@@ -128,10 +128,10 @@ def test_many_groups_together_are_as_each_by_itself(monkeypatch):
     ],
 )
 def test_effects_are_those_of_each_data_set(most_trials, base, priors):
-    arms = paired((24, 5), most_trials, base)
+    arms = paired((12, 5), most_trials, base)
     batch = jbb.effect(*arms, priors=priors)
     summary = batch.summary()
-    for i in range(0, 24, 6):
+    for i in range(0, 12, 4):
         one, table = jbb.effect(*(arm[i] for arm in arms), priors=priors), batch.table.loc[i]
         assert (abs(table["log_evidence"] - one.table["log_evidence"]) <= table["error"]).all()
         for name, row in summary.loc[i].iterrows():

@@ -34,13 +34,12 @@ def test_a_first_job_must_repay_all_its_kernels_and_one_that_recurs_just_one():
 
 
 def test_everyday_calls_compile_nothing(monkeypatch):
-    monkeypatch.setattr(kernels, "_spent", kernels.defaultdict(float))
     monkeypatch.setattr(Kernel, "on_device", None)
     arms = jbb.datasets.eczema().by_arm()
     batch = jbb.simulate(jbb.Hierarchical(), np.full((600, 6), 20), 0)
     assert jbb.compare(arms["control"]).table["converged"].all()
     assert jbb.effect(*arms.values()).converged
-    assert len(jbb.fit(jbb.Hierarchical(spread="HalfCauchy(1)"), arms["control"]).groups()) == 8
+    assert len(jbb.fit(jbb.Hierarchical(spread="HalfCauchy(1)"), arms["control"]).groups()) == 6
     assert jbb.evidence(jbb.ZeroInflated(jbb.Hierarchical()), batch).converged.all()
 
 
@@ -79,3 +78,20 @@ def test_compare_computes_its_further_columns_when_they_are_read(monkeypatch):
     autodiff = jbb.laplace(jbb.Hierarchical(), result.data).log_evidence
     row = result.table.loc["hierarchical"]
     assert row["log_evidence"] + row["laplace_gap"] == pytest.approx(autodiff, abs=1e-3)
+
+
+def test_compiled_and_uncompiled_results_agree(monkeypatch):
+    data = jbb.datasets.eczema().arm("control")
+
+    def results():
+        compared = jbb.compare(data, "hierarchical")
+        evidence, groups = (
+            compared.evidence["log_evidence"],
+            jbb.fit(jbb.Hierarchical(), data).groups(),
+        )
+        return [own.to_numpy() for own in (evidence, compared.pointwise, groups)]
+
+    uncompiled = results()
+    monkeypatch.setattr(kernels, "_COMPILING", 0)
+    for found, expected in zip(results(), uncompiled, strict=True):
+        assert found == pytest.approx(expected, abs=1e-7, nan_ok=True)

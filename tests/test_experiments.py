@@ -30,7 +30,9 @@ def study(monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", ["evidence", "posterior", "two_arms", "screen", "calls"])
+@pytest.mark.parametrize(
+    "name", ["evidence", "posterior", "two_arms", "screen", "calls", "waiting", "batches"]
+)
 def test_each_benchmark_runs(monkeypatch, tmp_path, name):
     monkeypatch.syspath_prepend(EXPERIMENTS)
     monkeypatch.setattr(sys, "argv", [name, "--quick", "--out", str(tmp_path)])

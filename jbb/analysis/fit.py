@@ -218,7 +218,7 @@ class Posterior(Result):
         return np.reshape(each, np.shape(k) + self.shape)[()]
 
     def _rate_for(self, trials: int, group: Any) -> Distribution:
-        if trials > 1 and np.any(notes.rest_on_single_trials(self.model, self.data)):
+        if trials > 1 and notes.rest_on_single_trials(self.model, self.data):
             raise InputError(
                 "every group has just one trial, so the data say nothing beyond k = 1 trial: they "
                 "cannot tell groups that all have one rate from groups that always or never "

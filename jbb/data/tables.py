@@ -144,7 +144,7 @@ class Rows(NamedTuple):
         Compiled, it is a loop whose body is one fused pass over the points. That stops at the last
         group in use, so padding costs nothing and one kernel serves many sizes.
         """
-        total = np.zeros(np.broadcast_shapes(shape, self.weight.shape[1:]))
+        total: Array = np.zeros(np.broadcast_shapes(shape, self.weight.shape[1:]))
         if not in_jax(self.weight):
             step = max(_VALUES_A_PASS // max(total.size, 1), 1)
 

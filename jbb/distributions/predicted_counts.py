@@ -59,8 +59,8 @@ def count_cdf(rate: Distribution, count: Array, trials: Array) -> np.ndarray:
         weights = weights * other.coordinate_density(x)
         return np.average(rate.coordinate_cdf(x), 1, weights)
 
-    shapes = (np.where(is_open, shape, 1) for shape in (count + 1, trials - count))
-    chance = (1 - rate.at_zero - rate.at_one) * _for_each_case(rate, *shapes, below) + rate.at_zero
+    a, b = (np.where(is_open, shape, 1) for shape in (count + 1, trials - count))
+    chance = (1 - rate.at_zero - rate.at_one) * _for_each_case(rate, a, b, below) + rate.at_zero
     return np.where(is_open, np.minimum(chance, 1), 1.0 * (count >= 0))
 
 
@@ -131,7 +131,8 @@ class CountDistribution:
 
     def __repr__(self) -> str:
         if np.ndim(self.mean):
-            return f"Successes in {self.trials:,} trials, for {self.mean.size:,} rates: means {self.mean.round(2)}"
+            means = self.mean.round(2)
+            return f"Successes in {self.trials:,} trials, at {means.size:,} rates: means {means}"
         lower, upper = self.interval()
         return (
             f"Successes in {self.trials:,} trials: mean {self.mean:.4g}, sd {self.sd:.4g}, "

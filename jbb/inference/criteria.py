@@ -94,7 +94,7 @@ def _on_few_nodes(points: Points, model: Model, table: Table) -> np.ndarray:
     rules of two degrees."""
     degree = _DEGREE if table.total()[0] > 20 * _MANY_GROUPS else 2 * _DEGREE
     sizes = (math.comb(d + points.problem.dimension, d) for d in (degree, degree - 2))
-    (fine, weights), (rough, others) = (few_nodes(points, size, 30.0) for size in sizes)
+    (fine, weights), (rough, others) = (few_nodes(points, size, natural=True) for size in sizes)
     values = model.values_at({name: np.append(fine[name], rough[name]) for name in fine})
     rules = np.zeros((len(weights) + len(others), 2))
     rules[: len(weights), 0], rules[len(weights) :, 1] = weights, others

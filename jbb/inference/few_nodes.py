@@ -10,12 +10,13 @@ from jbb.inference.points import Points
 
 
 def few_nodes(
-    grid: Points, most: int, scale: float = 2.0
+    grid: Points, most: int, *, natural: bool = False
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Coordinates and weights of at most `most` of the grid's nodes, with the grid's own means of
     as many polynomials (Caratheodory-Tchakaloff subsampling, by non-negative least squares).
 
-    They are polynomials in the tanh of each coordinate, over `scale` standard deviations.
+    These are polynomials in the parameters' `natural` values, as a likelihood nearly is; or else in
+    a bounded function of their coordinates, as a probability is bounded.
     """
     from scipy.optimize import nnls
 
@@ -24,11 +25,13 @@ def few_nodes(
     if not nodes:
         return {}, weights
     x = np.array([np.broadcast_to(axis, kept.shape)[kept] for axis in nodes])
-    centred = x - (x @ weights)[:, None]
-    bounded = np.tanh(centred / (scale * np.sqrt(centred**2 @ weights))[:, None])
+    values = (grid.quantities[name].value for name in grid.coordinates)
+    own = np.array([np.broadcast_to(axis, kept.shape)[kept] for axis in values]) if natural else x
+    centred = own - (own @ weights)[:, None]
+    bounded = np.tanh(centred / ((40 if natural else 2) * np.sqrt(centred**2 @ weights))[:, None])
     degree = max(d for d in range(24) if math.comb(d + len(x), d) <= most)
     powers = [p for p in product(range(degree + 1), repeat=len(x)) if sum(p) <= degree]
-    each = chebvander(bounded / np.abs(bounded).max(), degree)
+    each = chebvander(bounded / np.abs(bounded).max(axis=1, keepdims=True), degree)
     basis = each[np.arange(len(x)), :, powers].prod(axis=1)
     # The candidates are a systematic sample, which reaches further into the tails than the weights.
     reach = np.cumsum(np.sqrt(weights))

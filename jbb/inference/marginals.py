@@ -11,7 +11,7 @@ from jbb.inference.points import Points
 from jbb.models.base import RATES, Model, Values, parameter_of
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
-from jbb.numerics.splines import side_by_side
+from jbb.numerics.splines import LogSpline, from_trapezoid, side_by_side
 from jbb.priors.base import Tails
 from jbb.priors.supports import POSITIVE, REAL, UNIT, Support
 
@@ -99,14 +99,30 @@ def marginal(points: Points, name: str) -> Distribution:
     x: Array = points.coordinates.get(name, quantity.value if support is REAL else quantity.log)
     if support is UNIT and name not in points.coordinates:
         x = x - quantity.log_complement
-    x, weights = points.along(x if support is REAL else x.clip(-9e4, 9e4))
+    x = x if support is REAL else x.clip(-9e4, 9e4)
+    spline = _at_own_nodes(points, name) or _smoothed(points, name, x)
+    return Tabulated(spline, support, *_mean_and_sd(points, name, support))
+
+
+def _at_own_nodes(points: Points, name: str) -> LogSpline | None:
+    """A parameter that has the same nodes on every line of a grid needs no smoothing."""
+    x = points.coordinates.get(name)
+    if x is None or points.is_sampled or len(x) > 512:
+        return None
+    if np.ptp(nodes := x.reshape(len(x), -1), axis=1).any():
+        return None
+    masses = points.weights_for(x).reshape(len(x), -1, points.problem.size).sum(axis=1)
+    spline = from_trapezoid(nodes[:, 0], masses.T)
+    return spline if (np.abs(spline.mass - 1) < 10 * _MASS_ERROR).all() else None
+
+
+def _smoothed(points: Points, name: str, x: np.ndarray) -> LogSpline:
+    x, weights = points.along(x)
     x = np.broadcast_to(x, (*weights.shape[:-1], x.shape[-1]))
-    tolerance = _MASS_ERROR * (50 if points.is_sampled else 1)
     if name not in points.memo:
+        tolerance = _MASS_ERROR * (50 if points.is_sampled else 1)
         columns = (array.reshape(-1, x.shape[-1]).T for array in (x, points.gaps(x)))
         points.memo[name] = [Smoothing(a, b, tolerance) for a, b in zip(*columns, strict=True)]
-    if weights is points.weights:
-        weights = points.rough_weights
-    shares = np.split(weights.reshape(-1, size), x.shape[-1], axis=1)
-    splines = [own.splines(w) for own, w in zip(points.memo[name], shares, strict=True)]
-    return Tabulated(side_by_side(splines), support, *_mean_and_sd(points, name, support))
+    weights = points.rough_weights if weights is points.weights else weights
+    shares = np.split(weights.reshape(-1, points.problem.size), x.shape[-1], axis=1)
+    return side_by_side([own.splines(w) for own, w in zip(points.memo[name], shares, strict=True)])

@@ -99,7 +99,7 @@ class Problem(Pytree):
         if self.parts:  # whose nodes have a last axis for the data set
             values, (parts, summary) = self.values([x[..., None] for x in point]), self.parts
             terms = hints_for(self.model).terms(prepared(self.model, parts), summary)
-            return sum(term.evaluate(values, (*shape, 1)) for term in terms)[..., 0]
+            return sum(term.evaluate(values, (*shape, 1))[..., 0] for term in terms)
         return self.rows.sum(self.model.likelihood(self.values(point)), shape)
 
     def log_density(self, point: Array) -> Array:
@@ -141,7 +141,7 @@ def prepared(model: Model, parts: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def rows_in(part: Any) -> int:
-    return len(part.basis) if isinstance(part, Tallies) else np.count_nonzero(part.weight) + 2
+    return len(part.basis) if isinstance(part, Tallies) else int((part.weight > 0).sum()) + 2
 
 
 @Kernel

@@ -7,26 +7,26 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jbb.data.tables import Table
 from jbb.inference.accuracy import with_rounding
 from jbb.inference.evidence import evidence_of
 from jbb.inference.problem import Problem
-from jbb.inference.quadrature.derivatives import log_integrand_changes
+from jbb.inference.quadrature.derivatives import log_integrand_changes, mean_difference
 from jbb.inference.quadrature.engine import Quadrature
 from jbb.inference.quadrature.integrand import Integrand
 from jbb.models.base import Model
 from jbb.models.hints.base import hints_for
 from jbb.numerics import special
-from jbb.numerics.arrays import Array
+from jbb.numerics.arrays import Array, in_jax, xp
 from jbb.numerics.quadrature import Integral
 from jbb.priors.base import Prior
 from jbb.priors.families import FAMILIES, Beta
 
 # A parameter of a model and a field of its prior, as in ("spread", "scale").
 Field = tuple[str, str]
+_STEP = 2e-5  # on NumPy a score is a central difference, of this relative size
 
 
 def is_tunable(prior: Prior) -> bool:
@@ -44,7 +44,7 @@ class Gradient:
     """A kernel's further outputs: the `gradient` of the log evidence, a row for each of `fields`,
     and as `moments` the posterior means of a subclass's `quantities`."""
 
-    needs_jax = True
+    needs_jax = False
 
     def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
         return []
@@ -52,17 +52,26 @@ class Gradient:
     def __call__(self, integrand: Integrand, integral: Integral) -> dict[str, Array]:
         model, outputs = integrand.model, {}
 
-        def mean_change(numbers: Array) -> Array:
+        def at(numbers: Array) -> Integrand:
             priors = model.priors
             for (name, field), number in zip(fields(model), numbers, strict=True):
                 priors[name] = priors[name]._replace(**{field: number})
-            changed = integrand.with_model(model.with_priors(**priors))
-            return sum(map(integral.mean, log_integrand_changes(changed, integral)))
+            return integrand.with_model(model.with_priors(**priors))
 
-        if numbers := [getattr(model.priors[name], field) for name, field in fields(model)]:
-            outputs["gradient"] = jax.jacfwd(mean_change)(jnp.array(numbers, float)).T
+        def mean_change(numbers: Array) -> Array:
+            return sum(map(integral.mean, log_integrand_changes(at(numbers), integral)))
+
+        numbers = xp.array([getattr(model.priors[name], field) for name, field in fields(model)])
+        if len(numbers) and in_jax(numbers):
+            outputs["gradient"] = jax.jacfwd(mean_change)(numbers).T
+        elif len(numbers):
+            steps = _STEP * np.where(numbers > 0, numbers, np.abs(numbers) + 1)
+            changes = (
+                mean_difference(at(numbers + h), at(numbers - h), integral) for h in np.diag(steps)
+            )
+            outputs["gradient"] = np.array(list(changes)) / (2 * steps[:, None])
         if quantities := self.quantities(integrand, integral):
-            outputs["moments"] = jnp.stack(list(map(integral.mean, quantities)))
+            outputs["moments"] = xp.stack(list(map(integral.mean, quantities)))
         return outputs
 
 

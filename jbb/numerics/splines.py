@@ -106,7 +106,7 @@ class LogSpline:
     def _find(self, table: np.ndarray, x: Array) -> tuple[tuple[Array, ...], Array, Array, Array]:
         """The piece that x falls in by `table`, its left knot, its width and the mass before it."""
         if table.ndim == 1:
-            index = np.searchsorted(table[1:-1], x)
+            index: Array = np.searchsorted(table[1:-1], x)
         else:
             index = _count_below(table[..., 1:-1], x)
         at = (*np.indices(table.shape[:-1], sparse=True), index)
@@ -164,3 +164,15 @@ def side_by_side(splines: list[LogSpline]) -> LogSpline:
     return LogSpline(
         *np.hstack([np.pad(s.arrays, p, "edge") for s, p in zip(splines, padding, strict=True)])
     )
+
+
+def from_trapezoid(nodes: np.ndarray, masses: np.ndarray) -> LogSpline:
+    """From a row of masses for each density, at nodes that are a smooth function of their place."""
+    size = len(nodes)
+    derivative = np.gradient(np.eye(size), axis=0)
+    stencil = enumerate((4 / 5, -1 / 5, 4 / 105, -1 / 280), 1)
+    derivative[4:-4] = sum(c * (np.eye(size, k=k) - np.eye(size, k=-k)) for k, c in stencil)[4:-4]  # type: ignore[index]
+    steps = derivative @ nodes
+    density = np.maximum(masses / steps, 1e-200)
+    slope = density * (np.log(density) @ derivative.T) / steps
+    return LogSpline(np.broadcast_to(nodes, density.shape), density, slope)

@@ -149,7 +149,7 @@ def _models(study: Study) -> list[Item]:
     if study.sensitivity:
         caption = f"Above 1 favours varying rates. {study.sensitivity.verdict}"
         pictures.append((curves.bayes_factor(study.sensitivity), caption))
-    return [pictures, *study.comparison.evidences()]
+    return [pictures, *study.comparison.tables()]
 
 
 def _checks(study: Study) -> list[Item]:

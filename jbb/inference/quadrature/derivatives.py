@@ -92,3 +92,14 @@ def log_evidence_change(integrand: Integrand, integral: Integral) -> Array:
     """Zero, with the derivatives of every order of the log evidence in the model."""
     change = sum(log_integrand_changes(integrand, integral))
     return _change(jnp.log(integral.mean(jnp.exp(change))))
+
+
+def mean_difference(one: Integrand, other: Integrand, integral: Integral) -> Array:
+    """On NumPy: the posterior mean of the difference between two models' log integrands."""
+    factor = Integrand.log_factor if any(_moving(one.model)) else Integrand.log_prior
+    one, other, total = one.prepared(), other.prepared(), 0.0
+    for depth in range(len(integral.nodes) + 1):
+        nodes = integral.nodes[:depth]
+        difference = factor(one, nodes) - factor(other, nodes) + np.zeros(1)
+        total += integral.mean(np.where(np.abs(difference) < -FLOOR, difference, 0.0))
+    return total

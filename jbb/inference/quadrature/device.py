@@ -27,7 +27,7 @@ class Progress(NamedTuple):
 
     outputs: dict[str, Array]
     pending: Array
-    lanes: Array = 0  # computed so far, padding included
+    work: Array = 0  # the nodes that were needed, and those computed, which include padding
 
 
 def take_route(
@@ -43,10 +43,9 @@ def take_route(
     A CPU takes one block at a time. An accelerator takes as many as its memory holds, unless that
     would leave much of the last step empty.
     """
-    step = 1
+    step, nodes = 1, math.prod(route.sizes_for(len(batch.hints.nesting)))
     if on_accelerator():
         route = route._replace(lanes=min(max(expected // 2**13, 8), route.lanes))
-        nodes = math.prod(route.sizes_for(len(batch.hints.nesting)))
         step = max(
             min(max(expected // 64, min(expected, 64)), room(_BYTES_A_NODE * nodes)) // route.lanes,
             1,
@@ -74,7 +73,8 @@ def take_route(
     steps = -(-queue.count // step)
     outputs = jax.lax.fori_loop(0, steps, record, outputs)
     settled = taken & (outputs["error"] <= target(batch.summary.trials))
-    return Progress(outputs, progress.pending & ~settled, progress.lanes + steps * members.size)
+    work = progress.work + nodes * jnp.stack([taken.sum(), steps * members.size])
+    return Progress(outputs, progress.pending & ~settled, work)
 
 
 def _takers(batch: Batch, pending: Array) -> Array:
@@ -84,7 +84,7 @@ def _takers(batch: Batch, pending: Array) -> Array:
 @Kernel
 def _start(hints: Hints, table: Table, count: Array) -> tuple[Batch, Progress, Array]:
     batch, pending = Batch.of(hints, table), np.arange(len(table.weight)) < count
-    return batch, Progress({}, pending, 0 * count), _takers(batch, pending)
+    return batch, Progress({}, pending, jnp.zeros(2, int)), _takers(batch, pending)
 
 
 @Kernel
@@ -95,7 +95,7 @@ def _advance(
     return progress, _takers(batch, progress.pending)
 
 
-def _on_one_device(hints: Hints, table: Table, extras: Extras | None, fewest: float) -> Progress:
+def on_one_device(hints: Hints, table: Table, extras: Extras | None, fewest: float) -> Progress:
     """The counts go to the device once, and the results come back once. Between the routes the
     host reads just how many data sets each would take."""
     count, width = len(table.weight), padded_size(table.width, 8, 2)
@@ -109,8 +109,8 @@ def _on_one_device(hints: Hints, table: Table, extras: Extras | None, fewest: fl
             options = {"extras": extras, "expected": padded_size(own, 512, 8)}
             route = route._replace(width=min(route.width, width)) if route.adapt else route
             progress, takers = _advance.on_device(batch, progress, route=route, **options)
-    outputs, pending, lanes = jax.device_get(progress)
-    return Progress({name: x[..., :count] for name, x in outputs.items()}, pending[:count], lanes)
+    outputs, pending, work = jax.device_get(progress)
+    return Progress({name: x[..., :count] for name, x in outputs.items()}, pending[:count], work)
 
 
 def integrate_on_devices(
@@ -125,7 +125,7 @@ def integrate_on_devices(
         firsts = range(place * rounds * size, min((place + 1) * rounds * size, count), size)
         with jax.default_device(devices[place]):
             parts = (table.take(slice(first, first + size)) for first in firsts)
-            return [_on_one_device(hints, part, extras, fewest) for part in parts]
+            return [on_one_device(hints, part, extras, fewest) for part in parts]
 
     parts = [part for each in map_threads(on, range(len(devices))) for part in each]
     known = next((part.outputs for part in parts if part.outputs), {})

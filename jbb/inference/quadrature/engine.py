@@ -85,7 +85,7 @@ class Quadrature(Engine):
         return with_rounding(problem, outputs["log_evidence"], outputs["error"])
 
     def integrate(self, problem: Problem, extras: Extras | None = None) -> dict[str, np.ndarray]:
-        """Each data set's `log_evidence`, its `error`, and any extras, which are compiled."""
+        """Each data set's `log_evidence`, its `error`, and any extras."""
         if parts := problem.model.mixture_parts():
             return _mixed(
                 [(w, self.integrate(problem.with_model(own), extras)) for w, own in parts]

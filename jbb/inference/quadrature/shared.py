@@ -13,7 +13,7 @@ import numpy as np
 
 from jbb.data.tables import Table
 from jbb.inference.accuracy import with_rounding
-from jbb.inference.points import Blocks
+from jbb.inference.points import Blocks, Points
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.clusters import Locations, clusters, scouts
 from jbb.inference.quadrature.grid import MOST_BLUR, Grid, SharedGrid, blurs
@@ -22,10 +22,18 @@ from jbb.inference.quadrature.sizes import MOST_NODES, SHARED
 from jbb.models.hints.base import Hints
 from jbb.models.hints.layouts import Layout
 
-_FEWEST, _MOST = 4, 2**13  # data sets in a cluster
+_FEWEST, _MOST = 6, 2**13  # data sets in a cluster
 _VALUES_A_BLOCK = 2**21  # nodes times data sets
-_FEWEST_OUTER = 58  # for quantiles: with fewer nodes, the gaps in a tail grow too fast for a kernel
+_FEWEST_FINE = 58  # for quantiles: with fewer nodes, the gaps in a tail grow too fast for a kernel
 _ROUNDS = 3  # of new clusters, and of more nodes for the scouts
+
+
+def _excess_blur(grid: Points) -> np.ndarray:
+    """The outermost parameter is not smoothed, and what derives from it has a long tail, in which
+    the blur counts for less."""
+    excess = blurs(grid) / MOST_BLUR
+    excess[0] /= 4 if len(excess) > 1 else 1
+    return excess
 
 
 def one_by_one(members: np.ndarray) -> list[Blocks]:
@@ -107,9 +115,9 @@ class Sharing:
             excess = np.log(3 * len(sizes) * errors / target(integrand.summary.trials)).max(axis=1)
             growth = np.where(excess > 0, 1.1 + excess / 10, 1.0)
             if self.fine:
-                blur = (2 * blurs(grid).max(axis=1) / MOST_BLUR) ** (1 / 8)
+                blur = (2 * _excess_blur(grid).max(axis=1)) ** (1 / 8)
                 growth = np.fmax(growth, np.where(blur > 1, 1.05 * blur**1.3, 1.0))
-                growth[0] = max(growth[0], _FEWEST_OUTER / sizes[0])
+                growth = np.fmax(growth, _FEWEST_FINE / sizes)
             if not (growth > 1).any():
                 break
             sizes = sizes * growth.clip(1, 4)
@@ -130,5 +138,5 @@ class Sharing:
         grid = SharedGrid(problem, scouted.coordinates, weights, evidence, scouted)
         settled = error <= target(trials)
         if self.fine:
-            settled &= blurs(grid).max(axis=0) <= MOST_BLUR
+            settled &= _excess_blur(grid).max(axis=0) <= 1
         return grid if settled.all() else grid.take(settled), settled

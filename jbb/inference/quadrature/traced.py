@@ -65,7 +65,7 @@ def _integrate(*leaves: Array, tree: Any, orders: Orders) -> Array:
     model, table = jax.tree.unflatten(tree, leaves)
     hints, count = hints_for(model), len(table.weight)
     progress, extras = Progress({}, jnp.ones(count, bool)), _Derivatives(orders)
-    allowed, fast = (hints.shortcuts(table) or [(True, hints)])[-1]
+    allowed, fast = (hints.shortcuts(table) or [(np.ones(count, bool), hints)])[-1]
     if routes := [] if hints.costly else traced_routes(count, table.width):
         batch = Batch.of(fast, table)
         for route in batch.suited(routes):

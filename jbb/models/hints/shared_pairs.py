@@ -137,7 +137,7 @@ class PairLayout(Layout):
 
     def at(self, nodes: dict[str, Array]) -> Self:
         mean, spread = PairedModel.normal(self.hints.model.values_at(nodes))
-        return replace(self, bands=self.stencils and _bands(self.stencils, mean, spread))
+        return replace(self, bands=_bands(self.stencils, mean, spread)) if self.stencils else self
 
     def error(self, parts: tuple[Any, ...], trials: Array, weights: np.ndarray) -> Array:
         if not self.stencils:
