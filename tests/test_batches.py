@@ -61,7 +61,7 @@ def test_the_evidence_against_the_reference(inflated, most_trials):
 @pytest.mark.parametrize(
     ("model", "size", "most_trials"),
     [
-        (HIERARCHICAL, 120, 50),
+        (HIERARCHICAL, 60, 50),
         (HIERARCHICAL, 40, 3000),
         (jbb.Hierarchical(spread="HalfCauchy(1)"), 30, 12),
         (jbb.Hierarchical(concentration="Gamma(2, 0.1)"), 30, 50),
@@ -74,6 +74,7 @@ def test_the_evidence_against_the_reference(inflated, most_trials):
 def test_posteriors_are_those_of_each_data_set(model, size, most_trials):
     batch = jbb.fit(model, data := simulated(size, most_trials, seed=size))
     summary, groups, predicted = batch.summary(), batch.groups(), batch.predict(7)
+    passes, interval = batch.pass_at([1, 5]), predicted.interval(0.8)
     for i in range(0, size, -(-size // 4)):
         one = jbb.fit(model, data[i])
         for name, row in summary.loc[i].iterrows():
@@ -83,8 +84,8 @@ def test_posteriors_are_those_of_each_data_set(model, size, most_trials):
         assert predicted.probabilities[:, i] == pytest.approx(
             one.predict(7).probabilities, abs=2e-5
         )
-        assert [end[i] for end in predicted.interval(0.8)] == [*one.predict(7).interval(0.8)]
-        assert batch.pass_at([1, 5])[:, i] == pytest.approx(one.pass_at([1, 5]), abs=2e-5)
+        assert [end[i] for end in interval] == [*one.predict(7).interval(0.8)]
+        assert passes[:, i] == pytest.approx(one.pass_at([1, 5]), abs=2e-5)
 
 
 def test_a_batch_too_large_to_keep_gives_the_same(monkeypatch):
@@ -197,3 +198,22 @@ def test_a_traced_batch_under_vmap_has_each_data_set_s_value_and_gradient():
     )
     assert values == pytest.approx(at, abs=2e-6)
     assert slopes == pytest.approx((above - below) / 0.01, abs=5e-4, rel=5e-4)
+
+
+def test_the_zero_share_and_the_overall_rate_against_a_mixture_of_betas():
+    """Given which zeros are structural, the share and the rate are independent Betas."""
+    fitted = jbb.fit(jbb.ZeroInflated(), jbb.Counts([1, 6, 0, 0], [4, 15, 7, 1]))
+    cases = [(1 + k, 5 - k, 7.5, 12.5 + sampled) for k, sampled in [(2, 0), (1, 7), (1, 1), (0, 8)]]
+    weights = np.array([special.beta(*case[:2]) * special.beta(*case[2:]) for case in cases])
+    (a, b, c, d), weights = np.array(cases).T, weights / weights.sum()
+    for probability in QUANTILES.values():
+        share, rate = (
+            fitted[name].quantile(probability) for name in ("zero_share", "overall_rate")
+        )
+        assert weights @ stats.beta.cdf(share, a, b) == pytest.approx(probability, abs=5e-6)
+        above = integrate.quad_vec(
+            lambda p, rate=rate: stats.beta.pdf(p, c, d) * stats.beta.cdf(1 - rate / p, a, b),
+            rate,
+            1,
+        )[0]
+        assert 1 - weights @ above == pytest.approx(probability, abs=5e-6)

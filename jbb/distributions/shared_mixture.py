@@ -126,15 +126,15 @@ class Smoothing:
     def __init__(self, x: np.ndarray, gaps: np.ndarray, tolerance: float) -> None:
         self._merging, gaps = None, gaps + 1e-12
         if len(x) >= _FEWEST_MERGED:
-            # Each point goes to three neighbours on a lattice for its size of gap, in the shares
-            # that keep its mean and add no variance.
-            kind = np.rint(8 * np.log2(gaps))
+            # A point is split between the lattices for the two nearest sizes of gap, and on each
+            # between three neighbours, in the shares that keep its mean and add no variance.
+            kind = np.floor(size := 8 * np.log2(gaps)) + [[0], [1]]
             place = x / np.exp2(kind / 8) * _STEPS_A_GAP
-            nearest, kind = np.rint(place), kind + 512
-            cells, cell = np.unique(nearest * 1024 + kind, return_inverse=True)
+            t = place - (nearest := np.rint(place))
+            cells, cell = np.unique(nearest * 1024 + kind + 512, return_inverse=True)
             lattice, around = np.unique(cells + [[-1024], [0], [1024]], return_inverse=True)
-            t = place - nearest
-            self._merging = around[:, cell], np.array([t * (t - 1) / 2, 1 - t * t, t * (t + 1) / 2])
+            shares = np.array([t * (t - 1) / 2, 1 - t * t, t * (t + 1) / 2])
+            self._merging = around[:, cell], shares * (1 - np.abs(size - kind))
             gaps = np.exp2((lattice % 1024 - 512) / 8)
             x = lattice // 1024 * gaps / _STEPS_A_GAP
         self._size, self._mixture = len(x), SharedMixture([Kernels.of(x, 0 * x, gaps)], tolerance)

@@ -84,8 +84,11 @@ class Grid(Points):
         """
         squared = np.zeros(x.shape)
         for axis in range(x.ndim - 1)[::-1]:
-            squared += ((strides[axis] * np.gradient(x, axis=0)) ** 2).mean(-1, keepdims=True)
-            x = self._line_means(x)
+            own, nodes = -2 - axis, self.integral.nodes[axis]
+            squared += ((strides[axis] * np.gradient(x, axis=own)) ** 2).mean(-1, keepdims=True)
+            # Unless all lines have the same nodes, only their means can be compared.
+            if np.ptp(nodes.reshape(len(nodes), -1), axis=1).any():
+                x = (np.exp(self.integral.log_shares[axis]) * x).sum(own, keepdims=True)
         return np.sqrt(squared)
 
     def _stride(self, log_shares: np.ndarray) -> int:
