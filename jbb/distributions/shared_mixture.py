@@ -18,7 +18,7 @@ _FIRST_KNOTS = 80
 _DEPTH = 22.0  # of its log density, beyond which a component adds nothing
 _LIGHTEST = 1e-12  # a component that weighs less in all those mixtures is left out
 _FEWEST_MERGED = 2**15
-_STEPS_A_GAP = 4  # of the lattices that points are merged onto
+_STEPS_A_GAP = 8  # of the lattices that points are merged onto
 
 # A band's components, its first knot, and their densities and slopes at its knots.
 _Band = tuple[np.ndarray, int, np.ndarray]

@@ -31,8 +31,8 @@ from jbb.runtime.threads import map_threads
 
 # Fewer data sets than these get no fast route to themselves, whose compiling would not repay.
 _FEWEST_IN_A_BATCH, _FEWEST_FOR_ROUTES = 64, 500
-# On NumPy, about the seconds for a data set of a batch and for a cluster; and a batch's kernels.
-_MEMBER_COST, _CLUSTER_COST, _KERNELS = 2e-4, 0.02, 12
+# On NumPy, about the seconds for a data set of a batch; and the most kernels that a batch needs.
+_MEMBER_COST, _KERNELS = 2.5e-4, 12
 
 
 @dataclass(frozen=True)
