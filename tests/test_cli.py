@@ -151,7 +151,9 @@ def test_help_does_not_import_jax(tmp_path):
 
 def test_the_cache_serves_a_second_run_and_a_damaged_one_costs_only_time(control, tmp_path):
     cache = tmp_path / "cache"
-    arguments = ("tune", control, "--model=hierarchical", "--prior=mean=0.4", "--steps=20")
+    table = tmp_path / "many.csv"  # enough data sets for a gradient to be compiled
+    table.write_text("key,y,n\n" + "".join(f"{k},{k % 5},9\n{k},{k % 3},7\n" for k in range(64)))
+    arguments = ("tune", table, "--by=key", "--model=hierarchical", "--prior=mean=0.3", "--steps=3")
 
     def kept(pattern):
         return {path: path.read_bytes() for path in cache.rglob(pattern)}

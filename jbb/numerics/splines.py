@@ -169,9 +169,10 @@ def side_by_side(splines: list[LogSpline]) -> LogSpline:
 def from_trapezoid(nodes: np.ndarray, masses: np.ndarray) -> LogSpline:
     """From a row of masses for each density, at nodes that are a smooth function of their place."""
     size = len(nodes)
-    derivative = np.gradient(np.eye(size), axis=0)
+    derivative: Array = np.gradient(np.eye(size), axis=0)
     stencil = enumerate((4 / 5, -1 / 5, 4 / 105, -1 / 280), 1)
-    derivative[4:-4] = sum(c * (np.eye(size, k=k) - np.eye(size, k=-k)) for k, c in stencil)[4:-4]  # type: ignore[index]
+    eighth_order: Array = sum(c * (np.eye(size, k=k) - np.eye(size, k=-k)) for k, c in stencil)
+    derivative[4:-4] = eighth_order[4:-4]
     steps = derivative @ nodes
     density = np.maximum(masses / steps, 1e-200)
     slope = density * (np.log(density) @ derivative.T) / steps

@@ -49,7 +49,7 @@ def compiled(
     """The kernel that is kept under this key, or else a new one, which is then kept. Without a key
     it is known by its traced text, which saves the compiling but not the tracing."""
     lowered = cache(lambda: jax.jit(function).lower(*arguments))
-    path = _path(key or lowered().as_text())
+    path = _path(repr((key or lowered().as_text(), options)))
     # Whatever is wrong with a kept kernel, or with keeping one, costs only the time to compile it.
     with suppress(Exception):
         kernel = _unpacked(path.read_bytes())

@@ -46,10 +46,8 @@ def take_route(
     step, nodes = 1, math.prod(route.sizes_for(len(batch.hints.nesting)))
     if on_accelerator():
         route = route._replace(lanes=min(max(expected // 2**13, 8), route.lanes))
-        step = max(
-            min(max(expected // 64, min(expected, 64)), room(_BYTES_A_NODE * nodes)) // route.lanes,
-            1,
-        )
+        at_once = min(max(expected // 64, min(expected, 64)), room(_BYTES_A_NODE * nodes))
+        step = max(at_once // route.lanes, 1)
     taken = progress.pending & allowed & batch.accepted_by(route)
     queue = batch.queue(route, slice(None), taken)
     block = jax.jit(partial(integrate_block, route=route, extras=extras))
@@ -98,11 +96,10 @@ def _advance(
 def on_one_device(hints: Hints, table: Table, extras: Extras | None, fewest: float) -> Progress:
     """The counts go to the device once, and the results come back once. Between the routes the
     host reads just how many data sets each would take."""
-    count, width = len(table.weight), padded_size(table.width, 8, 2)
+    count = len(table.weight)
+    size, width = padded_size(count, 1024, 4), padded_size(table.width, 8, 2)
     with jax.enable_x64():
-        table = (
-            jax.device_put(table).resized(width).map(lambda x: pad(x, padded_size(count, 1024, 4)))
-        )
+        table = jax.device_put(table).resized(width).map(lambda column: pad(column, size))
     batch, progress, takers = _start.on_device(hints, table, count)
     for place, route in enumerate(batch.suited(ROUTES)):
         if route.is_worth(own := int(np.asarray(takers)[place]), fewest):

@@ -105,17 +105,13 @@ class Quadrature(Engine):
                 blank = np.empty((*output.shape[:-1], count))
                 results.setdefault(name, blank)[..., members] = output
 
-        def alone(own: Hints, member: np.ndarray) -> dict[str, np.ndarray]:
-            return integrate_adaptively(own, problem.table.take(member), COARSE, extras)
-
         def on_numpy(own: Hints, job: Blocks) -> None:
             for members, grid in job:
-                record(
-                    members,
-                    dict(zip(("log_evidence", "error"), grid.evidence, strict=False))
-                    if grid
-                    else alone(own, members),
-                )
+                if grid:
+                    record(members, {name: getattr(grid.evidence, name) for name in results})
+                else:
+                    table = problem.table.take(members)
+                    record(members, integrate_adaptively(own, table, COARSE, extras))
 
         def jobs(share: tuple[np.ndarray, Hints]) -> list[tuple[Hints, Blocks]]:
             members, own = share

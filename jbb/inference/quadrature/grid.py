@@ -32,8 +32,7 @@ def blurs(grid: Points) -> np.ndarray:
     for nodes in grid.coordinates.values():
         lines = grid.weights_for(nodes).reshape(len(nodes), -1, grid.problem.size)
         step = 1 if grid.problem.size == 1 else min(lines.shape[1] // 12 + 1, 7)
-        differences = np.diff(np.eye(len(nodes)), 7, axis=0) / 384
-        each = np.abs(np.tensordot(differences, lines[:, ::step], axes=1)).max(axis=0)
+        each = np.abs(np.diff(lines[:, ::step], 7, axis=0)).max(axis=0) / 384
         rows.append(step * each.sum(axis=0))
     return np.reshape(rows, (-1, grid.problem.size))
 

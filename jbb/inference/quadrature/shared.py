@@ -24,6 +24,7 @@ from jbb.models.hints.layouts import Layout
 
 _FEWEST, _MOST = 6, 2**13  # data sets in a cluster
 _VALUES_A_BLOCK = 2**21  # nodes times data sets
+_WIDEST, _VALUES_A_GROUP = 2**14, 16  # groups in a data set, and the work for each
 _FEWEST_FINE = 58  # for quantiles: with fewer nodes, the gaps in a tail grow too fast for a kernel
 _ROUNDS = 3  # of new clusters, and of more nodes for the scouts
 
@@ -56,7 +57,8 @@ class Sharing:
 
     def jobs(self, members: np.ndarray, rounds: int = _ROUNDS) -> list[Blocks]:
         """Their blocks have grids, or None for a data set that must go alone."""
-        if len(members) < _FEWEST or not rounds or not self.hints.nesting:
+        can_share = self.hints.nesting and self.table.width <= _WIDEST
+        if len(members) < _FEWEST or not rounds or not can_share:
             return one_by_one(members)
         # A matrix product makes the likelihood a cost of the cluster, and less of its members.
         is_product = self.hints.separable or self.hints.costly
@@ -69,7 +71,8 @@ class Sharing:
         layout = len(members) >= _FEWEST and self.hints.layout(self.table.take(members))
         if layout and (grid := self._scouted(members, layout)):
             left, layout = [], layout.at(grid.coordinates)
-            blocks = math.ceil(len(members) * math.prod(grid.sizes) / _VALUES_A_BLOCK)
+            values = max(math.prod(grid.sizes), _VALUES_A_GROUP * self.table.width)
+            blocks = math.ceil(len(members) * values / _VALUES_A_BLOCK)
             for block in np.array_split(members, min(blocks, len(members))):
                 points, settled = self._block(block, grid, layout)
                 left.append(block[~settled])
@@ -107,10 +110,8 @@ class Sharing:
             integral = integrand.integrate(np.ceil(sizes).astype(int).tolist())
             errors = integrand.errors(integral)[:-1]
             evidence = with_rounding(problem, integral.log_value, errors.sum(axis=0))
-            grid, sizes = (
-                Grid.on(problem, evidence, integral),
-                np.array([*map(len, integral.nodes)]),
-            )
+            grid = Grid.on(problem, evidence, integral)
+            sizes = np.array(grid.sizes)
             # The errors fall about as e^-nodes, and the blur as their eighth power.
             excess = np.log(3 * len(sizes) * errors / target(integrand.summary.trials)).max(axis=1)
             growth = np.where(excess > 0, 1.1 + excess / 10, 1.0)
@@ -131,9 +132,8 @@ class Sharing:
         integrand, problem = self._integrand(members, layout), self._problem(members)
         integral, weights = integrand.integrate_at(scouted.integral)
         trials = integrand.summary.trials
-        error = integrand.errors(integral, layout.error(integrand.parts, trials, weights)).sum(
-            axis=0
-        )
+        of_layout = layout.error(integrand.parts, trials, weights)
+        error = integrand.errors(integral, of_layout).sum(axis=0)
         evidence = with_rounding(problem, integral.log_value, error)
         grid = SharedGrid(problem, scouted.coordinates, weights, evidence, scouted)
         settled = error <= target(trials)
