@@ -95,3 +95,9 @@ def test_compiled_and_uncompiled_results_agree(monkeypatch):
     monkeypatch.setattr(kernels, "_COMPILING", 0)
     for found, expected in zip(results(), uncompiled, strict=True):
         assert found == pytest.approx(expected, abs=1e-7, nan_ok=True)
+
+
+def test_a_kept_kernel_that_cannot_run_is_compiled_again(folder, monkeypatch):
+    Kernel(doubled)(np.ones(7))
+    monkeypatch.setattr(cache, "deserialize_and_load", lambda *_, **__: lambda *_: 1 / 0)
+    assert Kernel(doubled)(np.ones(7))["doubled"].sum() == 14

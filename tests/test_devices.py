@@ -19,15 +19,14 @@ from jbb.models.hints.base import hints_for
 from jbb.runtime import blocks
 
 SCRIPT = """
-import jax, numpy as np, numpyro.distributions as dist, jbb
+import jax, numpy as np, jbb, jbb.runtime.kernels
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.default_backend = lambda: "gpu"
-import jbb.runtime.kernels
-jbb.runtime.kernels._COMPILING = 0
 data = jbb.Counts(np.random.default_rng(0).binomial(12, 0.3, (101, 4)), 12)
-found = jbb.evidence(jbb.Pooled(dist.Kumaraswamy(1.0, 1.0)), data).log_evidence
-print(abs(found - jbb.evidence(jbb.Pooled(jbb.Beta(1, 1)), data).log_evidence).max())
+uncompiled = jbb.evidence(model := jbb.Hierarchical(spread=0.5), data).log_evidence
+jbb.runtime.kernels._COMPILING = 0
+print(abs(jbb.evidence(model, data).log_evidence - uncompiled).max())
 """
 
 

@@ -53,6 +53,8 @@ def compiled(
     # Whatever is wrong with a kept kernel, or with keeping one, costs only the time to compile it.
     with suppress(Exception):
         kernel = _unpacked(path.read_bytes())
+        # One that came from JAX's own cache was serialized without its code, and cannot run.
+        jax.block_until_ready(kernel(*arguments))
         with suppress(OSError):
             os.utime(path)
             os.utime(path.parent)
@@ -62,10 +64,7 @@ def compiled(
     if all(name.startswith("lapack_") for name in calls):  # other code may be gone next time
         with suppress(Exception):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            packed = _packed(kernel, needs_lapack=bool(calls))
-            # One that came from JAX's own cache is serialized without its code, and cannot run.
-            jax.block_until_ready(_unpacked(packed)(*arguments))
-            path.write_bytes(packed)
+            path.write_bytes(_packed(kernel, needs_lapack=bool(calls)))
             _prune(path.parent)
     return kernel
 
