@@ -128,6 +128,7 @@ class Smoothing:
         if len(x) >= _FEWEST_MERGED:
             # A point is split between the lattices for the two nearest sizes of gap, and on each
             # between three neighbours, in the shares that keep its mean and add no variance.
+            gaps = np.maximum(gaps, 1e-10 * np.abs(x))  # so that a cell's number is exact
             kind = np.floor(size := 8 * np.log2(gaps)) + [[0], [1]]
             place = x / np.exp2(kind / 8) * _STEPS_A_GAP
             t = place - (nearest := np.rint(place))

@@ -129,7 +129,9 @@ class PairLayout(Layout):
         else:
             widest = model.spread.value
         stencils = Stencils(centre - sd, centre + sd, _STEP * sd, max(far, min(7 * widest, 1e5)))
-        return cls(hints, stencils) if stencils.size <= _MOST_POINTS else None
+        # The matrix takes as long to make as several data sets take by themselves.
+        repays = stencils.size <= min(300 + 10 * len(counted), _MOST_POINTS)
+        return cls(hints, stencils) if repays else None
 
     def parts(self, table: Table) -> tuple[Any, ...]:
         table = table.map(lambda column: column * (table.weight > 0))
