@@ -55,9 +55,10 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, data: Counts) -> "Table":
-        counted = 1.0 * data.informative
+        counted = data.informative
         table = cls(data.successes, data.failures, data.frequency, data.further_columns)
-        return table.map(lambda c: (c * counted).reshape(-1, c.shape[-1]).astype(float, copy=False))
+        table = table.map(lambda column: xp.where(counted, column, np.float64(0)))
+        return table.map(lambda column: column.reshape(-1, column.shape[-1]))
 
     @property
     def trials(self) -> Array:
@@ -77,10 +78,12 @@ class Table(NamedTuple):
         return self._replace(weight=self.weight * keep)
 
     def total(self, per_group: Array = None) -> Array:
-        weighted = self.weight if per_group is None else self.weight * per_group
-        if type(weighted) is np.ndarray and len(weighted) > weighted.shape[-1]:
-            return np.einsum("bg->b", weighted)  # several times faster along a short axis
-        return weighted.sum(axis=-1)
+        factors = (self.weight,) if per_group is None else (self.weight, per_group)
+        is_alike = all(type(x) is np.ndarray and x.shape == self.weight.shape for x in factors)
+        if is_alike and self.weight.ndim == 2 and len(self.weight) > self.width:
+            # Several times faster along a short axis, and with no array in between.
+            return np.einsum(",".join(["bg"] * len(factors)) + "->b", *factors)
+        return (self.weight if per_group is None else self.weight * per_group).sum(axis=-1)
 
     def packed(self) -> "Table":
         """The groups of weight 0 moved to the end, where a loop never reaches them."""

@@ -58,10 +58,12 @@ def with_rounding(
     A closed form has no `error`.
     """
     model, table = problem.model, problem.table
-    trials = table.trials
-    total = table.total(trials)
+    squares = table.trials
+    total = table.total(squares)
+    squares *= squares  # in place, as this is much of the host's work for a batch
+    squares *= table.weight
     # Part of the rounding is common to all trials, and part independent between groups.
-    rounding = (100 * total**2 + 576 * table.total(table.weight * trials * trials)) ** 0.5 + 500
+    rounding = (100 * total**2 + 576 * table.total(squares)) ** 0.5 + 500
     if error is None:
         # A formula's terms lack the factor of log trials that a spread brings.
         size = abs(xp.nan_to_num(stop_gradient(log_evidence), neginf=0))

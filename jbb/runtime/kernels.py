@@ -59,8 +59,8 @@ class Kernel:
 
     def __call__(self, *arguments: Any, cost: float = np.inf, **static: Any) -> Any:
         """The results as NumPy's arrays."""
-        if cost and repays((self, _form(arguments, static)[1]), cost):
-            return jax.device_get(self.on_device(*arguments, **static))
+        if cost == np.inf or (cost and repays((self, _form(arguments, static)[1]), cost)):
+            return jax.tree.map(np.asarray, self.on_device(*arguments, **static))
         with np.errstate(all="ignore"):
             return self._function(*arguments, **static)
 

@@ -81,7 +81,7 @@ def _takers(batch: Batch, pending: Array) -> Array:
 
 @Kernel
 def _start(hints: Hints, table: Table, count: Array) -> tuple[Batch, Progress, Array]:
-    batch, pending = Batch.of(hints, table), np.arange(len(table.weight)) < count
+    batch, pending = Batch.of(hints, table), jnp.arange(len(table.weight)) < count
     return batch, Progress({}, pending, jnp.zeros(2, int)), _takers(batch, pending)
 
 

@@ -6,6 +6,7 @@ On a route, the nodes that a data set gets depend on its own counts alone.
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jbb.data.tables import Table
@@ -13,7 +14,7 @@ from jbb.data.tallies import tallied
 from jbb.inference.quadrature.integrand import Extras, Integrand
 from jbb.inference.quadrature.sizes import BASES, Route
 from jbb.models.hints.base import Hints, Summary
-from jbb.numerics.arrays import Array, running_maximum, xp
+from jbb.numerics.arrays import Array, in_jax, running_maximum, xp
 from jbb.numerics.quadrature import ErrorChecks
 
 
@@ -43,7 +44,7 @@ class Queue(NamedTuple):
 
     @classmethod
     def of(cls, key: Array, taken: Array, lanes: int, *, one_key_each: bool) -> "Queue":
-        place = np.arange(len(key))
+        place = (jnp if in_jax(key) else np).arange(len(key))
         # Sorting plain numbers is several times as fast as finding their order.
         both = xp.sort(xp.where(taken, key, 2**30).astype(np.int64) << 32 | place)
         key, order = both >> 32, both & (2**32 - 1)
