@@ -68,8 +68,10 @@ def _until_accurate(integrand: Integrand, sizes: tuple[int, ...], extras: Extras
     aim, refinements = target(integrand.summary.trials), 0
     while True:
         cost = 0.0 if integrand.hints.costly else _cost(integrand, sizes)
-        # With many groups and no peak to start from, the windows move several times.
-        cost *= 4 if integrand.summary.groups[0] >= _MANY_GROUPS and not integrand.peak else 1
+        # With many groups and no peak to start from, the windows move several times. That counts
+        # for the evidence alone, whose kernel is the quickest to compile.
+        if integrand.summary.groups[0] >= _MANY_GROUPS and not (integrand.peak or extras):
+            cost *= 4
         cost = np.inf if getattr(extras, "needs_jax", False) else cost
         outputs = _integrate(integrand, cost=cost, sizes=sizes, extras=extras)
         errors = outputs.pop("errors")

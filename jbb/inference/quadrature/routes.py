@@ -48,8 +48,8 @@ class Queue(NamedTuple):
         # Sorting plain numbers is several times as fast as finding their order.
         both = xp.sort(xp.where(taken, key, 2**30).astype(np.int64) << 32 | place)
         key, order = both >> 32, both & (2**32 - 1)
-        starts = place * (xp.diff(key, prepend=-1) > 0) if one_key_each else 0 * order
-        opens = ((place - running_maximum(starts)) % lanes == 0) & (key < 2**30)
+        starts = running_maximum(place * (xp.diff(key, prepend=-1) > 0)) if one_key_each else 0
+        opens = ((place - starts) % lanes == 0) & (key < 2**30)
         return cls(order, xp.where(key < 2**30, opens.cumsum() - 1, len(key)), opens.sum())
 
     def members(self, blocks: Array, lanes: int) -> Array:
