@@ -4,7 +4,9 @@ Without a GPU the path runs on the CPU, which shows the first two.
 """
 
 import json
+import logging
 import time
+from logging.handlers import BufferingHandler
 from unittest.mock import patch
 
 import jax
@@ -13,9 +15,6 @@ from benchmark_evidence import HIERARCHICAL
 from timing import arguments, warm
 
 import jbb
-from jbb.data.tables import Table
-from jbb.inference.quadrature import device
-from jbb.models.hints import hints_for
 
 
 def cpu_seconds(data: jbb.Counts) -> tuple[float, float]:
@@ -23,6 +22,16 @@ def cpu_seconds(data: jbb.Counts) -> tuple[float, float]:
     host, whole = time.thread_time(), time.process_time()
     jbb.evidence(HIERARCHICAL, data)
     return time.thread_time() - host, time.process_time() - whole
+
+
+def useful_share(data: jbb.Counts) -> float:
+    """Of the nodes that are computed, which jbb logs."""
+    logger, handler = logging.getLogger("jbb"), BufferingHandler(1000)
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    jbb.evidence(HIERARCHICAL, data)
+    needed, computed = map(sum, zip(*(record.args for record in handler.buffer), strict=True))
+    return needed / computed
 
 
 def main() -> None:
@@ -35,9 +44,7 @@ def main() -> None:
     # On a CPU the accelerator's formulas are slow, and would flatter the host's share.
     usual = min(cpu_seconds(large)[1] for _ in range(2))
     with patch("jax.default_backend", lambda: "gpu"):
-        table = Table.of(large[:100_000])
-        needed, computed = device.on_one_device(hints_for(HIERARCHICAL), table, None, 1000).work
-        facts["useful share of the nodes, at 100,000"] = round(needed / computed, 3)
+        facts["useful share of the nodes, at 100,000"] = round(useful_share(large[:100_000]), 3)
         host = min(cpu_seconds(large)[0] for _ in range(2))
     facts["the host's seconds, for a million"] = round(host, 3)
     if not has_gpu:

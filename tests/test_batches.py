@@ -66,6 +66,7 @@ def test_the_evidence_against_the_reference(inflated, most_trials):
         (jbb.Hierarchical(spread="HalfCauchy(1)"), 30, 12),
         (jbb.Hierarchical(concentration="Gamma(2, 0.1)"), 30, 50),
         (jbb.Hierarchical(alpha=2, beta=3), 10, 50),
+        (jbb.Hierarchical(mean=jbb.BetaMixture([0.7, 0.3], [8, 1], [12, 1]), spread=0.4), 20, 50),
         (jbb.ZeroInflated(), 30, 20),
         (jbb.ZeroInflated(HIERARCHICAL), 8, 20),
     ],

@@ -152,7 +152,7 @@ def test_help_does_not_import_jax(tmp_path):
 def test_the_cache_serves_a_second_run_and_a_damaged_one_costs_only_time(control, tmp_path):
     cache = tmp_path / "cache"
     table = tmp_path / "many.csv"  # enough data sets for a gradient to be compiled
-    table.write_text("key,y,n\n" + "".join(f"{k},{k % 5},9\n{k},{k % 3},7\n" for k in range(64)))
+    table.write_text("key,y,n\n" + "".join(f"{k},{k % 5},9\n{k},{k % 3},7\n" for k in range(4100)))
     arguments = ("tune", table, "--by=key", "--model=hierarchical", "--prior=mean=0.3", "--steps=3")
 
     def kept(pattern):
@@ -160,7 +160,10 @@ def test_the_cache_serves_a_second_run_and_a_damaged_one_costs_only_time(control
 
     first = in_new_process(*arguments, cache=cache)
     assert (compiled := kept("*.kernel"))
-    assert in_new_process(*arguments, cache=cache).stdout == first.stdout
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_LOG_COMPILES", "1")
+        second = in_new_process(*arguments, cache=cache)
+    assert second.stdout == first.stdout and "Compiling" not in second.stderr
     assert kept("*.kernel") == compiled
 
     for path, content in compiled.items():

@@ -5,6 +5,7 @@ import time
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jbb
@@ -33,6 +34,11 @@ def test_a_first_job_must_repay_all_its_kernels_and_one_that_recurs_just_one():
     assert repays("second", 9.0, kernels=4)
 
 
+def test_a_search_counts_on_its_passes_but_not_on_coming_again():
+    assert not any(repays("short", 0.5, kernels=4, passes=10) for _ in range(6))
+    assert repays("long", 0.9, kernels=4, passes=10) and repays("long", 0.0, kernels=4, passes=10)
+
+
 def test_everyday_calls_compile_nothing(monkeypatch):
     monkeypatch.setattr(Kernel, "on_device", None)
     arms = jbb.datasets.eczema().by_arm()
@@ -41,6 +47,9 @@ def test_everyday_calls_compile_nothing(monkeypatch):
     assert jbb.effect(*arms.values()).converged
     assert len(jbb.fit(jbb.Hierarchical(spread="HalfCauchy(1)"), arms["control"]).groups()) == 6
     assert jbb.evidence(jbb.ZeroInflated(jbb.Hierarchical()), batch).converged.all()
+    assert jbb.tune(jbb.Hierarchical(), batch[:100]).converged
+    frame = pd.DataFrame({"key": np.arange(600) // 6, "y": batch.successes[:100].ravel(), "n": 20})
+    assert len(jbb.screen(frame, "key")) == 100
 
 
 def test_a_kept_kernel_is_neither_traced_nor_compiled_and_no_setting_changes(folder, monkeypatch):

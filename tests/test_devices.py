@@ -19,14 +19,16 @@ from jbb.models.hints.base import hints_for
 from jbb.runtime import blocks
 
 SCRIPT = """
-import jax, numpy as np, jbb, jbb.runtime.kernels
+import jax, numpy as np, pandas as pd, jbb, jbb.runtime.kernels
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.default_backend = lambda: "gpu"
-data = jbb.Counts(np.random.default_rng(0).binomial(12, 0.3, (101, 4)), 12)
-uncompiled = jbb.evidence(model := jbb.Hierarchical(spread=0.5), data).log_evidence
+successes = np.random.default_rng(0).binomial(12, 0.3, 404)
+frame = pd.DataFrame({"key": np.arange(404) // 4, "y": successes, "n": 12})
+uncompiled = jbb.screen(frame, "key", priors={"spread": 0.5})
 jbb.runtime.kernels._COMPILING = 0
-print(abs(jbb.evidence(model, data).log_evidence - uncompiled).max())
+on_devices = jbb.screen(frame, "key", priors={"spread": 0.5})
+pd.testing.assert_frame_equal(on_devices, uncompiled, rtol=1e-10)
 """
 
 
@@ -36,7 +38,7 @@ def accelerator(monkeypatch):
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 
 
-def test_two_devices_share_a_batch_and_their_kernels_are_kept(tmp_path):
+def test_two_devices_share_a_screen_and_their_kernels_are_kept(tmp_path):
     environment = os.environ | {"JBB_CACHE": str(tmp_path)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     for _ in range(2):
@@ -48,7 +50,6 @@ def test_two_devices_share_a_batch_and_their_kernels_are_kept(tmp_path):
             text=True,
         )
         assert run.returncode == 0, run.stderr
-        assert float(run.stdout) < 1e-6
     assert len([*tmp_path.rglob("*.kernel")]) >= 4
 
 
@@ -65,6 +66,7 @@ def test_work_is_sized_by_the_card_s_memory(monkeypatch, memory):
 def test_the_routes_on_a_device_against_the_reference(accelerator, monkeypatch):
     monkeypatch.setattr(device, "ROUTES", (ROUTES[1], ROUTES[-1]))
     monkeypatch.setattr(engine, "integrate_adaptively", None)
+    monkeypatch.setattr("jbb.runtime.kernels._COMPILING", 0)
     members = np.arange(300) % len(DATA)
     data = jbb.Counts(*map(list, zip(*(DATA[i] for i in members), strict=True)))
     result = engine.Quadrature(as_batch=True).evidence(Problem(jbb.Hierarchical(), Table.of(data)))

@@ -27,6 +27,13 @@ def test_known_values(name):
         known.assert_right(jbb.evidence(known.MODELS[model], data), truth, data)
 
 
+def test_known_values_when_compiled(monkeypatch):
+    monkeypatch.setattr("jbb.runtime.kernels._COMPILING", 0)
+    for name, case in known.CASES.items():
+        data, truth = known.counts(name), case["log_evidence"]["hierarchical"]
+        known.assert_right(jbb.evidence(HIERARCHICAL, data), truth, data)
+
+
 def test_real_data(real_data):
     for case in json.loads((real_data / "evidence.json").read_text()):
         file, _, arm = case["name"].partition(" ")

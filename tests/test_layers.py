@@ -54,8 +54,7 @@ def test_imports_point_down(path):
 
 def test_experiments_use_only_public_names():
     for path in (ROOT / "experiments").glob("*.py"):
-        # That one counts the padding, which no public call shows.
-        for package, *rest in imports(path) if path.stem != "benchmark_accelerator" else ():
+        for package, *rest in imports(path):
             assert package != "jbb" or not rest or rest[0] in jbb.__all__, path
 
 

@@ -1,6 +1,7 @@
 """Ranking the groups of one fit, and when a winner is named."""
 
 import io
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -77,6 +78,29 @@ def test_padding_and_order_change_nothing_in_a_batch():
     np.testing.assert_allclose(result.table.loc[0][:4], alone, rtol=1e-6)
     np.testing.assert_allclose(result.table.loc[1][:0:-1], alone, rtol=1e-6)
     assert result.probability_best[5][0] == 0 and np.isnan(result.expected_loss[1][1])
+
+
+@pytest.mark.parametrize("model", [jbb.Hierarchical(), jbb.ZeroInflated(), jbb.Separate()], ids=str)
+def test_a_batch_on_shared_nodes_ranks_as_each_data_set(model):
+    data = jbb.simulate(jbb.Hierarchical(mean=0.2), np.full((10, 4), 25), 1)
+    table = jbb.rank(jbb.fit(model, data)).table
+    for i in (0, 4, 9):
+        alone = jbb.rank(jbb.fit(model, data[i])).table
+        np.testing.assert_allclose(
+            table.loc[i], alone, atol=1e-3 if model.structural_zeros else 2e-4
+        )
+
+
+def test_ranks_of_fixed_betas_with_a_closed_form():
+    """Beta(a_i, 1) variables fall in the order of a Plackett-Luce model."""
+    strengths, chances = np.array([2, 3, 7, 20]), np.zeros((4, 4))
+    for order in map(list, itertools.permutations(range(4))):
+        own = strengths[order]
+        chances[order, range(4)] += np.prod(own / np.cumsum(own[::-1])[::-1])
+    posterior = jbb.fit(jbb.Hierarchical(alpha=1, beta=1), jbb.Counts(strengths - 1, strengths - 1))
+    for level in np.linspace(0.05, 0.95, 10):
+        lower = jbb.rank(posterior, level=level).table["rank_lower"]
+        assert list(lower) == list(1 + (chances.cumsum(axis=1) < (1 - level) / 2).sum(axis=1))
 
 
 def arm(successes, trials):

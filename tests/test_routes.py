@@ -4,9 +4,7 @@ A route may pass a data set on to the next, but what it settles must be right.
 """
 
 from functools import cache
-from operator import itemgetter
 
-import jax
 import numpy as np
 import pytest
 import reference
@@ -17,7 +15,7 @@ from jbb.data.tables import Table
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature import batch, engine
 
-ROUTES, KERNEL = batch.ROUTES, batch._integrate
+ROUTES = batch.ROUTES
 # Sizes for every route, with none to three groups of no success.
 DATA = [
     ([9, 11, 4, 0], [15, 18, 10, 10]),
@@ -45,13 +43,6 @@ def truth(member, priors, inflated):
     return reference.hierarchical_evidence(*DATA[member], zero_share=share, **PRIORS[priors][1])
 
 
-@np.errstate(all="ignore")
-def on_numpy(hints, blocks, count, **options):
-    each = [jax.tree.map(itemgetter(i), blocks) for i in range(count)]
-    outputs = [batch.integrate_block(hints, block, **options) for block in each]
-    return jax.tree.map(lambda *rows: np.stack(rows), *outputs)
-
-
 @pytest.mark.parametrize(("priors", "inflated"), CASES)
 def test_every_route(monkeypatch, priors, inflated):
     model = jbb.Hierarchical(**PRIORS[priors][0])
@@ -60,16 +51,20 @@ def test_every_route(monkeypatch, priors, inflated):
     table = Table.of(jbb.Counts(*map(list, zip(*(DATA[i] for i in members), strict=True))))
 
     passed_on = dict.fromkeys(("log_evidence", "error"), np.full(1, np.inf))
-    monkeypatch.setattr(engine.Sharing, "jobs", lambda _, members: engine.one_by_one(members))
     monkeypatch.setattr(engine, "integrate_adaptively", lambda *_, **__: passed_on)
+
+    def integrated(compiled):
+        monkeypatch.setattr(engine, "repays", lambda *_, **__: compiled)
+        return engine.Quadrature(as_batch=True).integrate(Problem(model, table))
+
     settled_by = []
     for route in ROUTES:
         monkeypatch.setattr(batch, "ROUTES", (route,))
-        # Fixed nodes are the same on NumPy, which spares compiling each route for each model.
-        is_usual = not inflated and priors != "heavy-tailed"
-        compiled = is_usual or route.adapt or (inflated and route is ROUTES[0])
-        monkeypatch.setattr(batch, "_integrate", KERNEL if compiled else on_numpy)
-        result = engine.Quadrature(as_batch=True).integrate(Problem(model, table))
+        result = integrated(compiled=False)
+        # Each route compiles for seconds, so other models than the usual compile one of each kind.
+        if (not inflated and priors != "heavy-tailed") or route in (ROUTES[0], ROUTES[-1]):
+            uncompiled, result = result, integrated(compiled=True)
+            assert result["log_evidence"] == pytest.approx(uncompiled["log_evidence"], abs=1e-9)
         settled = np.flatnonzero(np.isfinite(result["error"]))
         settled_by.append(len(settled))
         for place in settled:

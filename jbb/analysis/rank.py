@@ -173,9 +173,8 @@ class GroupRanking(Choice):
 
     @cached_property
     def _ranks(self) -> np.ndarray:
-        fits = (self.posterior[i] if i else self.posterior for i in np.ndindex(self.shape))
-        each = [group_ranks(one.solution, self.lower_is_better, self.level) for one in fits]
-        return np.stack(each, axis=-1).reshape(5, -1, *self.shape)
+        each = group_ranks(self.posterior.solution, self.lower_is_better, self.level)
+        return np.moveaxis(each, 0, -1).reshape(5, -1, *self.shape)
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from jbb.numerics.arrays import Array
 from jbb.numerics.cumulative import RunningRule, mass_below, total
 from jbb.numerics.roots import invert_cdf, normal_score
 from jbb.priors.supports import POSITIVE, Support
+from jbb.runtime.threads import map_threads
 
 SCALES = ("difference", "ratio", "odds_ratio")
 DIFFERENCE, RATIO, ODDS_RATIO = range(3)
@@ -124,8 +125,7 @@ def _beyond(
     growth = np.exp(np.clip(u, -_FAR, _FAR))
     stretch = (1 + growth * (scale != ODDS_RATIO)) * (1 + linear / growth)
     probability = total(mass_below(low_masses) * of_high * rule.weights)
-    with np.errstate(over="ignore"):
-        return probability, total(low_masses * stretch * of_high) / room[:, 0]
+    return probability, total(low_masses * stretch * of_high) / room[:, 0]
 
 
 def _beyond_a_point(
@@ -161,11 +161,16 @@ class Pair:
         beyond = _beyond_a_point if self.points else _beyond
         tails, positive = np.empty((2, len(gap))), gap > 0
         sides = (self.first, self.second)
-        for chosen, (high, low) in ((positive, sides), (~positive, sides[::-1])):
-            rows = np.flatnonzero(chosen)
-            for start in range(0, len(rows), _ROWS_A_PASS):
-                part = rows[start : start + _ROWS_A_PASS]
+
+        def one_pass(part: np.ndarray) -> None:
+            high, low = sides if positive[part[0]] else sides[::-1]
+            with np.errstate(all="ignore"):
                 tails[:, part] = beyond(high, low, members[part], scale[part], np.abs(gap[part]))
+
+        rows = map(np.flatnonzero, (positive, ~positive))
+        passes = [r[i : i + _ROWS_A_PASS] for r in rows for i in range(0, len(r), _ROWS_A_PASS)]
+        # Threads would take longer to start than one data set's two passes do.
+        map_threads(one_pass, passes) if len(passes) > 2 else [*map(one_pass, passes)]
         return np.where(positive, 1 - tails[0], tails[0]).clip(0, 1), tails[1]
 
     def _fixed_gap(self, members: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -16,14 +16,12 @@ _VALUES_A_PASS = 2**16
 _MANY_ARMS = 16
 
 
-def merged_knots(each: np.ndarray) -> np.ndarray:
-    """From a row of knots for each of many arms: few knots that resolve all of them.
-
-    Each moves to a multiple of a power of two near its own spacing, which similar arms share.
-    """
-    spacing = np.maximum(np.gradient(each, axis=-1), 1e-15 * (1 + np.abs(each)))
+def snapped(knots: np.ndarray) -> np.ndarray:
+    """Each moved to a multiple of a power of two near its own spacing, which similar arms share.
+    So few distinct knots resolve many arms."""
+    spacing = np.maximum(np.gradient(knots, axis=-1), 1e-15 * (1 + np.abs(knots)))
     step = 2.0 ** np.floor(np.log2(spacing / 2))
-    return np.unique(np.round(each / step) * step)
+    return np.round(knots / step) * step
 
 
 def contest(
@@ -44,12 +42,29 @@ def contest(
     return np.array([total(masses * np.exp(others)), total(shortfall)]).clip(0, 1)
 
 
+def rank_probabilities(masses: np.ndarray, above: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """As for `contest`: each arm's P(rank = 1), P(rank = 2), ... along a first axis.
+
+    The number of other arms above x has the generating function prod_j (F_j + z (1 - F_j)), whose
+    coefficients follow from its values at the roots of unity. With an odd number of roots none is
+    -1, so no factor vanishes and an arm's own can be divided out.
+    """
+    count = int(copies.sum())
+    roots = np.exp(-2j * np.pi * np.arange(1, count // 2 + 1) / (count | 1)).astype(np.complex64)
+    masses, above, values = masses.astype(np.float32), above.astype(np.float32), [total(masses)]
+    for root in roots:
+        factors = above * (root - 1) + 1
+        every = np.repeat(factors, copies.ravel(), axis=1).prod(axis=1, keepdims=True)
+        values.append(total(masses * every / factors))
+    return np.fft.irfft(values, count | 1, axis=0)[:count]
+
+
 def _one_pass(sides: list[Side], members: np.ndarray, sign: int, copies: np.ndarray) -> np.ndarray:
     each = [side.rows(side.knots, members) for side in sides]
     if len(sides) > _MANY_ARMS and len(members) == 1:
         # With their midpoints, since merging may widen a piece.
         halved = (np.sort(np.append(k, k[:, 1:] - np.diff(k) / 2)) for k in each)
-        merged = [merged_knots(k) if len(k) > 1 else k for k in halved]
+        merged = [snapped(k) if len(k) > 1 else k for k in halved]
         each = [np.unique(np.concatenate(merged))[None]]
     knots = np.concatenate(each, axis=1)
     between = LOGISTIC.clip(knots.min(axis=1, keepdims=True), knots.max(axis=1, keepdims=True))

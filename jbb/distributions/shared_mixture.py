@@ -108,7 +108,7 @@ class SharedMixture:
 
 def single_precision(weights: np.ndarray) -> np.ndarray:
     """With a floor that keeps their products from being denormal."""
-    return weights if weights.dtype == np.float32 else (weights + 1e-20).astype(np.float32)
+    return weights if weights.dtype == np.float32 else np.add(weights, 1e-20, dtype=np.float32)
 
 
 def _product(bands: list[_Band], knots: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -77,6 +77,11 @@ def with_rounding(
     return Evidence(log_evidence, error, (error <= allowed) & (log_evidence <= error))
 
 
+def fixed_evidence(problem: Problem) -> Evidence:
+    """With no free parameter, it is the likelihood."""
+    return with_rounding(problem, problem.log_likelihood(()), 0.0)
+
+
 def warn_if_short(model: Model, result: Evidence) -> None:
     if not result.converged.all():
         count = np.size(result.error)

@@ -52,7 +52,3 @@ class Draws(Points):
         kept = np.arange(len(self.weights))[:, None] < _MOST_IN_A_MIXTURE
         gaps = np.median(np.diff(self._quantiles(x, np.linspace(-2, 2, 17)), axis=0), axis=0)
         return 1.0 * kept, gaps + 0 * sd
-
-    def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
-        chosen = np.array([generator.choice(len(own), count, p=own) for own in self.weights.T]).T
-        return {name: np.take_along_axis(x, chosen, 0) for name, x in self.coordinates.items()}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jbb.data.counts import Counts
-from jbb.inference.accuracy import Evidence, warn_if_short, with_rounding
+from jbb.inference.accuracy import Evidence, fixed_evidence, warn_if_short, with_rounding
 from jbb.inference.importance import ImportanceSampling
 from jbb.inference.points import Engine, evidence_by
 from jbb.inference.problem import Problem
@@ -29,7 +29,7 @@ def exact_evidence(problem: Problem) -> Evidence | None:
     if model.rates_per_group:
         each = problem.one_group_each().log_likelihood(()).reshape(table.weight.shape)
         return with_rounding(problem, special.times(table.weight, each).sum(axis=-1))
-    return with_rounding(problem, problem.log_likelihood(()), 0.0)
+    return fixed_evidence(problem)
 
 
 def evidence_of(problem: Problem) -> Evidence:

@@ -179,9 +179,7 @@ def group_marginals(points: Points, table: Table) -> Distribution:
     groups = _Groups(points, table)
     positions = np.full(len(groups.data_sets), -1)
     found: list[Any] = []
-    rows = np.flatnonzero(
-        groups.table.successes if groups.model.structural_zeros else groups.table.trials
-    )
+    rows = np.flatnonzero((groups.table.successes > 0) | (not groups.model.structural_zeros))
     if len(rows) >= _FEWEST_TOGETHER and not points.is_sampled and (found := groups.together(rows)):
         missed = np.abs(np.concatenate([own.spline.mass for own in found])[: len(rows)] - 1)
         positions[rows] = np.where(missed < _MASS_ERROR_TOGETHER, np.arange(len(rows)), -1)

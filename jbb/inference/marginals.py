@@ -1,13 +1,17 @@
 """The posterior distribution of any quantity that is a function of the parameters."""
 
 from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from jax.tree_util import Partial
 
 from jbb.distributions.scalar import Distribution, Point, Tabulated
 from jbb.distributions.shared_mixture import Smoothing
-from jbb.inference.points import Points
+from jbb.inference.points import Points, evidence_by
+from jbb.inference.quadrature.engine import Quadrature
+from jbb.inference.quadrature.integrand import tilt_for
 from jbb.models.base import RATES, Model, Values, parameter_of
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
@@ -34,6 +38,16 @@ def _tails(points: Points, name: str) -> Tails:
     return Tails(*(np.resize(np.hstack(x), problem.size) for x in zip(*tails, strict=True)))
 
 
+def _log_mean(points: Points, tilt: Any, data_sets: np.ndarray) -> np.ndarray:
+    """log E[exp tilt(model, values)], for a factor that may matter most beyond the points. On a
+    grid the tilted integrand therefore gets nodes of its own."""
+    if points.is_sampled:
+        return np.log(points.mean(np.exp(tilt(points.problem.model, points.values))))[data_sets]
+    own = tilt_for(tilt, itemgetter(data_sets))
+    jobs = Quadrature().points(points.problem.take(data_sets), fine=False, tilt=own)
+    return evidence_by(jobs).log_evidence - points.evidence.log_evidence[data_sets]
+
+
 def _log_power(powers: Mapping[str, tuple[Array, Array]], model: Model, values: Values) -> Array:
     ((name, (power, rest)),) = powers.items()
     quantity = model.quantities(values)[name]
@@ -53,7 +67,7 @@ def moment(points: Points, name: str, power: float, complement_power: float = 0)
     # Where much of the moment lies beyond the points.
     distant = ~infinite & np.any([order > limit / 4 for order, limit in margins], axis=0)
     if distant.any():
-        moments[distant] = np.exp(points.log_mean(tilt, np.flatnonzero(distant)))
+        moments[distant] = np.exp(_log_mean(points, tilt, np.flatnonzero(distant)))
     return np.where(infinite, np.where(tails.exact, np.inf, np.nan), moments)
 
 
@@ -82,7 +96,7 @@ def _mean_and_sd(points: Points, name: str, support: Support) -> tuple[np.ndarra
         # The variance reaches beyond the points, so it gets its own; a floor keeps its log smooth.
         floor = points.mean(np.abs(value - mean)) ** 2
         tilt = Partial(_log_square, {name: (mean, floor)})
-        variance[distant] = np.exp(points.log_mean(tilt, distant)) - floor[distant]
+        variance[distant] = np.exp(_log_mean(points, tilt, distant)) - floor[distant]
     variance = np.where(tails.upper > 2, variance, endless)
     return np.where(tails.upper > 1, mean, np.nan), np.sqrt(variance)
 

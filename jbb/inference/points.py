@@ -75,10 +75,6 @@ class Points:
             return shared.ravel() @ weights.reshape(-1, self.problem.size)
         return special.times(weights, array).reshape(-1, self.problem.size).sum(axis=0)
 
-    def log_mean(self, tilt: Any, data_sets: np.ndarray) -> np.ndarray:
-        """log E[exp tilt(model, values)], for a factor that may matter most beyond the points."""
-        return np.log(self.mean(np.exp(tilt(self.problem.model, self.values))))[data_sets]
-
     def sharpened(self) -> "Points":
         """With more points, where these would blur a quantile."""
         return self
@@ -98,7 +94,18 @@ class Points:
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
         """Independent draws of the coordinates, each (count, data sets)."""
-        raise NotImplementedError
+        flat = self.weights.reshape(-1, self.problem.size)
+        chosen = np.array([generator.choice(len(own), count, p=own) for own in flat.T]).T
+        return {
+            name: np.take_along_axis(
+                np.broadcast_to(x, self.weights.shape).reshape(flat.shape), chosen, 0
+            )
+            for name, x in self.coordinates.items()
+        }
+
+    def each(self) -> list["Points"]:
+        """Each data set's."""
+        return [self]
 
 
 # Some data sets' positions in a problem, with their points; each is computed when it is reached.

@@ -5,7 +5,6 @@ Everything has the data sets along a first axis, but for draws, which have them 
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import groupby
 from typing import Any, TypeVar, cast
 
 import jax
@@ -26,7 +25,7 @@ from jbb.inference.criteria import Criteria, criteria, mean_binomial
 from jbb.inference.evidence import engine_for, evidence_of
 from jbb.inference.group_marginals import group_marginals
 from jbb.inference.marginals import marginal, moment
-from jbb.inference.points import Engine, Points, evidence_by, joined, order_of, run
+from jbb.inference.points import Blocks, Engine, Points, evidence_by, joined, order_of, run
 from jbb.inference.problem import Problem
 from jbb.models.hints.base import hints_for
 from jbb.numerics import special
@@ -72,32 +71,30 @@ class Solution:
     def __init__(self, problem: Problem, engine: Engine | None = None, fine: bool = True) -> None:
         self.problem, self.model, self.table = problem, problem.model, problem.table
         self._engine, self._fine = engine or engine_for(problem), fine
-        self._kept: list[tuple[np.ndarray, Block]] = []
+        self._kept: list[list[tuple[np.ndarray, Block]]] = []  # by job, whose blocks share a memo
         self._evidence: Evidence | None = None
         self._quantities: dict[str, Distribution] = {}
 
     def _each(self, function: Callable[[Block], T]) -> list[tuple[np.ndarray, T]]:
         if self._kept:
-            # Neighbouring blocks may share a memo, so each thread has a run of them.
-            runs = groupby(self._kept, lambda block: id(block[1].points.memo))
-            return run([iter(list(blocks)) for _, blocks in runs], function)
-        kept: dict[int, Block] = {}
-        weights = 0
+            return run([iter(blocks) for blocks in self._kept], function)
+        jobs = self._engine.points(self.problem, fine=self._fine)
+        kept: list[list[tuple[np.ndarray, Block]]] = [[] for _ in jobs]
+        evidences: list[tuple[np.ndarray, Evidence]] = []
+        sizes: list[int] = []
 
-        def visit(points: Points) -> tuple[int, Evidence, T]:
-            nonlocal weights
-            weights += points.weights.size
-            block = Block(points)
-            kept[id(block)] = block
-            if weights > _MOST_KEPT and points.problem.size < self.problem.size:
-                kept.clear()
-            return id(block), points.evidence, function(block)
+        def blocks(job: Blocks, own: list[tuple[np.ndarray, Block]]) -> Blocks:
+            for members, points in job:
+                own.append((members, Block(points)))
+                evidences.append((members, points.evidence))
+                sizes.append(points.weights.size * (len(members) < self.problem.size))
+                yield own[-1]
+                if sum(sizes) > _MOST_KEPT:
+                    own.clear()
 
-        blocks = run(self._engine.points(self.problem, fine=self._fine), visit)
-        self._evidence = joined([(members, own[1]) for members, own in blocks])
-        if len(kept) == len(blocks):
-            self._kept = [(members, kept[own[0]]) for members, own in blocks]
-        return [(members, own[2]) for members, own in blocks]
+        results = run([*map(blocks, jobs, kept)], function)
+        self._evidence, self._kept = joined(evidences), kept * (sum(sizes) <= _MOST_KEPT)
+        return results
 
     def by_blocks(self, function: Callable[[Any], T]) -> T:
         """A function of the `quantity`, `moment` and `rates` of some data sets at a time, so that

@@ -44,8 +44,6 @@ class Gradient:
     """A kernel's further outputs: the `gradient` of the log evidence, a row for each of `fields`,
     and as `moments` the posterior means of a subclass's `quantities`."""
 
-    needs_jax = False
-
     def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
         return []
 

@@ -55,8 +55,6 @@ def with_rate_prior(models: Mapping[str, Model], prior: Prior) -> dict[str, Mode
 class _Moments(Gradient):
     """Learning and the last pass have the same outputs, so that they share compiled kernels."""
 
-    needs_jax = True  # or a data set's last digits would depend on how the table was divided
-
     def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
         core = integrand.model.core  # a wrapper's own parameter may have no nodes
         values = core.values_at(dict(zip(integrand.hints.nesting, integral.nodes, strict=True)))

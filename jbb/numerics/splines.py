@@ -43,14 +43,21 @@ def _whole(pieces: np.ndarray) -> np.ndarray:
     return np.exp(np.maximum(logs, -600, out=logs), out=logs)
 
 
+def _accumulated(masses: np.ndarray) -> np.ndarray:
+    """Up to each knot, from the densities at the Gauss nodes times their pieces' widths."""
+    pieces = np.tensordot(_WEIGHTS, masses, axes=1)
+    return np.cumulative_sum(pieces, axis=-1, include_initial=True)
+
+
 def _count_below(rows: np.ndarray, x: Array) -> np.ndarray:
     """How many of each sorted row's entries are below its x, by bisection."""
-    size, lead = rows.shape[-1], np.indices(rows.shape[:-1], sparse=True)
-    count = np.zeros(np.broadcast_shapes(rows.shape[:-1], np.shape(x)), np.intp)
-    for power in range(size.bit_length())[::-1]:
-        ahead = np.minimum(count + 2**power, size)
-        count = np.where(rows[(*lead, ahead - 1)] < x, ahead, count)
-    return count
+    size, flat = rows.shape[-1], rows.ravel()
+    first = np.arange(0, flat.size, size).reshape(rows.shape[:-1]) if size else 0
+    place = first + np.zeros(np.broadcast_shapes(rows.shape[:-1], np.shape(x)), np.intp)
+    while size > 1:
+        place += size // 2 * (flat.take(place + size // 2) < x)
+        size -= size // 2
+    return place + (flat.take(place) < x) - first if size else place
 
 
 class LogSpline:
@@ -69,7 +76,11 @@ class LogSpline:
 
     @cached_property
     def _width(self) -> np.ndarray:
-        return np.diff(self.knots)
+        return np.ascontiguousarray(np.diff(self.knots))
+
+    @cached_property
+    def _flat_knots(self) -> np.ndarray:
+        return self.knots.ravel()
 
     @cached_property
     def _pieces(self) -> Any:
@@ -84,11 +95,11 @@ class LogSpline:
 
     @cached_property
     def _cumulative(self) -> np.ndarray:
-        masses = np.tensordot(_WEIGHTS, _whole(self._pieces), axes=1) * self._width
-        return np.cumulative_sum(masses, axis=-1, include_initial=True)
+        return _accumulated(_whole(self._pieces) * self._width)
 
     def mean_and_sd(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[Array, Array]:
         masses = _whole(self._pieces) * self._width
+        self._cumulative = _accumulated(masses)
         values = function(self.knots[..., :-1] + np.multiply.outer(_NODES, self._width))
         mean = _WEIGHTS @ np.vecdot(masses, values) / self.mass
         values -= mean[..., None]
@@ -109,12 +120,13 @@ class LogSpline:
             index: Array = np.searchsorted(table[1:-1], x)
         else:
             index = _count_below(table[..., 1:-1], x)
-        at = (*np.indices(table.shape[:-1], sparse=True), index)
+        row = np.arange(table[..., 0].size).reshape(table.shape[:-1])
+        at = row * self._width.shape[-1] + index
         return (
-            tuple(p[at] for p in self._pieces),
-            self.knots[at],
-            self._width[at] + 1e-300,
-            self._cumulative[at],
+            tuple(piece.take(at) for piece in self._pieces),
+            self._flat_knots.take(at + row),
+            self._width.take(at) + 1e-300,
+            self._cumulative.take(at + row),
         )
 
     def density(self, x: Array) -> Array:

@@ -24,16 +24,19 @@ LIKELIHOOD_COST = 1e-7
 _spent: dict[Hashable, float] = defaultdict(float)
 
 
-def repays(work: Hashable, cost: float, kernels: int = 1) -> bool:
+def repays(work: Hashable, cost: float, kernels: int = 1, passes: int = 1) -> bool:
     """Whether to compile for a job that would take `cost` seconds on NumPy; jobs of equal `work`
-    have the same kernels.
+    have the same kernels. This is the whole policy: its callers only say what things cost.
 
-    A first job must repay them all by itself. Work that comes again will likely go on coming, here
-    or in later processes, which get the kernels from disk; it must add up to the time of one.
+    A first job must repay all the kernels by itself, and so must a search, which is expected to
+    make so many `passes`. Other work that comes again will likely go on coming, here or in later
+    processes, which get the kernels from disk; it must add up to the time of one.
     """
-    needed = _COMPILING * (1 if work in _spent else kernels)
+    needed = _COMPILING * (1 if work in _spent and passes == 1 else kernels)
     _spent[work] += cost
-    return _spent[work] >= needed
+    if _spent[work] + (passes - 1) * cost >= needed:
+        _spent[work] = np.inf
+    return _spent[work] == np.inf
 
 
 def _is_built_in(tree: Any) -> bool:

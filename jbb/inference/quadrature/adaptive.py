@@ -25,8 +25,8 @@ _MOST_REFINEMENTS = 3  # of a costly likelihood
 _MANY_GROUPS, _LONG = 500, 0.1
 
 
-def _cost(integrand: Integrand, sizes: tuple[int, ...]) -> float:
-    """The seconds that two passes take on NumPy."""
+def _two_passes(integrand: Integrand, sizes: tuple[int, ...]) -> float:
+    """Their seconds on NumPy."""
     rows = map(rows_in, integrand.parts)
     terms = zip(integrand.hints.terms(integrand.parts, integrand.summary), rows, strict=False)
     # The likelihood is computed on two axes at most; a further one adds little to it.
@@ -34,6 +34,13 @@ def _cost(integrand: Integrand, sizes: tuple[int, ...]) -> float:
         count * max(math.prod(sizes[:2]), math.prod(sizes[: t.depth]) / 6) for t, count in terms
     )
     return 2 * work * LIKELIHOOD_COST
+
+
+def _cost(integrand: Integrand, sizes: tuple[int, ...], extras: Extras | None) -> float:
+    """With many groups and no peak to start from, the windows move several times. That counts for
+    the evidence alone, whose kernel is the quickest to compile."""
+    moves = integrand.summary.groups[0] >= _MANY_GROUPS and not (integrand.peak or extras)
+    return 0.0 if integrand.hints.costly else _two_passes(integrand, sizes) * (4 if moves else 1)
 
 
 @Kernel
@@ -56,7 +63,8 @@ def integrate_adaptively(
     sizes = COSTLY if hints.costly and not isinstance(sizes, tuple) else sizes
     integrand = Integrand(hints, laid_out(hints, table), hints.summarise(table), tilt)
     first = sizes if isinstance(sizes, tuple) else first_sizes(hints, sizes)
-    if first and integrand.summary.groups[0] >= _MANY_GROUPS and _cost(integrand, first) > _LONG:
+    has_many = first and integrand.summary.groups[0] >= _MANY_GROUPS
+    if has_many and _two_passes(integrand, first) > _LONG:
         integrand = integrand._replace(peak=Peak.of(Problem(hints.model, table), hints.nesting))
     if integrand.peak and not isinstance(sizes, tuple):
         narrow = AROUND_A_PEAK[sizes is not COARSE]
@@ -67,13 +75,9 @@ def integrate_adaptively(
 def _until_accurate(integrand: Integrand, sizes: tuple[int, ...], extras: Extras | None) -> dict:
     aim, refinements = target(integrand.summary.trials), 0
     while True:
-        cost = 0.0 if integrand.hints.costly else _cost(integrand, sizes)
-        # With many groups and no peak to start from, the windows move several times. That counts
-        # for the evidence alone, whose kernel is the quickest to compile.
-        if integrand.summary.groups[0] >= _MANY_GROUPS and not (integrand.peak or extras):
-            cost *= 4
-        cost = np.inf if getattr(extras, "needs_jax", False) else cost
-        outputs = _integrate(integrand, cost=cost, sizes=sizes, extras=extras)
+        outputs = _integrate(
+            integrand, cost=_cost(integrand, sizes, extras), sizes=sizes, extras=extras
+        )
         errors = outputs.pop("errors")
         outputs["error"], shares = errors.sum(axis=0), (errors / aim).max(axis=1)
         if (outputs["error"] <= aim).all() or not sizes:

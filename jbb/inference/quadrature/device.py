@@ -1,5 +1,6 @@
 """A batch on the routes, with the queues on the device: for accelerators, and for traced code."""
 
+import logging
 import math
 from functools import partial
 from typing import NamedTuple
@@ -107,6 +108,7 @@ def on_one_device(hints: Hints, table: Table, extras: Extras | None, fewest: flo
             route = route._replace(width=min(route.width, width)) if route.adapt else route
             progress, takers = _advance.on_device(batch, progress, route=route, **options)
     outputs, pending, work = jax.device_get(progress)
+    logging.getLogger("jbb").debug("%d nodes were needed, and %d computed", *work)
     return Progress({name: x[..., :count] for name, x in outputs.items()}, pending[:count], work)
 
 

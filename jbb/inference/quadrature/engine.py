@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -10,16 +12,16 @@ import numpy as np
 from scipy.special import softmax
 
 from jbb.data.tables import Table
-from jbb.inference.accuracy import Evidence, with_rounding
+from jbb.inference.accuracy import Evidence, fixed_evidence, with_rounding
 from jbb.inference.points import Blocks, Engine, Points
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.adaptive import integrate_adaptively
 from jbb.inference.quadrature.batch import integrate_by_routes
 from jbb.inference.quadrature.device import integrate_on_devices
 from jbb.inference.quadrature.grid import Grid
-from jbb.inference.quadrature.integrand import Extras
+from jbb.inference.quadrature.integrand import Extras, tilt_for
 from jbb.inference.quadrature.shared import Sharing, one_by_one
-from jbb.inference.quadrature.sizes import COARSE, FINE, MOST_NODES, Sizes
+from jbb.inference.quadrature.sizes import COARSE, FINE, MOST_NODES
 from jbb.models.hints.base import Hints, hints_for
 from jbb.numerics.arrays import Array, on_accelerator
 from jbb.numerics.quadrature import Integral
@@ -31,8 +33,9 @@ from jbb.runtime.threads import map_threads
 
 # Fewer data sets than these get no fast route to themselves, whose compiling would not repay.
 _FEWEST_IN_A_BATCH, _FEWEST_FOR_ROUTES = 64, 500
-# On NumPy, about the seconds for a data set of a batch; and the most kernels that a batch needs.
-_MEMBER_COST, _KERNELS = 2.5e-4, 12
+_MEMBER_COST = 2.5e-4  # on NumPy, about the seconds for a data set of a batch
+# The most kernels that an evidence needs; and a search for priors, with its usual passes.
+_ONE_PASS, _SEARCH = {"kernels": 12}, {"kernels": 6, "passes": 12}
 
 
 @dataclass(frozen=True)
@@ -46,39 +49,27 @@ class Quadrature(Engine):
     as_batch: bool = False
 
     def points(self, problem: Problem, *, fine: bool, tilt: Any = None) -> list[Blocks]:
-        hints = hints_for(problem.model.pinned())
-        sizes = FINE if fine else COARSE
-        sharing = Sharing(hints, problem.table, fine, tilt)
+        hints, members = hints_for(problem.model.pinned()), np.arange(problem.size)
+        if not hints.nesting and problem.size > 1 and tilt is None:
+            evidence = fixed_evidence(problem)
+            return [iter([(members, Grid.on(problem, evidence, Integral(evidence.log_evidence)))])]
+        exact = self.evidence(problem) if tilt is None and problem.model.mixture_parts() else None
 
         def alone(one: np.ndarray) -> Points:
-            if tilt is None:
-                return self._grid(problem.take(one), sizes)
-            own = jax.tree.map(lambda x: x[one] if np.ndim(x) else x, tilt)
-            return Grid.of(problem.take(one), sizes, own)
+            own = itemgetter(one)
+            grid = Grid.of(problem.take(one), FINE if fine else COARSE, tilt_for(tilt, own))
+            return _resolving_components(grid, exact.map(own)) if exact else grid
 
-        members = np.arange(problem.size)
-        if not hints.nesting and problem.size > 1 and tilt is None:
-            evidence = with_rounding(problem, problem.log_likelihood(()), 0.0)
-            return [iter([(members, Grid.on(problem, evidence, Integral(evidence.log_evidence)))])]
-        jobs = one_by_one(members) if problem.model.mixture_parts() else sharing.jobs(members)
-        return [((own, grid or alone(own)) for own, grid in job) for job in jobs]
+        def blocks(job: Blocks) -> Blocks:
+            for own, grid in job:
+                kept = np.full(len(own), grid is not None)
+                if grid and exact:
+                    kept = _agree(grid.evidence, exact.map(itemgetter(own)))
+                if kept.any():
+                    yield own[kept], grid if kept.all() else grid.take(kept)
+                yield from ((one, alone(one)) for one in own[~kept, None])
 
-    def _grid(self, problem: Problem, sizes: Sizes) -> Points:
-        """A narrow component of a mixture prior can lie unseen between the nodes. So they multiply
-        along its axis until the evidence is that of the components, integrated one by one."""
-        grid, model = Grid.of(problem, sizes), problem.model
-        if not model.mixture_parts():
-            return grid
-        exact = self.evidence(problem)
-        mixed = [isinstance(model.free_scalars[name], BetaMixture) for name in grid.coordinates]
-        while (gap := abs(grid.evidence.log_evidence - exact.log_evidence)) > (
-            grid.evidence.error + exact.error
-        ):
-            larger = np.array(grid.sizes) * np.where(mixed, 4, 1)
-            if larger.prod() > MOST_NODES // 2:
-                return replace(grid, evidence=Evidence(exact.log_evidence, gap, np.zeros(1, bool)))
-            grid = Grid.of(problem, tuple(larger.tolist()))
-        return grid
+        return [*map(blocks, Sharing(hints, problem.table, fine, tilt).jobs(members))]
 
     def evidence(self, problem: Problem) -> Evidence:
         outputs = self.integrate(problem)
@@ -91,10 +82,11 @@ class Quadrature(Engine):
                 [(w, self.integrate(problem.with_model(own), extras)) for w, own in parts]
             )
         hints, count = hints_for(problem.model.pinned()), problem.size
-        by_routes = self.as_batch or (
-            count >= _FEWEST_IN_A_BATCH
-            and (bool(extras) or repays(jax.tree.structure(hints), count * _MEMBER_COST, _KERNELS))
-        )
+        work, job = (jax.tree.structure(hints), extras), _SEARCH if extras else _ONE_PASS
+        is_batch = self.as_batch or count >= _FEWEST_IN_A_BATCH
+        compiled = is_batch and repays(work, count * _MEMBER_COST, **job)
+        integrate: Any = integrate_on_devices if on_accelerator() else integrate_by_routes
+        integrate = integrate if compiled else partial(integrate_by_routes, compiled=False)
         # Every further kernel compiles for seconds, so a handful of data sets do not get their own.
         fewest = math.inf if count < _FEWEST_FOR_ROUTES else min(max(count // 100, 50), 2000)
         fewest = 0 if self.as_batch else fewest
@@ -105,28 +97,49 @@ class Quadrature(Engine):
                 blank = np.empty((*output.shape[:-1], count))
                 results.setdefault(name, blank)[..., members] = output
 
-        def on_numpy(own: Hints, job: Blocks) -> None:
+        @np.errstate(all="ignore")
+        def on_numpy(sharing: Sharing, job: Blocks) -> None:
             for members, grid in job:
                 if grid:
-                    record(members, {name: getattr(grid.evidence, name) for name in results})
+                    further = extras(sharing.integrand(members), grid) if extras else {}
+                    record(members, further | {"log_evidence": grid.evidence.log_evidence})
+                    record(members, {"error": grid.evidence.error})
                 else:
                     table = problem.table.take(members)
-                    record(members, integrate_adaptively(own, table, COARSE, extras))
+                    record(members, integrate_adaptively(sharing.hints, table, COARSE, extras))
 
-        def jobs(share: tuple[np.ndarray, Hints]) -> list[tuple[Hints, Blocks]]:
+        def jobs(share: tuple[np.ndarray, Hints]) -> list[tuple[Sharing, Blocks]]:
             members, own = share
-            if by_routes and not own.costly:
+            if (compiled or self.as_batch) and not own.costly:
                 table = problem.table if len(members) == count else problem.table.take(members)
-                integrate = integrate_on_devices if on_accelerator() else integrate_by_routes
                 outputs, left = integrate(own, table, extras, fewest)
                 record(members, outputs)
                 members = members[left]
-            each = one_by_one(members) if extras else Sharing(own, problem.table).jobs(members)
-            return [(own, job) for job in each]
+            sharing = Sharing(own, problem.table)
+            each = one_by_one(members) if self.as_batch else sharing.jobs(members)
+            return [(sharing, job) for job in each]
 
         shares = [share for share in _shares(hints, problem.table, fewest) if len(share[0])]
         map_threads(lambda job: on_numpy(*job), chain(*map_threads(jobs, shares)))
         return results
+
+
+def _agree(one: Evidence, other: Evidence) -> np.ndarray:
+    return ~(abs(one.log_evidence - other.log_evidence) > one.error + other.error)
+
+
+def _resolving_components(grid: Grid, exact: Evidence) -> Grid:
+    """A narrow component of a mixture prior can lie unseen between the nodes. So they multiply
+    along its axis until the evidence is that of the components, integrated one by one."""
+    priors = grid.problem.model.free_scalars
+    mixed = [isinstance(priors[name], BetaMixture) for name in grid.coordinates]
+    while not _agree(grid.evidence, exact).all():
+        larger = np.array(grid.sizes) * np.where(mixed, 4, 1)
+        if larger.prod() > MOST_NODES // 2:
+            gap = abs(grid.evidence.log_evidence - exact.log_evidence)
+            return replace(grid, evidence=Evidence(exact.log_evidence, gap, np.zeros(1, bool)))
+        grid = Grid.of(grid.problem, tuple(larger.tolist()))
+    return grid
 
 
 def _shares(hints: Hints, table: Table, fewest: float) -> list[tuple[np.ndarray, Hints]]:

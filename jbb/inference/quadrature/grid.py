@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jbb.inference.accuracy import Evidence, with_rounding
-from jbb.inference.points import Points, evidence_by
+from jbb.inference.points import Points
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.adaptive import integrate_adaptively
 from jbb.inference.quadrature.integrand import Integrand
@@ -61,13 +60,11 @@ class Grid(Points):
     def sizes(self) -> tuple[int, ...]:
         return tuple(map(len, self.integral.nodes))
 
-    def log_mean(self, tilt: Any, data_sets: np.ndarray) -> np.ndarray:
-        """The tilted integrand gets nodes of its own."""
-        from jbb.inference.quadrature.engine import Quadrature
-
-        tilt = jax.tree.map(lambda x: x[data_sets] if np.ndim(x) else x, tilt)
-        jobs = Quadrature().points(self.problem.take(data_sets), fine=False, tilt=tilt)
-        return evidence_by(jobs).log_evidence - self.evidence.log_evidence[data_sets]
+    def each(self) -> list[Points]:
+        """Several data sets have one grid only where there is no free parameter."""
+        if self.problem.size == 1:
+            return [self]
+        return [replace(self, problem=one, weights=np.ones(1)) for one in self.problem.each()]
 
     def sharpened(self) -> "Grid":
         factors = [1 if b < MOST_BLUR else 2 if b < 3e-4 else 4 for b in blurs(self).max(axis=1)]
@@ -160,18 +157,19 @@ class SharedGrid(Points):
     """Data sets at the nodes of some scouts, whose `Grid` is the `integral`."""
 
     integral: Grid
-    log_mean = Grid.log_mean  # type: ignore[assignment]
 
     values = property(lambda self: self.integral.values)  # type: ignore[assignment]
     quantities = property(lambda self: self.integral.quantities)  # type: ignore[assignment]
+    nodes = property(lambda self: self.integral.integral.nodes)
     memo = property(lambda self: self.integral.memo)  # type: ignore[assignment]
 
     def take(self, kept: np.ndarray) -> "SharedGrid":
-        weights, evidence = (
-            self.weights.compress(kept, axis=-1),
-            self.evidence.map(lambda x: x[kept]),
-        )
+        places = np.arange(self.problem.size)[kept]
+        weights, evidence = self.weights.take(places, -1), self.evidence.map(lambda x: x[places])
         return replace(self, problem=self.problem.take(kept), weights=weights, evidence=evidence)
+
+    def each(self) -> list[Points]:
+        return [self.take(np.array([place])) for place in range(self.problem.size)]
 
     def gaps(self, x: np.ndarray) -> np.ndarray:
         return self.integral.gaps(x)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jbb.errors import InputError
@@ -13,7 +14,7 @@ from jbb.limits import MOST_DIFFERENTIATED
 from jbb.models.base import Model
 from jbb.models.hints.base import Hints, Summary
 from jbb.numerics import quadrature, special
-from jbb.numerics.arrays import Array, in_jax, xp
+from jbb.numerics.arrays import Array, xp
 from jbb.numerics.quadrature import Axis, ErrorChecks, Integral
 from jbb.numerics.rule import FLOOR, Window
 from jbb.priors.supports import Value
@@ -22,7 +23,13 @@ from jbb.priors.supports import Value
 _LEAST_ERROR = 2e-8
 
 # Further outputs of a kernel, each with the data sets along its last axis.
-Extras = Callable[["Integrand", Integral], dict[str, Array]]
+# They come from the `nodes` and the `mean` of an integral, or of a cluster's grid.
+Extras = Callable[["Integrand", Any], dict[str, Array]]
+
+
+def tilt_for(tilt: Any, choose: Callable[[np.ndarray], Array]) -> Any:
+    """A tilt may hold a value for each data set; this has those of some."""
+    return jax.tree.map(lambda x: choose(x) if np.ndim(x) else x, tilt)
 
 
 def target(trials: Array) -> Array:
@@ -85,9 +92,11 @@ class Integrand(NamedTuple):
         sizes: Sequence[int],
         checks: ErrorChecks = ErrorChecks.ALL,
         shared: Summary | None = None,
+        *,
+        united: bool = False,
     ) -> Integral:
         """The evidence. With `shared`, that summary places one set of nodes for the whole block.
-        On NumPy a block has one set in any case, which adapts to all of its data sets."""
+        If `united`, on NumPy, it has one set that adapts to all of its data sets."""
 
         def guess(outer: Sequence[Array]) -> Window:
             if self.peak:
@@ -99,7 +108,7 @@ class Integrand(NamedTuple):
         constant = self.log_factor(()) + xp.zeros_like(aim)
         if not sizes:
             return Integral(constant)
-        axis = Axis(guess, self.log_factor, shared=not in_jax(aim) and len(aim) > 1)
+        axis = Axis(guess, self.log_factor, shared=united)
         return _plus(quadrature.integrate([axis] * len(sizes), sizes, aim, checks), constant)
 
     def integrate_at(self, placed: Integral) -> tuple[Integral, np.ndarray]:

@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from jbb.data.tables import Table
@@ -17,7 +16,7 @@ from jbb.inference.points import Blocks, Points
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.clusters import Locations, clusters, scouts
 from jbb.inference.quadrature.grid import MOST_BLUR, Grid, SharedGrid, blurs
-from jbb.inference.quadrature.integrand import Integrand, first_sizes, target
+from jbb.inference.quadrature.integrand import Integrand, first_sizes, target, tilt_for
 from jbb.inference.quadrature.sizes import MOST_NODES, SHARED
 from jbb.models.hints.base import Hints
 from jbb.models.hints.layouts import Layout
@@ -47,7 +46,7 @@ class Sharing:
 
     Attributes:
         fine: Whether the nodes are for quantiles.
-        tilt: As an `Integrand`'s; it may hold a value for each data set.
+        tilt: As an `Integrand`'s.
     """
 
     hints: Hints
@@ -81,14 +80,17 @@ class Sharing:
         for job in self.jobs(np.concatenate(left), rounds - 1):
             yield from job
 
-    def _integrand(self, members: np.ndarray, layout: Layout) -> Integrand:
+    def integrand(self, members: np.ndarray, layout: Layout | None = None) -> Integrand:
+        """Of some data sets that can share their nodes."""
+
         def own(values: np.ndarray) -> np.ndarray:
             """One number where they are equal, which spares a pass over all the nodes."""
             return values[members] if np.ptp(values[members]) else values[members[0]]
 
         table = self.table.take(members)
+        layout = layout or self.hints.layout(table) or Layout(self.hints)
         hints = layout.hints._replace(model=layout.hints.model.map_arrays(own))
-        tilt = jax.tree.map(lambda x: own(x) if np.ndim(x) else x, self.tilt)
+        tilt = tilt_for(self.tilt, own)
         return Integrand(hints, layout.parts(table), hints.summarise(table), tilt).prepared()
 
     def _problem(self, members: np.ndarray) -> Problem:
@@ -101,13 +103,13 @@ class Sharing:
         locations, summary = Locations(*self.hints.location(table)), self.hints.summarise(table)
         features = [*locations.ends, locations.sd, summary.groups, summary.zero_groups]
         chosen = members[scouts([*features, self.hints.variation(table)], 4)]
-        integrand, problem = self._integrand(chosen, layout), self._problem(chosen)
+        integrand, problem = self.integrand(chosen, layout), self._problem(chosen)
         sizes = np.array(first_sizes(self.hints, SHARED), float)
         sizes[min(len(sizes), 2) - 1] *= self.hints.roughness * (1 + locations.widening) / 2
         for _ in range(_ROUNDS + self.fine):
             if sizes.prod() * len(chosen) > MOST_NODES:
                 return None
-            integral = integrand.integrate(np.ceil(sizes).astype(int).tolist())
+            integral = integrand.integrate(np.ceil(sizes).astype(int).tolist(), united=True)
             errors = integrand.errors(integral)[:-1]
             evidence = with_rounding(problem, integral.log_value, errors.sum(axis=0))
             grid = Grid.on(problem, evidence, integral)
@@ -129,7 +131,7 @@ class Sharing:
         self, members: np.ndarray, scouted: Grid, layout: Layout
     ) -> tuple[SharedGrid, np.ndarray]:
         """The posteriors of those that are settled at the scouts' nodes, and which those are."""
-        integrand, problem = self._integrand(members, layout), self._problem(members)
+        integrand, problem = self.integrand(members, layout), self._problem(members)
         integral, weights = integrand.integrate_at(scouted.integral)
         trials = integrand.summary.trials
         of_layout = layout.error(integrand.parts, trials, weights)
