@@ -84,7 +84,7 @@ CALLS: dict[str, tuple[tuple[int, ...], Callable[[int], Any], Callable[[Any], An
     "log_evidence": (GROUPS, counts, traced(jbb.log_evidence)),
     "evidence": (GROUPS, counts, lambda data: jbb.evidence(MODEL, data)),
     "laplace": (GROUPS, counts, lambda data: jbb.laplace(MODEL, data)),
-    "compare": (GROUPS, counts, lambda data: jbb.compare(data)),
+    "compare": (GROUPS, counts, lambda data: jbb.compare(data).table),
     "fit, summary": (GROUPS, counts, lambda data: jbb.fit(MODEL, data).summary()),
     "fit, groups": (GROUPS, counts, lambda data: jbb.fit(MODEL, data).groups()),
     "fit, check": (GROUPS, counts, lambda data: jbb.fit(MODEL, data).check()),
