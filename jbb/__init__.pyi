@@ -10,6 +10,7 @@ from .analysis.effect import Effect as Effect
 from .analysis.effect import effect as effect
 from .analysis.fit import Posterior as Posterior
 from .analysis.fit import fit as fit
+from .analysis.joint import JointRanking as JointRanking
 from .analysis.mle import MaximumLikelihood as MaximumLikelihood
 from .analysis.mle import mle as mle
 from .analysis.rank import GroupRanking as GroupRanking
@@ -20,6 +21,8 @@ from .analysis.result import Result as Result
 from .analysis.screen import screen as screen
 from .analysis.sensitivity import Sensitivity as Sensitivity
 from .analysis.sensitivity import sensitivity as sensitivity
+from .analysis.terms import TermComparison as TermComparison
+from .analysis.terms import compare_terms as compare_terms
 from .analysis.tune import Tuning as Tuning
 from .analysis.tune import tune as tune
 from .data.counts import Counts as Counts
@@ -52,7 +55,9 @@ from .models.effects import VaryingEffect as VaryingEffect
 from .models.effects import effect_models as effect_models
 from .models.hierarchical import Hierarchical as Hierarchical
 from .models.hints.base import Hints as Hints
+from .models.logit_normal import LogitNormal as LogitNormal
 from .models.pooled import Pooled as Pooled
+from .models.regression import Regression as Regression
 from .models.separate import Separate as Separate
 from .models.standard import standard_models as standard_models
 from .models.zero_inflated import ZeroInflated as ZeroInflated

@@ -6,6 +6,7 @@ MOST_ARMS = 1_000  # that each get an analysis of their own
 MOST_INDEPENDENT = 10_000  # posteriors in one ranking
 MOST_RANKED = 100_000  # groups of one fit
 MOST_PARAMETERS = 128  # numbers in a model's parameters
+MOST_COEFFICIENTS = 100  # of a formula
 MOST_DIFFERENTIATED = 5  # free ones in an evidence with a gradient, which needs the quadrature
 MOST_CHAINS = 1_000
 MOST_DRAWS = 10**7  # in one call; for NUTS, the steps of all chains

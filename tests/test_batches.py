@@ -66,7 +66,7 @@ def test_the_evidence_against_the_reference(inflated, most_trials):
         (jbb.Hierarchical(spread="HalfCauchy(1)"), 30, 12),
         (jbb.Hierarchical(concentration="Gamma(2, 0.1)"), 30, 50),
         (jbb.Hierarchical(alpha=2, beta=3), 10, 50),
-        (jbb.Hierarchical(mean=jbb.BetaMixture([0.7, 0.3], [8, 1], [12, 1]), spread=0.4), 20, 50),
+        (jbb.Hierarchical(mean=jbb.BetaMixture([0.7, 0.3], [8, 1], [12, 1])), 12, 50),
         (jbb.ZeroInflated(), 30, 20),
         (jbb.ZeroInflated(HIERARCHICAL), 8, 20),
     ],
@@ -172,7 +172,7 @@ def test_very_many_tables_from_the_mode(monkeypatch):
     arms = paired((1800,), 400, -1)
     fast = jbb.effect(*arms)
     monkeypatch.setattr(adaptive, "_MANY_GROUPS", np.inf)
-    monkeypatch.setattr("jbb.models.hints.effects.on_a_box", lambda *_: None)
+    monkeypatch.setattr("jbb.models.hints.normal.on_a_box", lambda *_: None)
     slow = jbb.effect(*arms)
     assert fast.table["log_evidence"].tolist() == pytest.approx(
         slow.table["log_evidence"], abs=1e-6

@@ -1,30 +1,51 @@
 """The comparison that suits a table of arms: within groups where they are shared."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import pandas as pd
 
 from jbb.analysis.contrast import Contrast, contrast
 from jbb.analysis.effect import Effect, effect
-from jbb.analysis.fit import fit
+from jbb.analysis.fit import Posterior, fit
+from jbb.analysis.joint import JointRanking, ranked_within_groups
 from jbb.analysis.rank import GroupRanking, Ranking
-from jbb.analysis.reference_arm import reference_arm
 from jbb.analysis.result import Result
 from jbb.arguments import flag
 from jbb.data.counts import Counts
 from jbb.data.paired import shared_labels
+from jbb.data.reference_arm import reference_arm
 from jbb.errors import InputError
-from jbb.limits import MOST_ARMS
+from jbb.limits import MOST_ARMS, MOST_COEFFICIENTS
 from jbb.models.base import RATES, Model
+from jbb.models.effects import MEAN
+from jbb.models.regression import COEFFICIENTS, Regression
 from jbb.models.standard import choose_models
-from jbb.text.display import Block, Heading
+from jbb.text.display import Block, Heading, number
+from jbb.text.notes import ON_TRIALS, follows_trials
 from jbb.text.wording import in_prose
 
 _MOST_PRINTED = 5  # comparisons with a reference that nobody chose
+_HIGHER = "Higher is taken as better; if these are bad events, use --lower-is-better."
 ON_THE_RATE = ("priors", *RATES)  # the keys of `priors` that bear on an arm of one rate
 
 Priors = str | Mapping[str, Any] | None
+
+
+class _OnDemand(Mapping[str, Any]):
+    def __init__(self, names: Sequence[str], function: Callable[[str], Any]) -> None:
+        self._names, self._function = dict.fromkeys(names), cache(function)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._names[name] or self._function(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class ArmComparison(Result):
@@ -33,16 +54,19 @@ class ArmComparison(Result):
     Attributes:
         method: What was done and why, and which arm is the reference.
         results: For each arm but the reference, its `Effect` or `Contrast` against the reference.
-        ranking: With more than two arms that share no groups, their ranking.
+        ranking: With more than two arms, their ranking.
         printed: The results that the words cover. Many comparisons with a reference that was not
-            chosen would only bury the ranking.
+            chosen would only bury the ranking, and arms that share their groups get just that.
+        by_trials: Where the rates follow the trials, `results` are of the average group's rate, and
+            these are of the average trial's.
     """
 
     method: str
     reference: str
-    results: dict[str, Effect | Contrast]
-    ranking: Ranking | GroupRanking | None
-    printed: dict[str, Effect | Contrast]
+    results: Mapping[str, Effect | Contrast]
+    ranking: Ranking | GroupRanking | JointRanking | None
+    printed: Mapping[str, Effect | Contrast]
+    by_trials: Mapping[str, Contrast]
 
     @property
     def headline(self) -> Result:
@@ -54,23 +78,40 @@ class ArmComparison(Result):
         return self.headline.table
 
     @property
+    def computed(self) -> list[Effect | Contrast]:
+        """Beside a joint ranking, the `results` are computed only if they are read."""
+        return [] if isinstance(self.ranking, JointRanking) else list(self.results.values())
+
+    @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for own in self.results.values() for note in own.notes))
+        return list(dict.fromkeys(note for own in self.computed for note in own.notes))
 
     @property
     def converged(self) -> bool:
-        return all(own.converged for own in (self.headline, *self.results.values()))
+        return all(own.converged for own in (self.headline, *self.computed))
+
+    def _both_averages(self, arm: str) -> list[str]:
+        if arm not in self.by_trials:
+            return []
+        said = []
+        for which, own in (("group", self.results[arm]), ("trial", self.by_trials[arm])):
+            first, second = (f"{number(100 * rate, 2)}%" for rate in own.table["median"])
+            said.append(
+                f"For the average {which}, the rate is {first} in {arm} against {second} in "
+                f"{self.reference}. {own.comparison()[0]}"  # type: ignore[union-attr]
+            )
+        leads = {own.probability_greater > 0.5 for own in (self.results[arm], self.by_trials[arm])}
+        closing = "These two point opposite ways, so the choice depends on which matters. "
+        return [*said, f"{closing * (len(leads) > 1)}What follows is for the average group."]
 
     @property
     def findings(self) -> list[str]:
         """The answer in words."""
         said = [self.method, *(self.ranking.findings if self.ranking else [])]
-        for result in self.printed.values():
-            said += (
-                result.comparison()
-                if self.ranking and isinstance(result, Contrast)
-                else result.findings
-            )
+        for arm, result in self.printed.items():
+            is_brief = self.ranking and isinstance(result, Contrast)
+            own = result.comparison() if is_brief else result.findings  # type: ignore[union-attr]
+            said += self._both_averages(arm) + own[arm in self.by_trials :]
         return said
 
     def blocks(self) -> list[Block]:
@@ -78,9 +119,10 @@ class ArmComparison(Result):
         for arm, result in self.printed.items():
             blocks += [Heading(f"{arm} against {self.reference}")] * (len(self.results) > 1)
             if self.ranking and isinstance(result, Contrast):
-                blocks += [*result.comparison(), *result.gap_blocks()]
+                own = [*result.comparison(), *result.gap_blocks()]
             else:
-                blocks += result.blocks()
+                own = result.blocks()
+            blocks += [*self._both_averages(arm), *own[arm in self.by_trials :]]
         return blocks
 
     def records(self) -> pd.DataFrame:
@@ -89,9 +131,10 @@ class ArmComparison(Result):
             r.gap_records() if self.ranking and isinstance(r, Contrast) else r.records()
             for r in self.results.values()
         ]
-        return pd.concat(
-            frames + ([self.ranking.records()] if self.ranking else []), ignore_index=True
-        )
+        frames += [self.ranking.records()] if self.ranking else []
+        for own in map(Contrast.records, self.by_trials.values()):
+            frames.append(own.assign(quantity=own["quantity"] + "_by_trials"))
+        return pd.concat(frames, ignore_index=True)
 
 
 def with_arms(data: Counts) -> Counts:
@@ -101,7 +144,7 @@ def with_arms(data: Counts) -> Counts:
     if data.arms is None and len(data.trials) <= MOST_ARMS and (data.frequency == 1).all():
         names = data.labels if data.groups is not None else [f"row {row}" for row in data.labels]
         if len(set(names)) == len(names) > 1:
-            return Counts(data.successes, data.trials, arms=names)
+            return Counts(data.successes, data.trials, arms=names, covariates=data.covariates)
     if len(data.arm_names) < 2:
         present = f"only the arm {data.arm_names[0]!r}" if data.arm_names else "no arms"
         raise InputError(
@@ -147,6 +190,18 @@ def _of_the_rate(priors: Priors) -> Priors:
     return {name: prior for name, prior in priors.items() if name in ON_THE_RATE}
 
 
+def _joint_priors(priors: Priors) -> dict[str, Any]:
+    """For a ranking within groups, in which any two arms' log odds ratio is a coefficient."""
+    given = dict(priors) if isinstance(priors, Mapping) else {}
+    renamed = {MEAN: COEFFICIENTS, "mean": "rate"}
+    return {renamed.get(name, name): prior for name, prior in given.items() if name != "priors"}
+
+
+def _fitted(model: Model, arm: Counts, on_trials: bool) -> Posterior:
+    varies = len({*arm.trials[arm.weights > 0]}) > 1
+    return fit(Regression(ON_TRIALS, model) if on_trials and varies else model, arm)
+
+
 def _why_apart(arms: Mapping[str, Counts], reference: str) -> str:
     how = "so each arm gets a hierarchical fit of its own, and their overall rates are compared."
     if arms[reference].groups is not None:
@@ -169,6 +224,7 @@ def compare_arms(
     margin: float | None = None,
     model: str | None = None,
     paired: bool | None = None,
+    moderators: str | None = None,
     typed: bool = False,
 ) -> ArmComparison:
     """Each arm against the reference, by `effect` where they share groups and else by `contrast`.
@@ -180,6 +236,7 @@ def compare_arms(
         priors: As for `effect` or `compare`; or a function from an arm's name to its priors.
         model: Fit this model to each arm and contrast the fits, whatever groups they share.
         paired: True matches rows by position where labels do not; False ignores shared labels.
+        moderators: As for `effect`.
         typed: Whether the arms' order is meant, so that the last is the reference by default.
     """
     given, data = data, with_arms(data)
@@ -212,27 +269,50 @@ def compare_arms(
         )
     if prior_odds is not None and not within:
         raise InputError("prior odds are for the models of a comparison within shared groups")
+    if moderators and apart:
+        raise InputError("moderators are for arms that share their groups, and these do not")
 
     priors_of = {name: priors(name) if callable(priors) else priors for name in arms}
     options: dict[str, Any] = {"lower_is_better": lower_is_better, "level": level}
-    ranking: Ranking | GroupRanking | None = None
+    ranking: Ranking | GroupRanking | JointRanking | None = None
     # Arms with priors of their own are not exchangeable.
     alike = all(own == priors_of[reference] for own in priors_of.values())
     if single and alike and len(apart) > 2 and model in (None, "hierarchical"):
         ranking = _ranked_together(apart, priors_of[reference], **options)
         priors_of, model = dict.fromkeys(arms, _of_the_rate(priors_of[reference])), None
     kind = model or ("pooled" if single else "hierarchical")
-    fits = {name: fit(_arm_model(kind, priors_of[name]), arm) for name, arm in apart.items()}
+    following = {n: follows_trials(arm) for n, arm in apart.items() if not (single or model)}
+    following = {name: why for name, why in following.items() if why}
+    fits = {
+        n: _fitted(_arm_model(kind, priors_of[n]), arm, bool(following)) for n, arm in apart.items()
+    }
 
     def against_reference(name: str) -> Effect | Contrast:
         named: dict[str, Any] = options | {"names": (name, reference)}
         if name in fits:
             return contrast(fits[name], fits[reference], margin=margin, **named)
         named |= {"priors": _effect_priors(priors_of[reference], priors_of[name])}
-        named |= {"prior_odds": prior_odds, "paired": bool(paired)}
+        named |= {"prior_odds": prior_odds, "paired": bool(paired), "moderators": moderators}
         return effect(arms[name], arms[reference], **named)
 
+    is_joint = (
+        1 < len(within) <= MOST_COEFFICIENTS and alike and not (apart or moderators or prior_odds)
+    )
+    if is_joint:
+        ranking = ranked_within_groups(arms, priors=_joint_priors(priors_of[reference]), **options)
+        steps.append(
+            "The arms share their groups, so they are ranked in one model, in which each group has "
+            "a level of its own. An arm's rate is its average over groups like these."
+        )
+        steps += [_HIGHER] * (not lower_is_better)
+        results: Any = _OnDemand(others, against_reference)
+        return ArmComparison(" ".join(steps), reference, results, ranking, {}, {})
     results = {name: against_reference(name) for name in others}
+    by_trials = {
+        name: replace(own, posteriors=[replace(p, by_trials=True) for p in own.posteriors])
+        for name, own in results.items()
+        if following and isinstance(own, Contrast)
+    }
     if within:
         who = f"{in_prose(within)} and {reference}" if apart else "The arms"
         steps.append(f"{who} share their groups, so they are compared within each group.")
@@ -247,6 +327,7 @@ def compare_arms(
         steps.append(f"As asked, the arms' overall rates are compared, under the {kind} model.")
     elif apart:
         steps.append(_why_apart(apart, reference))
+        steps += [f"In {name}, t{why[1:]}" for name, why in following.items()][:1]
     if not ranking and len(fits) > 2 and not within:
         ranking = Ranking(lower_is_better, level, [*fits.values()], (*fits,))
         ranking = None if ranking.shared_groups and not asked_apart else ranking
@@ -255,5 +336,7 @@ def compare_arms(
         which += " A comparison with it uses those two arms' counts alone."
     steps.append("--reference names an arm to compare the others with." if buried else which)
     if not lower_is_better:
-        steps.append("Higher is taken as better; if these are bad events, use --lower-is-better.")
-    return ArmComparison(" ".join(steps), reference, results, ranking, {} if buried else results)
+        steps.append(_HIGHER)
+    return ArmComparison(
+        " ".join(steps), reference, results, ranking, {} if buried else results, by_trials
+    )

@@ -1,5 +1,7 @@
 """Posterior predictive checks: the data beside what the fitted model would produce."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import pandas as pd
@@ -99,6 +101,11 @@ def _cumulative(
     if solution.model.rates_per_group:
         rates = solution.rates(np.arange(len(y)))
         cdf = np.array([count_cdf(rates.take(i), row, n[i]) for i, row in enumerate(limits)])
+    elif solution.model.design:
+        _, first, row = np.unique(
+            solution.table.columns[-1], return_index=True, return_inverse=True
+        )
+        cdf = count_cdf(solution.new_rates(first), limits, n[:, None], row.reshape(-1, 1))
     else:
         cdf = count_cdf(solution.rates(None).take(0), limits, n[:, None])
     tails = np.where(data.frequency > 0, [cdf[:, -2], 1 - cdf[:, -1]], np.nan)
@@ -108,16 +115,19 @@ def _cumulative(
 def check(solution: Solution, data: Counts, seed: int) -> Checks:
     generator, model = generator_of(seed), solution.model
     y, n, weight = data.successes, data.trials, solution.table.weight[0]
-    order = np.lexsort([y, n])  # so that the order of the rows changes nothing
+    order = np.lexsort(
+        [y, n, *(column[0] for column in solution.table.columns)]
+    )  # so that the order of the rows changes nothing
     rows = np.repeat(order, weight[order].astype(int))
     rows = generator.choice(rows, min(len(rows), _MOST_GROUPS), replace=False)
     replicates = min(_REPLICATES, _MOST_DRAWS // max(len(rows), 1))
     values = solution.draw(replicates, generator)
     if model.rates_per_group:
         values = jax.tree.map(lambda x: x[:, rows], values)
-    drawn = np.zeros((replicates, 0), int)
+    drawn, fitted = np.zeros((replicates, 0), int), None
     if len(rows):
-        drawn = simulate_at(model, values, np.tile(n[rows], (replicates, 1)), generator).successes
+        batch: Any = simulate_at(model, values, np.tile(n[rows], (replicates, 1)), generator, rows)
+        drawn, fitted = batch.successes, batch.truth["rates"].mean(axis=0) if model.design else None
 
     edges = _edges(data)
     below, tails = _cumulative(solution, data, edges)
@@ -130,7 +140,7 @@ def check(solution: Solution, data: Counts, seed: int) -> Checks:
     ones, both = np.ones(len(rows)), np.vstack([y[rows], drawn])
     statistics = {
         "zeros": (both == 0).sum(axis=1) * scale,
-        "dispersion": pearson(both, n[rows], ones) * scale,
+        "dispersion": pearson(both, n[rows], ones, fitted) * scale,
     }
     summary = pd.DataFrame(
         [

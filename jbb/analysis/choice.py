@@ -55,6 +55,12 @@ class Choice(Result):
         return dict(zip(self.names, self._best[1], strict=True))
 
     @property
+    def _chances(self) -> dict[str, np.ndarray]:
+        """As columns of a table."""
+        columns = np.moveaxis(self._best, 1, -1)
+        return dict(zip(("probability_best", "expected_loss"), columns, strict=True))
+
+    @property
     def direction(self) -> str:
         return f"{'lower' if self.lower_is_better else 'higher'} is better"
 
@@ -160,6 +166,10 @@ def _loss(value: float) -> str:
 def default_names(arms: Sequence[Any], otherwise: Sequence[str] = ()) -> Sequence[str]:
     """For counts or posteriors: the arms' names in their data if those differ, or A, B, C..."""
     own = [getattr(getattr(arm, "data", arm), "arm_names", []) for arm in arms]
+    own = [
+        [arm.label] if hasattr(arm, "label") else names
+        for arm, names in zip(arms, own, strict=True)
+    ]
     if len({names[0] for names in own if names}) == len(own):
         return [names[0] for names in own]
     return otherwise or [chr(65 + i) if len(own) <= 26 else str(i + 1) for i in range(len(own))]

@@ -1,21 +1,25 @@
 """Two independent posteriors: how their overall rates differ."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jbb.analysis.choice import default_names, distinct_names
+from jbb.analysis.choice import Choice, default_names, distinct_names
+from jbb.analysis.covariate_rates import RateAt
 from jbb.analysis.fit import Posterior
+from jbb.analysis.joint import JointChoice, are_joint
 from jbb.analysis.rank import Arms
-from jbb.analysis.result import batch_frame
+from jbb.analysis.result import as_columns, batch_frame
 from jbb.distributions.contrasts import SCALES, Gap, Pair, natural
 from jbb.distributions.probability_best import best
 from jbb.distributions.scalar import BetaDistribution, Distribution, tail_of
 from jbb.errors import InputError
+from jbb.models.base import Values
 from jbb.numerics.arrays import Array
+from jbb.priors.supports import POSITIVE, REAL, Value
 from jbb.text.display import Block, number, probability
 from jbb.text.tables import show_estimates
 
@@ -132,7 +136,9 @@ class Contrast(Arms):
     def comparison(self) -> list[str]:
         """The findings on how the two rates differ, without the advice on which to choose."""
         first, second = self.names
-        for name, posterior, has in zip(self.names, self.posteriors, self._takes_part, strict=True):
+        for name, posterior, has in zip(
+            self.names, self.posteriors, self._takes_part, strict=False
+        ):
             if not has and all(prior.is_default for prior in posterior.model.priors.values()):
                 return [
                     f"These data cannot compare {first} with {second}: the figures for {name} are "
@@ -184,6 +190,54 @@ class Contrast(Arms):
         return pd.concat([self.gap_records(), super().records()], ignore_index=True)
 
 
+class JointContrast(Contrast):
+    """The same for two rates of one regression, which depend on each other."""
+
+    rates: Sequence[RateAt] = ()
+
+    unit, independent = "level", False
+    _rates = property(lambda self: self.rates)  # type: ignore[assignment]
+    shape, _takes_part, _raw_rates = (
+        JointChoice.shape,
+        JointChoice._takes_part,
+        JointChoice._raw_rates,
+    )  # type: ignore[assignment]
+    converged, model, inputs = JointChoice.converged, JointChoice.model, JointChoice.inputs  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        Choice.__post_init__(self)
+
+    def _gap(self, scale: str, values: Values) -> Value:
+        first, second = (rate.value(values) for rate in self.rates)
+        if scale == "difference":
+            return Value.real(first.value - second.value)
+        log = first.log - second.log if scale == "ratio" else first.log_odds - second.log_odds
+        return Value(np.exp(log.clip(max=700)), log, np.nan, np.nan)
+
+    @cached_property
+    def _gaps(self) -> dict[str, Distribution]:
+        supports = zip(SCALES, (REAL, POSITIVE, POSITIVE), strict=True)
+        return {name: self.rates[0].of(partial(self._gap, name), own) for name, own in supports}
+
+    def __getitem__(self, name: str) -> Distribution:
+        return self._gaps[name] if name in SCALES else super().__getitem__(name)
+
+    @cached_property
+    def _best(self) -> np.ndarray:
+        gap = self["difference"]
+        short = self.rates[0].mean_of(lambda x: np.maximum(-self._gap("difference", x).value, 0))
+        both = np.array(
+            [[1 - gap.cdf(0.0), gap.cdf(0.0)], [short, np.maximum(short + gap.mean, 0)]]
+        )
+        return both[:, ::-1] if self.lower_is_better else both
+
+    def summary(self, level: float | None = None) -> pd.DataFrame:
+        """A ratio's mean and sd are left unknown, since a coefficient's tails fall as a power."""
+        rows = [self[name].describe(self.level if level is None else level) for name in SCALES]
+        rows[1:] = [row | {"mean": np.nan, "sd": np.nan} for row in rows[1:]]
+        return batch_frame(as_columns(rows), _ROWS.copy(), self.shape)
+
+
 def _thresholds(margin: Any, on: str) -> tuple[Array, Array]:
     """A margin, and its mirror image."""
     try:
@@ -201,8 +255,8 @@ def _thresholds(margin: Any, on: str) -> tuple[Array, Array]:
 
 
 def contrast(
-    first: Posterior,
-    second: Posterior,
+    first: Posterior | RateAt,
+    second: Posterior | RateAt,
     *,
     names: Sequence[str] | None = None,
     lower_is_better: bool = False,
@@ -214,7 +268,8 @@ def contrast(
     The posteriors are taken to be independent; where the arms share their groups, use `effect`.
 
     Args:
-        first, second: Results of `fit`, of any models; either may be a batch.
+        first, second: Results of `fit`, of any models; either may be a batch. Or two rates of one
+            regression, from `at` or `rates_by`, which are compared under their joint posterior.
         names: The two arms' names; by default those in their data, or A and B.
         lower_is_better: Whether the better rate is the lower, as when a "success" is a death.
         margin: The least difference of rates that matters; the findings then speak of it.
@@ -228,4 +283,7 @@ def contrast(
     if margin is not None and (np.ndim(margin) or _thresholds(margin, "difference")[0] < 0):
         raise InputError(f"the margin must be one number from 0 to 1, not {margin!r}")
     both = distinct_names(default_names([first, second]) if names is None else names, 2)
-    return Contrast(lower_is_better, level, [first, second], both, margin and float(margin))
+    arms: list[Any] = [first, second]
+    if are_joint(arms):
+        return JointContrast(lower_is_better, level, [], both, margin and float(margin), arms)
+    return Contrast(lower_is_better, level, arms, both, margin and float(margin))

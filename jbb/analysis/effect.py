@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from jbb.analysis.choice import default_names, distinct_names
 from jbb.analysis.compare import evidence_columns, prior_probabilities
+from jbb.analysis.covariate_rates import rate_at
 from jbb.analysis.fit import group_table
 from jbb.analysis.result import Result, as_columns, batch_frame
 from jbb.arguments import flag
 from jbb.data.counts import Counts, one_arm
+from jbb.data.formulas import Term, term_name
 from jbb.data.paired import PairedCounts
 from jbb.distributions.scalar import Distribution, Mixture, Point, tail_of
 from jbb.errors import InputError
@@ -22,6 +24,7 @@ from jbb.inference.posterior import Solution, solve
 from jbb.inference.problem import Problem
 from jbb.models.base import Model
 from jbb.models.effects import MEAN, MODELS_FOR, SPREAD, NoEffect, effect_models
+from jbb.models.regression import COEFFICIENTS, Regression, shown_name
 from jbb.numerics.arrays import Array
 from jbb.numerics.roots import normal_score
 from jbb.text import effect as effect_text
@@ -70,6 +73,53 @@ class Effect(Result):
     @property
     def models(self) -> dict[str, Model]:
         return {name: solution.model for name, solution in self._solutions.items()}
+
+    def solution(self, model: str) -> Solution:
+        """The unlabelled results under one of the models."""
+        return self._solutions[model]
+
+    @property
+    def design(self) -> Any:
+        """That of the moderators, if there are any."""
+        return self._solutions["varying"].model.design
+
+    @property
+    def coefficients(self) -> list[str]:
+        """The moderators' rows of `summary`."""
+        return [*map(shown_name, self.design.reported)] if self.design else []
+
+    def at(self, /, **covariates: Any) -> Distribution:
+        """The log odds ratio under `varying`, at these values of the moderators."""
+        return rate_at(self._solutions["varying"], self.shape, covariates)
+
+    @cached_property
+    def without(self) -> dict[str, dict[str, Solution]]:
+        """For each term of the moderators, the two models with an effect that lack it."""
+        formula = self.design.formula if self.design else None
+
+        def lacking(model: Model, term: Term) -> Solution:
+            own = model._replace(formula=formula.without(term))  # type: ignore[union-attr]
+            return solve(Problem.of(own, self.data, "effect"), fine=False)
+
+        return {
+            term_name(term): {n: lacking(self.models[n], term) for n in MODELS_FOR["effect_exists"]}
+            for term in (formula.terms if formula else ())
+        }
+
+    @cached_property
+    def moderators(self) -> pd.DataFrame:
+        """For each term, its `log_bayes_factor`: of `common` and `varying` with it, against the two
+        without it. `error` is that of the evidences."""
+        names, rows = MODELS_FOR["effect_exists"], []
+        prior = np.log(self._column("prior_probability", *names))
+        full = logsumexp(self._column("log_evidence", *names) + prior, axis=-1)
+        for solutions in self.without.values():
+            logs, errors, _ = np.stack([own.evidence for own in solutions.values()], axis=-1)
+            lacking = logsumexp(logs.reshape(prior.shape) + prior, axis=-1)
+            error = (errors.reshape(prior.shape) + self._column("error", *names)).max(axis=-1)
+            rows.append({"log_bayes_factor": full - lacking, "error": error})
+        columns = as_columns(rows) if rows else {"log_bayes_factor": [], "error": []}
+        return batch_frame(columns, pd.Index(self.without, name="term"), self.shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -132,15 +182,15 @@ class Effect(Result):
         return self["averaged"].probability_above(0.0)
 
     def __getitem__(self, name: str) -> Distribution:
-        if name not in (*ESTIMATES, SPREAD):
-            raise InputError(f"an effect has no {name!r}; it has {', '.join(ESTIMATES)}, {SPREAD}")
+        if name not in (known := (*ESTIMATES, SPREAD, *self.coefficients)):
+            raise InputError(f"an effect has no {name!r}; it has {', '.join(known)}")
         if name == "averaged":
             return self._averaged
         varying = self._solutions["varying"]
         if name in self._solutions:
             flat = self._solutions[name].quantity(MEAN)
         else:
-            flat = varying.quantity(SPREAD) if name == SPREAD else self._new_group
+            flat = self._new_group if name == "new_group" else varying.quantity(name)
         return flat.take(np.arange(varying.problem.size).reshape(self.shape))
 
     __iter__ = None
@@ -161,10 +211,14 @@ class Effect(Result):
 
     def summary(self, level: float | None = None) -> pd.DataFrame:
         """The odds ratio under `common`, under `varying`, `averaged` over the two, and in a
-        `new_group`: its median and interval, P(it is above 1), and its log's mean and sd."""
-        level = self.level if level is None else level
-        columns = as_columns([_odds_ratios(self[name], level) for name in ESTIMATES])
-        return batch_frame(columns, pd.Index(ESTIMATES, name="odds_ratio"), self.shape)
+        `new_group`: its median and interval, P(it is above 1), and its log's mean and sd.
+
+        With moderators those are at their averages, and each coefficient under `varying` has a row:
+        the factor on the odds ratio, whose `log_mean` is the slope.
+        """
+        level, rows = self.level if level is None else level, [*ESTIMATES, *self.coefficients]
+        columns = as_columns([_odds_ratios(self[name], level) for name in rows])
+        return batch_frame(columns, pd.Index(rows, name="odds_ratio"), self.shape)
 
     @property
     def uninformative(self) -> list[Any]:
@@ -216,16 +270,19 @@ class Effect(Result):
             return batch_frame(columns, pd.Index([model], name="model"), self.shape).reset_index()
 
         estimates = self.summary().reset_index().rename(columns={"odds_ratio": "model"})
-        is_new = estimates["model"] == "new_group"
+        is_new, is_usual = estimates["model"] == "new_group", estimates["model"].isin(ESTIMATES)
+        slopes = estimates[~is_usual].rename(columns={"model": "term"}).assign(model="varying")
         groups = self.groups().reset_index().astype({"group": str})
         frames = {
             "evidence": self.table.reset_index(),
             **{name: one_row({"probability": self._probability(name)}) for name in MODELS_FOR},
-            "odds_ratio": estimates[~is_new],
+            "odds_ratio": estimates[~is_new & is_usual],
             "new_group_odds_ratio": estimates[is_new].assign(model="varying"),
             "spread": one_row(self[SPREAD].describe(self.level), "varying"),
             "group_odds_ratio": groups.assign(model="varying"),
         }
+        if self.design:
+            frames |= {"moderator": self.moderators.reset_index(), "odds_ratio_factor": slopes}
         whole = {"i": "Int64", "b": "boolean"}
         frame = pd.concat(
             f.astype({c: whole[t.kind] for c, t in f.dtypes.items() if t.kind in whole}).assign(
@@ -246,6 +303,7 @@ def effect(
     names: Sequence[str] | None = None,
     lower_is_better: bool = False,
     paired: bool = False,
+    moderators: str | None = None,
     level: float = 0.95,
 ) -> Effect:
     """The odds ratio between two arms within their shared groups, and whether it varies.
@@ -263,6 +321,8 @@ def effect(
         lower_is_better: Whether a "success" is a bad event. It changes the words, not the numbers.
         paired: Whether the rows of a label that repeats are pairs, in the order given. By default
             each arm's are added up, so that the order of the rows changes nothing.
+        moderators: A formula in the groups' covariates, which is added to the log odds ratio of
+            `common` and `varying`. `priors` then takes one on the `coefficients` too.
 
     >>> import jbb
     >>> data = jbb.datasets.eczema()
@@ -275,7 +335,11 @@ def effect(
     if not isinstance(priors or {}, Mapping):
         raise InputError(f"priors= takes a dict with {MEAN!r}, {SPREAD!r} or both, not {priors!r}")
     both = distinct_names(names or default_names(arms, ("treatment", "control")), 2)
-    data, models = PairedCounts(*arms, names=both, paired=paired), effect_models(**priors or {})
+    data, priors = PairedCounts(*arms, names=both, paired=paired), dict(priors or {})
+    own = {name: priors.pop(name) for name in [COEFFICIENTS] if moderators and name in priors}
+    models: dict[str, Any] = effect_models(**priors)
+    for name in MODELS_FOR["effect_exists"] if moderators else ():
+        models[name] = Regression(str(moderators), models[name], **own)
     solutions = {name: solve(Problem.of(model, data, "effect")) for name, model in models.items()}
     if 0 in data.batch_shape:
         raise InputError("the batch is empty")

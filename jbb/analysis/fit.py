@@ -1,6 +1,6 @@
 """A model's posterior: its parameters, each group's rate, and predictions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, overload
 
@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from jbb.analysis.checks import Checks, check
+from jbb.analysis.covariate_rates import RateAt, rate_at, rates_by
 from jbb.analysis.result import Result, as_columns, batch_frame
 from jbb.arguments import check_drawn, generator_of, whole
 from jbb.data.counts import Counts
+from jbb.data.covariates import Covariates
 from jbb.distributions.nearest_beta import MOST_FITTED, nearest_beta, nearest_mixture
 from jbb.distributions.predicted_counts import CountDistribution
 from jbb.distributions.scalar import Distribution, tail_of
@@ -20,12 +22,13 @@ from jbb.inference.accuracy import warn_if_short
 from jbb.inference.posterior import Solution, solve
 from jbb.inference.problem import Problem
 from jbb.inference.simulation import by_draw, drawn_rates, simulate_at
-from jbb.models.base import Model
+from jbb.models.base import Model, Values
 from jbb.numerics.arrays import Array
 from jbb.priors.beta_mixture import MOST_COMPONENTS, BetaMixture
 from jbb.priors.families import Beta
 from jbb.text import notes
 from jbb.text import posterior as posterior_text
+from jbb.text import regression as regression_text
 from jbb.text.display import Block
 
 
@@ -45,12 +48,15 @@ class Posterior(Result):
 
     Attributes:
         given_model: The model before any default prior was scaled to the counts.
+        by_trials: Whether a regression's `overall_rate` is the average trial's, not the average
+            group's.
     """
 
     given_model: Model
     data: Counts
     level: float
     _solution: Solution
+    by_trials: bool = False
 
     @property
     def model(self) -> Model:
@@ -136,15 +142,48 @@ class Posterior(Result):
 
     @property
     def overall_rate(self) -> Distribution:
-        """`rate` or `mean`, times (1 - zero_share) where inflated."""
+        """`rate` or `mean`, times (1 - zero_share) where inflated. Under a regression, it is
+        averaged over the groups' covariates."""
         self.check_overall()
+        if self.model.design:
+            return self._averaged
         return self._shaped(self.solution.quantity(self.model.overall))
 
     def overall_moment(self, power: float, complement_power: float = 0) -> Array:
         """E[r^power (1 - r)^complement_power] of the overall rate; NaN if unknown."""
         self.check_overall()
+        if self.model.design:
+
+            def powers(values: Values) -> Array:
+                rate = self._averaged.value(values)
+                return np.exp(power * rate.log + complement_power * rate.log_complement)
+
+            return self._averaged.mean_of(powers)
         moments = self.solution.moment(self.model.overall, power, complement_power)
         return moments.reshape(self.shape)[()]
+
+    @cached_property
+    def _averaged(self) -> RateAt:
+        weights = None
+        if self.by_trials:
+            weights = np.reshape(
+                self.data.trials * self.data.frequency, (-1, len(self.data.labels))
+            )[0]
+        return rate_at(self.solution, self.shape, {}, weights=weights)
+
+    def at(self, /, **covariates: Any) -> RateAt:
+        """A regression's rate at these covariates, averaged over the groups' values of any others.
+        Under `LogitNormal` it is the median group's."""
+        return rate_at(self.solution, self.shape, covariates, typical=True)
+
+    def average_at(self, covariates: Mapping[str, Any]) -> RateAt:
+        """The same, but always the average of groups with these covariates."""
+        return rate_at(self.solution, self.shape, covariates)
+
+    def rates_by(self, name: str) -> dict[str, RateAt]:
+        """For each level of a covariate, the average rate if all the groups had that level.
+        `contrast` and `rank` take these jointly."""
+        return rates_by(self.solution, self.shape, name)
 
     def summary(self, level: float | None = None) -> pd.DataFrame:
         """A row for each parameter: mean, sd, median, and the interval's lower and upper ends."""
@@ -168,27 +207,28 @@ class Posterior(Result):
         count = len(self.data.labels)
         return self._shaped(self.solution.rates(np.arange(count)), count)
 
-    def groups(self, level: float | None = None) -> pd.DataFrame:
-        """A row for each group: its counts, its `raw` rate, and its rate's posterior as in
+    def groups(self, level: float | None = None, *, first: int | None = None) -> pd.DataFrame:
+        """A row for each group, or for the `first` so many: its counts, its `raw` rate, and its rate's posterior as in
         `summary`. Zero-inflated models add the probability of a `structural_zero`."""
 
         def describe(rates: Distribution) -> dict[str, Array]:
             zeros = {"structural_zero": rates.at_zero} if self.model.structural_zeros else {}
             return rates.describe(self.level if level is None else level) | zeros
 
-        if self.shape:
-            groups = np.arange(len(self.data.labels))
+        groups = np.arange(len(self.data.labels))[:first]
+        if self.shape or first is not None:
             estimates = self._by_blocks(lambda own: describe(own.rates(groups)))
         else:
             estimates = describe(self.rates)
+        data = self.data if first is None else self.data.select(groups)
         if self.model.group_quantity != "rate":
             with np.errstate(divide="ignore"):
-                estimates["raw"] = np.log(self.data.by_group()["raw"])
-        return group_table(self.data, estimates)
+                estimates["raw"] = np.log(data.by_group()["raw"])
+        return group_table(data, estimates)
 
     def rate(self, group: Any = None, *, position: int | None = None) -> Distribution:
         """The rate of the group with this label in `groups()`, or at this position from 0; by
-        default, of a new group."""
+        default, of a new group, which under a regression has average covariates."""
         if group is not None:
             places = np.flatnonzero(self.data.labels.astype(str) == str(group))
             if len(places) != 1:
@@ -244,7 +284,7 @@ class Posterior(Result):
         generator, shape = generator_of(seed), (whole(count, "count"), solution.table.width)
         check_drawn(*shape)
         values = solution.draw(shape[0], generator)
-        rates = drawn_rates(model, values, solution.table, shape, generator)
+        rates = drawn_rates(solution.problem.informed, values, solution.table, shape, generator)
         with np.errstate(divide="ignore", over="ignore"):
             drawn = by_draw(model, values | model.derived(values), shape[:1])
         return ({"rate": rates} if model.rates_per_group else drawn) | {
@@ -260,17 +300,24 @@ class Posterior(Result):
         count = 1 if replicates is None else whole(replicates, "replicates")
         check_drawn(count, self.data.frequency.sum() if trials is None else np.size(trials))
         values, labels = solution.draw(count, generator), None
+        rows = np.repeat(
+            np.arange(len(self.data.labels)), self.data.frequency if trials is None else 1
+        )
         if trials is None:
             trials = np.repeat(self.data.trials, self.data.frequency)
             labels = self.data.groups if (self.data.frequency == 1).all() else None
             if self.model.rates_per_group:
                 values = jax.tree.map(lambda x: np.repeat(x, self.data.frequency, 1), values)
-        elif self.model.rates_per_group and np.shape(trials) != self.data.trials.shape:
-            raise InputError("under separate rates, give the trials for each of the data's groups")
+        elif (self.model.rates_per_group or self.model.design) and np.shape(trials) != rows.shape:
+            raise InputError(
+                f"under {self.model.name}, give the trials for each of the data's groups"
+            )
         if (design := Counts(0, trials)).batch_shape:
             raise InputError("give the trials of one data set; replicates= makes a batch of it")
-        batch = simulate_at(self.model, values, np.tile(design.trials, (count, 1)), generator)
+        batch = simulate_at(self.model, values, np.tile(design.trials, (count, 1)), generator, rows)
         batch.groups = labels
+        if (known := self.data.covariates) and len(rows) == len(design.trials):
+            batch.covariates = Covariates(known.take(rows), batch.weights, known.references)
         return batch[0] if replicates is None else batch
 
     def check(self, seed: int = 0) -> Checks:
@@ -279,7 +326,12 @@ class Posterior(Result):
 
     @cached_property
     def findings(self) -> list[str]:
-        return [] if self.shape else posterior_text.findings(self)
+        return [] if self.shape else self._text.findings(self)
+
+    @property
+    def _text(self) -> Any:
+        is_of_rates = self.model.group_quantity == "rate"
+        return regression_text if self.model.design and is_of_rates else posterior_text
 
     @cached_property
     def notes(self) -> list[str]:
@@ -303,7 +355,7 @@ class Posterior(Result):
     def blocks(self, further: Sequence[Block] = ()) -> list[Block]:
         if self.shape:
             return [f"Posteriors of {self.model.name} for {self.data.describe()}; see summary()."]
-        return posterior_text.blocks(self, further)
+        return self._text.blocks(self, further)
 
 
 def fit(model: Model, data: Counts, *, level: float = 0.95) -> Posterior:

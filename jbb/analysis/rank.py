@@ -11,6 +11,7 @@ import pandas as pd
 
 from jbb.analysis.choice import Choice, default_names, distinct_names
 from jbb.analysis.fit import Posterior
+from jbb.analysis.joint import JointRanking, are_joint, ranked_within_groups
 from jbb.analysis.result import as_columns, batch_frame
 from jbb.data.counts import Counts
 from jbb.distributions.probability_best import best
@@ -36,8 +37,10 @@ def _scaling(posteriors: Iterable[Posterior]) -> list[str]:
     return ["Where a data set's rates are rare, the prior on mean is scaled to them."] * scaled
 
 
-def _chances(best: np.ndarray) -> dict[str, np.ndarray]:
-    return dict(zip(("probability_best", "expected_loss"), np.moveaxis(best, 1, -1), strict=True))
+def _shared_groups(arms: Sequence[Counts]) -> list[str]:
+    grouped = [arm.groups for arm in arms if arm.groups is not None]
+    arms_with = Counter(label for own in grouped if own.size > 1 for label in set(own))
+    return sorted(label for label, count in arms_with.items() if count > 1)
 
 
 class Arms(Choice):
@@ -99,16 +102,12 @@ class Arms(Choice):
     @cached_property
     def table(self) -> pd.DataFrame:
         columns = as_columns([rate.describe(self.level) for rate in self._rates])
-        return batch_frame(
-            columns | _chances(self._best), pd.Index(self.names, name="arm"), self.shape
-        )
+        return batch_frame(columns | self._chances, pd.Index(self.names, name="arm"), self.shape)
 
     @cached_property
     def shared_groups(self) -> list[str]:
         """The labels that several arms of several groups have. Such arms are not independent."""
-        grouped = [p.data.groups for p in self.posteriors if p.data.groups is not None]
-        arms_with = Counter(label for own in grouped if own.size > 1 for label in set(own))
-        return sorted(label for label, arms in arms_with.items() if arms > 1)
+        return _shared_groups([posterior.data for posterior in self.posteriors])
 
     @property
     def notes(self) -> list[str]:
@@ -181,7 +180,7 @@ class GroupRanking(Choice):
         ranks = zip(
             ("rank", "rank_lower", "rank_upper"), np.moveaxis(self._ranks[2:], 1, -1), strict=True
         )
-        columns = self.posterior.rates.describe(self.level) | _chances(self._best) | dict(ranks)
+        columns = self.posterior.rates.describe(self.level) | self._chances | dict(ranks)
         return batch_frame(columns, pd.Index(self.names, name=self.unit), self.shape)
 
     def rate_of(self, position: int) -> Distribution:
@@ -207,11 +206,11 @@ class GroupRanking(Choice):
 
 
 def rank(
-    posteriors: Posterior | Iterable[Posterior] | Mapping[Any, Posterior],
+    posteriors: Posterior | Counts | Iterable[Any] | Mapping[Any, Any],
     *,
     lower_is_better: bool = False,
     level: float = 0.95,
-) -> Ranking | GroupRanking:
+) -> Ranking | GroupRanking | JointRanking:
     """Each one's probability of having the best rate, and the expected loss of choosing it.
 
     One that has no trials takes no part. The findings name a winner only if it is best with a
@@ -220,7 +219,9 @@ def rank(
     Args:
         posteriors: One result of `fit`, whose groups are then ranked under their joint posterior;
             or a batch of such. Or independent arms' results, in a list or by name in a dict, each
-            of which may be a batch. A batch with one rate a data set holds one arm in each.
+            of which may be a batch. A batch with one rate a data set holds one arm in each. Or
+            a regression's `rates_by`. Three or more arms that share their groups, as fits or as
+            `Counts`, are ranked in one model with a random intercept for each group.
         lower_is_better: Whether the best rate is the lowest, as when a "success" is a death.
 
     >>> import jbb
@@ -232,6 +233,8 @@ def rank(
     {'A': 0.07, 'B': 0.19, 'C': 0.75}
     """
     is_one_fit = False
+    if isinstance(posteriors, Counts):
+        posteriors = posteriors.by_arm()
     if isinstance(posteriors, Posterior):
         model, is_one_fit = posteriors.model, not posteriors.shape
         if (
@@ -251,7 +254,25 @@ def rank(
     if len(arms) < 2:
         raise InputError(f"rank needs at least two arms, not {len(arms)}")
     names = list(posteriors) if isinstance(posteriors, Mapping) else default_names(arms)
-    result = Ranking(lower_is_better, level, arms, distinct_names(names, len(arms)))
+    labels = distinct_names(names, len(arms))
+    if are_joint(arms):
+        return JointRanking(lower_is_better, level, arms, labels)
+    counts = [getattr(arm, "data", arm) for arm in arms]
+    if len(arms) > 2 and all(isinstance(own, Counts) for own in counts) and _shared_groups(counts):
+        if not all(
+            p.is_default
+            for arm in arms
+            if isinstance(arm, Posterior)
+            for p in arm.given_model.priors.values()
+        ):
+            raise InputError(
+                "the arms share groups, so they are ranked in one model, which cannot take each "
+                "fit's own priors; fit jbb.Regression('arm', clusters='group') and rank its rates_by"
+            )
+        return ranked_within_groups(
+            dict(zip(labels, counts, strict=True)), lower_is_better, level, {}
+        )
+    result = Ranking(lower_is_better, level, arms, labels)
     if result.shared_groups:
         raise InputError(
             f"the arms share groups ({in_prose(result.shared_groups)}), so their fits are not "

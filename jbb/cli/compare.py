@@ -1,5 +1,7 @@
 """jbb compare"""
 
+from typing import Any
+
 import jbb
 from jbb.cli import options
 from jbb.cli.options import Format, PriorSet
@@ -12,6 +14,8 @@ def compare(
     *,
     example: options.Example = None,
     models: options.ModelNames = None,
+    formula: options.Formula = None,
+    clusters: options.Clusters = None,
     priors: options.Priors = PriorSet.default,
     prior: options.Prior = None,
     prior_odds: options.PriorOdds = None,
@@ -19,18 +23,27 @@ def compare(
     plot: options.Plot = None,
     columns: Columns,
 ) -> None:
-    """Is there one rate or many, and are some zeros structural?"""
+    """Is there one rate or many, and are some zeros structural? Or does each term matter?"""
     from jbb.cli.output import emit_by_arm, save_plot
+    from jbb.text.notes import follows_trials
 
-    data = options.load(file, example, columns)
+    data = options.load(file, example, columns, formula, clusters)
     names, odds = options.split_names(models), options.named_numbers(prior_odds, "--prior-odds")
-    results = {
-        arm: jbb.compare(
-            counts,
-            options.models_for(names, priors, options.named_priors(prior, data, arm)),
-            prior_odds=odds,
-        )
-        for arm, counts in options.arms_of(data).items()
-    }
+    has_terms = formula is not None or clusters is not None
+    if has_terms and (odds or len(names or []) > 1):
+        raise jbb.InputError("with a formula, --model names one model, and there are no prior odds")
+    results: dict[str | None, Any] = {}
+    reasons = {}
+    for arm, counts in options.arms_of(data).items():
+        by_name = options.named_priors(prior, data, arm)
+        if has_terms or (not (names or odds or "zero_share" in by_name) and follows_trials(counts)):
+            name = names[0] if names else None
+            model, reasons[arm] = options.model_for(
+                counts, name, formula, clusters, priors, by_name
+            )
+            results[arm] = jbb.compare_terms(model, counts)
+        else:
+            chosen = options.models_for(names, priors, by_name)
+            results[arm] = jbb.compare(counts, chosen, prior_odds=odds)
     save_plot(plot, results)
-    emit_by_arm(output, results, data.reading)
+    emit_by_arm(output, results, data.reading, reasons)

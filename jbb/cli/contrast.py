@@ -69,6 +69,7 @@ def contrast(
         option("--margin", "D", "The least difference of rates that matters, as in 0.05."),
     ] = None,
     paired: options.Paired = None,
+    moderators: options.Moderators = None,
     model: Annotated[
         str | None, option("--model", "NAME", "Fit this model to each arm, and compare the fits.")
     ] = None,
@@ -92,7 +93,7 @@ def contrast(
     if typed and example is None:
         data = _typed_counts(words)
     else:
-        data = options.load(words[0] if words else None, example, columns)
+        data = options.load(words[0] if words else None, example, columns, moderators)
     arms = with_arms(data)
     result = compare_arms(
         data,
@@ -104,10 +105,11 @@ def contrast(
         margin=margin,
         model=model,
         paired=paired,
+        moderators=moderators,
         typed=typed and example is None,
     )
     several = len(result.results) > 1 and result.ranking is None
-    panels: dict[Any, Any] = result.results if several else {None: result.headline}
+    panels: dict[Any, Any] = dict(result.results) if several else {None: result.headline}
     save_plot(plot, panels)
     said = data.reading
     if output is not Format.table:

@@ -1,5 +1,6 @@
 """jbb fit"""
 
+import re
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -15,14 +16,30 @@ class Method(StrEnum):
     mle = "mle"
 
 
+def _values(text: str) -> dict[str, Any]:
+    """From "diet=diet2,hb=8"."""
+    values: dict[str, Any] = {}
+    for name, sign, value in (pair.partition("=") for pair in re.split(r",(?=[^,=]*=)", text)):
+        if not sign:
+            raise jbb.InputError(f"--at takes NAME=VALUE, as in dose=20,batch=b, not {text!r}")
+        values[name.strip()] = value.strip()
+    return values
+
+
 @options.reads_counts
 def fit(
     file: options.File = None,
     *,
     example: options.Example = None,
     model: Annotated[
-        str, option("--model", "NAME", "One of compare's five. Default: hierarchical.")
-    ] = "hierarchical",
+        str | None, option("--model", "NAME", "One of compare's. Default: hierarchical.")
+    ] = None,
+    formula: options.Formula = None,
+    clusters: options.Clusters = None,
+    at: Annotated[
+        list[str] | None,
+        option("--at", "NAME=VALUE,...", "The rate at these covariates. Repeatable."),
+    ] = None,
     method: Annotated[
         Method,
         option("--method", None, "Integrate (the default), sample, or maximise the likelihood."),
@@ -51,15 +68,18 @@ def fit(
     from jbb.cli.output import emit_by_arm, save_plot
     from jbb.text.display import Block
     from jbb.text.posterior import new_group
+    from jbb.text.regression import rate_blocks
 
-    if method is not Method.quadrature and (predict is not None or check or plot):
-        raise jbb.InputError("--predict, --check and --plot need --method quadrature")
-    data = options.load(file, example, columns)
+    if method is not Method.quadrature and (predict is not None or check or plot or at):
+        raise jbb.InputError("--predict, --at, --check and --plot need --method quadrature")
+    data = options.load(file, example, columns, formula, clusters)
+    reasons: dict[str | None, str] = {}
 
     def estimated(arm: str | None, counts: Any) -> Any:
-        (chosen,) = options.models_for(
-            [model], priors, options.named_priors(prior, data, arm)
-        ).values()
+        by_name = options.named_priors(prior, data, arm)
+        chosen, why = options.model_for(counts, model, formula, clusters, priors, by_name)
+        if why:
+            reasons[arm] = why
         if method is Method.nuts:
             from jbb.analysis.draws import SampledPosterior
             from jbb.inference.nuts import NUTS
@@ -71,22 +91,32 @@ def fit(
         if method is not Method.quadrature:
             return result.blocks()
         checks = result.check(seed)
+        asked = rate_blocks(result, rates_at(result), "The rate at the values asked for:")
         return result.blocks(
-            [*new_group(result, predict), *(checks.blocks() if check else checks.findings)]
+            [*asked, *new_group(result, predict), *(checks.blocks() if check else checks.findings)]
         )
 
+    def rates_at(result: Any) -> dict[str, Any]:
+        return {
+            rate.label: rate for rate in (result.average_at(_values(text)) for text in at or [])
+        }
+
     def records(result: Any) -> pd.DataFrame:
+        rows = [
+            {"parameter": f"rate at {label}", "mean_is_infinite": False} | rate.describe(level)
+            for label, rate in rates_at(result).items()
+        ]
         if predict is None:
-            return result.records()
+            return pd.concat([result.records(), pd.DataFrame(rows)]) if rows else result.records()
         count = result.predict(predict)
         row = dict(zip(("lower", "upper"), count.interval(level), strict=True))
         row |= {"parameter": "predicted_successes", "mean_is_infinite": False}
         row |= {"mean": count.mean, "sd": count.sd, "median": count.median}
-        return pd.concat([result.records(), pd.DataFrame([row])])
+        return pd.concat([result.records(), pd.DataFrame([*rows, row])])
 
     def remarks(result: Any) -> list[str]:
         return result.notes + (result.check(seed).findings if check else [])
 
     results = {arm: estimated(arm, counts) for arm, counts in options.arms_of(data).items()}
     save_plot(plot, results)
-    emit_by_arm(output, results, data.reading, blocks, records, remarks)
+    emit_by_arm(output, results, data.reading, reasons, blocks, records, remarks)

@@ -1,6 +1,5 @@
 """Options that several commands share, and what they turn into."""
 
-import dataclasses
 import functools
 import inspect
 import re
@@ -57,7 +56,8 @@ ModelNames = Annotated[
     option(
         "--models",
         "NAME,...",
-        "Which of pooled, separate, hierarchical, zero_inflated and zero_inflated_hierarchical.",
+        "Which of pooled, separate, hierarchical, zero_inflated, zero_inflated_hierarchical and "
+        "logit_normal.",
         "--model",
     ),
 ]
@@ -75,6 +75,15 @@ LowerIsBetter = Annotated[
 Paired = Annotated[
     bool | None,
     option("--paired/--unpaired", None, "Compare within groups, or not. Default: if shared."),
+]
+Formula = Annotated[
+    str | None, option("--formula", "TERMS", 'Covariates, as in "dose + batch" or "seed * root".')
+]
+Clusters = Annotated[
+    str | None, option("--clusters", "COLUMN", "Rows with equal values share a random intercept.")
+]
+Moderators = Annotated[
+    str | None, option("--moderators", "TERMS", "Covariates of the odds ratio within groups.")
 ]
 By = Annotated[
     list[str] | None,
@@ -111,10 +120,10 @@ def reads_counts(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command an option for each field of `Columns`, in place of its `columns` parameter."""
     signature = inspect.signature(command)
     parameters = [p for p in signature.parameters.values() if p.name != "columns"]
-    for field in dataclasses.fields(Columns):
-        annotation = Annotated[str | None, option(f"--{field.name}", *_COLUMN_HELP[field.name])]  # type: ignore[valid-type]
+    for name, described in _COLUMN_HELP.items():
+        annotation = Annotated[str | None, option(f"--{name}", *described)]  # type: ignore[valid-type]
         kind = inspect.Parameter.KEYWORD_ONLY
-        parameters.append(inspect.Parameter(field.name, kind, default=None, annotation=annotation))
+        parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
@@ -141,12 +150,35 @@ def _check_outputs(file: str | None, out: Path | None, plot: Path | None) -> Non
                 raise InputError(f"cannot write {path}: it is the input")
 
 
-def load(file: str | None, example: str | None, columns: Columns) -> "Counts":
+def load(
+    file: str | None,
+    example: str | None,
+    columns: Columns,
+    formula: str | None = None,
+    clusters: str | None = None,
+) -> "Counts":
+    """With the covariates that a formula and the clusters name."""
     if (file is None) == (example is None):
         raise InputError("give either a FILE or --example NAME (germination, drinkers or eczema)")
     if example is not None and columns != Columns():
         raise InputError("the options that name columns are for a FILE, not for --example")
-    return jbb.read(file, columns) if example is None else jbb.datasets.load(example)
+    names = [clusters] if clusters else []
+    if formula is not None:
+        from jbb.data.formulas import parse_formula
+
+        names += parse_formula(formula).columns
+    data = jbb.datasets.load(example) if example else jbb.read(file, columns, covariates=names)
+    if "arm" in names and data.arms is not None:  # then they are not analysed apart
+        known, reading = {**(data.covariates or {}), "arm": data.arms}, data.reading
+        data = jbb.Counts(
+            data.successes,
+            data.trials,
+            frequency=data.frequency,
+            groups=data.groups,
+            covariates=known,
+        )
+        data.reading = reading
+    return data
 
 
 def arms_of(data: "Counts") -> dict[str | None, "Counts"]:
@@ -207,3 +239,27 @@ def models_for(
     if unused := [name for name in by_name if name not in used]:
         raise InputError(f"--prior {unused[0]}: there is no such parameter in {', '.join(models)}")
     return models
+
+
+def model_for(
+    counts: "Counts",
+    name: str | None,
+    formula: str | None,
+    clusters: str | None,
+    priors: PriorSet,
+    by_name: dict[str, str],
+) -> "tuple[Model, str]":
+    """The one model that the options ask for; and why, where the counts chose a regression."""
+    from jbb.text.notes import ON_TRIALS, follows_trials
+
+    why = "" if name or formula is not None or clusters else follows_trials(counts)
+    formula = ON_TRIALS if why else "1" if clusters and formula is None else formula
+    own = {n: by_name.pop(n) for n in ["coefficients"] if formula is not None and n in by_name}
+    name = name or ("logit_normal" if clusters else "hierarchical")
+    (model,) = models_for([name], priors, by_name).values()
+    if formula is None:
+        return model, why
+    regression = jbb.Regression(formula, model.core, clusters=clusters, **own)
+    return regression if model.core is model else jbb.ZeroInflated(
+        regression, model.zero_share
+    ), why

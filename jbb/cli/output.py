@@ -44,20 +44,24 @@ def emit_by_arm(
     output: Format,
     results: Mapping[str | None, Any],
     reading: str | None,
+    reasons: Mapping[str | None, str],
     blocks: Callable[[Any], list[Block]] = lambda result: result.blocks(),
     records: Callable[[Any], pd.DataFrame] = lambda result: result.records(),
     remarks: Callable[[Any], list[str]] = lambda result: result.notes,
 ) -> None:
     """Each arm's result under its heading, or with its name in an `arm` column.
 
-    `remarks` are what its blocks warn of and its records have no room for.
+    `reasons` say why an arm got another model than the usual one. `remarks` are what its blocks warn of and its records have no room for.
     """
+
+    def why(arm: str | None) -> list[str]:
+        return [reasons[arm]] if reasons.get(arm) else []
 
     def all_blocks() -> list[Block]:
         return [
             block
             for arm, result in results.items()
-            for block in [Heading(f"Arm: {arm}")] * (arm is not None) + blocks(result)
+            for block in (*[Heading(f"Arm: {arm}")] * (arm is not None), *why(arm), *blocks(result))
         ]
 
     def all_records() -> pd.DataFrame:
@@ -66,7 +70,7 @@ def emit_by_arm(
 
     emit(output, all_blocks, all_records, reading)
     for arm, result in results.items() if output is not Format.table else ():
-        for remark in remarks(result):
+        for remark in (*why(arm), *remarks(result)):
             print(as_text([f"Note{f' on {arm}' * (arm is not None)}: {remark}"]), file=sys.stderr)
 
 

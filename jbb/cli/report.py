@@ -24,6 +24,9 @@ def report(
     reference: options.Reference = None,
     lower_is_better: options.LowerIsBetter = False,
     paired: options.Paired = None,
+    formula: options.Formula = None,
+    clusters: options.Clusters = None,
+    moderators: options.Moderators = None,
     model: Annotated[
         str | None,
         option("--model", "NAME", "Estimate the rates under this model. Default: by the verdict."),
@@ -40,26 +43,41 @@ def report(
 
     if out.suffix.lower() not in (".html", ".htm", ""):
         raise InputError(f"cannot write {out}: end the name in .html")
+    if moderators and (formula or clusters):
+        raise InputError("--moderators are for the arms' odds ratio; give them or a --formula")
     with whole_file(out) as temporary:
-        data = options.load(file, example, columns)
+        data = options.load(file, example, columns, moderators or formula, clusters)
+        from jbb.models.effects import MEAN
         from jbb.report.contents import described, sections
         from jbb.report.page import render
         from jbb.report.study import analyse
+        from jbb.text.notes import follows_trials
 
         def priors_of(counts: Any, arm: str | None) -> dict[str, str]:
             return {"priors": priors.value} | options.named_priors(prior, counts, arm)
 
-        arms, studies = analyse(
+        def regression_of(counts: Any, arm: str | None) -> tuple[Any, str] | None:
+            if not (formula or clusters or (model is None and follows_trials(counts))):
+                return None
+            by_name = options.named_priors(prior, data, arm)
+            by_name = {n: p for n, p in by_name.items() if formula or n not in (MEAN, "zero_share")}
+            return options.model_for(counts, model, formula, clusters, priors, by_name)
+
+        arms, studies, regressions = analyse(
             data,
             priors_of,
+            regression_of,
             model=model,
             prior_odds=options.named_numbers(prior_odds, "--prior-odds"),
             level=level,
             reference=reference,
             lower_is_better=lower_is_better,
             paired=paired,
+            moderators=moderators,
         )
         source = example or ("standard input" if file == "-" else Path(str(file)).absolute().name)
-        page = render(title or source, described(data), sections(data, arms, studies, level))
+        page = render(
+            title or source, described(data), sections(data, arms, studies, regressions, level)
+        )
         temporary.write_text(page, "utf-8")
     print(as_text([*filter(None, [data.reading]), f"Wrote {out}."]), file=sys.stderr)

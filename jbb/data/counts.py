@@ -1,12 +1,14 @@
 """Successes out of trials, counted in groups."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, ValuesView
 from typing import Any, ClassVar, NoReturn, Self
 
 import jax.numpy as jnp
 import numpy as np
 
+from jbb.data.covariates import Covariates
 from jbb.errors import InputError
 from jbb.limits import MOST_ARMS, MOST_FILLED, MOST_GROUPS, MOST_TRIALS
 from jbb.numerics.arrays import Array, in_jax, is_traced, xp
@@ -28,6 +30,8 @@ class Counts(Pytree):
         frequency: How many groups each entry stands for.
         groups: A label for each entry along the last axis.
         arms: The arm of each entry, where the data hold several; `arm` selects one.
+        covariates: A data frame or a dict of columns, numbers or text, with a row for each entry.
+            All the data sets of a batch share them.
 
     pandas Series and frames are matched by their labels, not by position.
 
@@ -39,7 +43,8 @@ class Counts(Pytree):
     successes: Array
     trials: Array
     frequency: Array
-    _static = ("mixes_arms",)  # so that a traced call can refuse them too
+    _static = ("mixes_arms", "covariates")  # so that a traced call sees them too
+    covariates: Covariates | None
     # Labels stay outside the pytree, so that new labels never cause a new compilation.
     groups: np.ndarray | None = None
     arms: np.ndarray | None = None
@@ -55,6 +60,7 @@ class Counts(Pytree):
         frequency: Any = None,
         groups: Sequence[Any] | np.ndarray | None = None,
         arms: Sequence[Any] | np.ndarray | None = None,
+        covariates: Any = None,
         locate: Locate | None = None,
     ) -> None:
         if trials is None and failures is None:
@@ -75,7 +81,10 @@ class Counts(Pytree):
         labelled = any(
             index.name is not None or index.dtype.kind not in "iu" for index in indexes[:1]
         )
-        matched, index = _aligned(given | {"groups": groups, "arms": arms})
+        further = {f"the covariate {name!r}": (name, own) for name, own in _named(covariates)}
+        matched, index = _aligned(
+            given | {"groups": groups, "arms": arms} | {key: own[1] for key, own in further.items()}
+        )
         columns = {name: _as_array(name, matched[name]) for name in given}
         shape = _common_shape(columns)
         if not in_jax(*columns.values()):
@@ -96,6 +105,10 @@ class Counts(Pytree):
             columns["trials"] if trials is not None else self.successes + columns["failures"]
         )
         self.frequency = columns["frequency"] if frequency is not None else xp.ones(shape, int)
+        own = {name: matched[key] for key, (name, _) in further.items()}
+        self.covariates = Covariates.of(own, self.weights) if own else None
+        if self.covariates and isinstance(covariates, Covariates):
+            self.covariates.references = covariates.references
 
     def _locate(self, index: tuple[int, ...], column: str) -> str:
         label = "" if self.groups is None else f" (group {self.groups[index[-1]]!r})"
@@ -104,6 +117,14 @@ class Counts(Pytree):
     @property
     def failures(self) -> Array:
         return self.trials - self.successes
+
+    @property
+    def weights(self) -> np.ndarray:
+        """For how many groups with trials each entry stands, in any data set."""
+        if is_traced(self.trials, self.frequency):
+            return np.ones(self.trials.shape[-1])
+        each = np.asarray(self.frequency * (self.trials > 0), float)
+        return each.reshape(-1, each.shape[-1]).max(axis=0, initial=0)
 
     @property
     def informative(self) -> Array:
@@ -166,6 +187,7 @@ class Counts(Pytree):
         chosen = self._replace(**{n: getattr(self, n)[..., index] for n in self._fields})
         chosen.groups = None if self.groups is None else self.groups[index]
         chosen.arms = None if self.arms is None else self.arms[index]
+        chosen.covariates = self.covariates and self.covariates.take(index)
         chosen.mixes_arms = len(chosen.arm_names) > 1
         return chosen
 
@@ -174,9 +196,12 @@ class Counts(Pytree):
         rows = np.repeat(np.arange(len(self.frequency)), self.frequency)
         copies = np.arange(len(rows)) - np.searchsorted(rows, rows) + 1
         labels = [f"{label} #{copy}" for label, copy in zip(self.labels[rows], copies, strict=True)]
-        return self.select(rows)._replace(
+        chosen = self.select(rows)._replace(
             frequency=np.ones_like(rows), groups=np.array(labels, "O")
         )
+        if known := chosen.covariates:
+            chosen.covariates = Covariates(known, chosen.weights, known.references)
+        return chosen
 
     def __getitem__(self, index: Any) -> Self:
         """Data sets of a batch."""
@@ -206,7 +231,8 @@ class Counts(Pytree):
         if is_traced(self) or not isinstance(self.trials, np.ndarray):
             return f"Counts(successes={self.successes!r}, trials={self.trials!r})"
         arms = f"; arms {listed(self.arm_names)}" if self.arm_names else ""
-        return f"{type(self).__name__}: {self.describe()}{arms}"
+        known = f"; covariates {listed([*self.covariates])}" if self.covariates else ""
+        return f"{type(self).__name__}: {self.describe()}{arms}{known}"
 
 
 def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:
@@ -225,6 +251,20 @@ def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:
     if data.batch_shape and not batch:
         raise InputError(f"{caller} takes one data set, not a batch; pick one, as data[0]")
     return data
+
+
+def _named(covariates: Any) -> list[tuple[Any, Any]]:
+    if covariates is None:
+        return []
+    if hasattr(covariates, "get_columns"):  # Polars
+        return [(column.name, column) for column in covariates.get_columns()]
+    if not hasattr(covariates, "items") or getattr(covariates, "ndim", 2) != 2:
+        kind = type(covariates).__name__
+        raise InputError(f"covariates must be a data frame or a dict of columns, not {kind}")
+    named = list(covariates.items())
+    if twice := [name for name, count in Counter(str(n) for n, _ in named).items() if count > 1]:
+        raise InputError(f"two covariates have the name {twice[0]!r}")
+    return named
 
 
 def _axes(column: Any) -> list[Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jbb.arguments import flag
 from jbb.data.counts import Counts, one_arm
+from jbb.data.covariates import Covariates, agreed
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array, is_traced, xp
 from jbb.numerics.hypergeometric import room
@@ -77,6 +78,17 @@ class PairedCounts(Counts):
                 f"group {self.labels[at[-1]]} has frequency {self.frequency[at]} in {names[0]} but "
                 f"{other[at]} in {names[1]}; a frequency counts pairs, so they must agree"
             )
+        self.covariates = self._shared_covariates(first, second)
+
+    def _shared_covariates(self, first: Counts, second: Counts) -> Covariates | None:
+        """One that differs between a group's arms, such as the dose, is not known of the group."""
+        known = [arm.covariates for arm in (first, second) if arm.covariates]
+        if not known:
+            return None
+        columns = {**known[-1], **known[0]}
+        for name in known[0].keys() & known[-1].keys():
+            columns[name] = agreed(known[0][name], known[-1][name])
+        return Covariates(columns, self.weights, known[-1].references | known[0].references)
 
     def _shared(self, first: Counts, second: Counts, names: Sequence[str]) -> list[Counts]:
         if not (shared := shared_labels(first, second)):
@@ -156,4 +168,8 @@ def _added_up(arm: Counts, labels: set[str]) -> Counts:
     weighted = np.array([arm.successes, arm.trials]) * np.where(chosen, arm.frequency, 1)
     np.add.at(counts.T, place, weighted.T)
     frequency = np.where(chosen, 1, arm.frequency)[..., kept]
-    return Counts(*counts, frequency=frequency, groups=arm.labels[kept])
+    covariates = {name: column[kept] for name, column in (arm.covariates or {}).items()}
+    for name, column in covariates.items():
+        own = arm.covariates[name]  # type: ignore[index]
+        column[place[own != column[place]]] = None if column.dtype == object else np.nan
+    return Counts(*counts, frequency=frequency, groups=arm.labels[kept], covariates=covariates)

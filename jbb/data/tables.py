@@ -119,7 +119,10 @@ class Table(NamedTuple):
 
 def select(groups: Any, index: Any) -> Any:
     """Some of the groups in a named tuple of arrays; any other fields are common to them all."""
-    return groups._make(field[index] if hasattr(field, "ndim") else field for field in groups)
+    return groups._make(
+        select(x, index) if isinstance(x, tuple) else x[index] if hasattr(x, "ndim") else x
+        for x in groups
+    )
 
 
 class Rows(NamedTuple):

@@ -138,9 +138,12 @@ class RateDensity:
             if not (moved > 0.5).any():
                 break
             sd = np.maximum(sd, (shares * steps).sum(axis=0) / 3)
+        return log_mass, centre, sd, *self._of_the_rate(shares, x)
+
+    def _of_the_rate(self, shares: Array, x: Array) -> tuple[Array, Array, Array]:
         rate = self.support.value(x)
         mean, spread = _mean_and_sd(shares, rate.value)
-        return log_mass, centre, sd, mean, (shares * rate.complement).sum(axis=0), spread**2
+        return mean, (shares * rate.complement).sum(axis=0), spread**2
 
     log_mass = property(lambda self: self._moments[0])
     mean = property(lambda self: self._moments[3])

@@ -19,11 +19,14 @@ from jbb.runtime.threads import map_threads
 _MOST_LISTED = 10**6
 
 
-def _for_each_case(rate: Distribution, first: Array, second: Array, function: Callable) -> Array:
+def _for_each_case(
+    rate: Distribution, first: Array, second: Array, function: Callable, which: Array = None
+) -> Array:
     """`function(rates, first, second)` of the distinct cases, a few at a time, as columns. The
-    arguments broadcast against the rate's shape."""
+    arguments broadcast against the rate's shape, or against `which`, its flat positions."""
     shape = np.shape(rate.mean)
-    columns = np.broadcast_arrays(np.arange(math.prod(shape)).reshape(shape), first, second)
+    which = np.arange(math.prod(shape)).reshape(shape) if which is None else which
+    columns = np.broadcast_arrays(which, first, second)
     cases, place = np.unique(np.reshape(columns, (3, -1)), axis=1, return_inverse=True)
 
     def some(part: np.ndarray) -> np.ndarray:
@@ -44,7 +47,7 @@ def _average(rate: Distribution, counts: Array, trials: Array, function: Callabl
     return (1 - rate.at_zero - rate.at_one) * _for_each_case(rate, counts, trials - counts, average)
 
 
-def count_cdf(rate: Distribution, count: Array, trials: Array) -> np.ndarray:
+def count_cdf(rate: Distribution, count: Array, trials: Array, which: Array = None) -> np.ndarray:
     """P(successes <= count), which is the chance that the rate is below a Beta(count + 1, rest)."""
     count, trials = np.broadcast_arrays(np.floor(count), trials)
     is_open = (count >= 0) & (count < trials)
@@ -60,7 +63,9 @@ def count_cdf(rate: Distribution, count: Array, trials: Array) -> np.ndarray:
         return np.average(rate.coordinate_cdf(x), 1, weights)
 
     a, b = (np.where(is_open, shape, 1) for shape in (count + 1, trials - count))
-    chance = (1 - rate.at_zero - rate.at_one) * _for_each_case(rate, a, b, below) + rate.at_zero
+    atoms = rate.at_zero, rate.at_one
+    at_zero, at_one = atoms if which is None else rate._at(which, *atoms)
+    chance = (1 - at_zero - at_one) * _for_each_case(rate, a, b, below, which) + at_zero
     return np.where(is_open, np.minimum(chance, 1), 1.0 * (count >= 0))
 
 

@@ -114,7 +114,7 @@ def _on_few_nodes(points: Points, model: Model, table: Table) -> np.ndarray:
 def criteria(points: Points) -> Criteria:
     """For one data set."""
     problem, evidence = points.problem, points.evidence
-    model, (distinct, place) = problem.model.pinned(), problem.table.distinct()
+    model, (distinct, place) = problem.informed, problem.table.distinct()
     each = np.full((distinct.width, 4), np.inf)
     if problem.table.total()[0] >= _MANY_GROUPS and problem.dimension and not points.is_sampled:
         each = _on_few_nodes(points, model, distinct)
@@ -124,7 +124,9 @@ def criteria(points: Points) -> Criteria:
 
     def refit(group: int) -> float:
         without = distinct._replace(weight=distinct.weight - (np.arange(distinct.width) == group))
-        return (evidence.log_evidence - evidence_of(Problem(model, without)).log_evidence)[0]
+        return (evidence.log_evidence - evidence_of(Problem(problem.model, without)).log_evidence)[
+            0
+        ]
 
     # Without an influential group the posterior moves off the points, which the error shows.
     allowed = evidence.error + (5 * LARGEST_ERROR if points.is_sampled else 2e-6)

@@ -1,5 +1,6 @@
 """Points that were drawn, by importance sampling or by NUTS."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from jbb.numerics import special
 from jbb.numerics.arrays import Array, xp
 
 REPLICATES = 16  # independent and equal parts of an importance sample
+SCORES = np.linspace(-4.5, 4.5, 75)
 _MOST_IN_A_MIXTURE = 2**14
 
 
@@ -31,15 +33,14 @@ class Draws(Points):
 
     is_sampled = True
 
-    def _quantiles(self, x: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        x, weights = np.broadcast_arrays(x, self.weights)
-        return np.quantile(x, ndtr(scores), axis=0, weights=weights, method="inverted_cdf")
+    def quantiles(self, coordinate: Callable[[Points], Array], chances: np.ndarray) -> np.ndarray:
+        x, weights = np.broadcast_arrays(coordinate(self), self.weights)
+        return np.quantile(x, chances, axis=0, weights=weights, method="inverted_cdf")
 
-    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def along(self, coordinate: Callable[[Points], Array]) -> tuple[np.ndarray, np.ndarray]:
         """The draws' quantiles at even normal scores, which are the nodes of a trapezoid rule."""
-        scores = np.linspace(-4.5, 4.5, 75)
-        nodes = self._quantiles(x, scores)
-        return nodes, softmax(-0.5 * scores**2)[:, None] + 0 * nodes
+        nodes = self.quantiles(coordinate, ndtr(SCORES))
+        return nodes, softmax(-0.5 * SCORES**2)[:, None] + 0 * nodes
 
     def gaps(self, x: np.ndarray) -> np.ndarray:
         # A median, so that a valley between two modes does not widen the kernels beside it.
@@ -50,5 +51,8 @@ class Draws(Points):
     def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Whole replicates, each of which is balanced.
         kept = np.arange(len(self.weights))[:, None] < _MOST_IN_A_MIXTURE
-        gaps = np.median(np.diff(self._quantiles(x, np.linspace(-2, 2, 17)), axis=0), axis=0)
+        gaps = np.median(
+            np.diff(Draws.quantiles(self, lambda _: x, ndtr(np.linspace(-2, 2, 17))), axis=0),
+            axis=0,
+        )
         return 1.0 * kept, gaps + 0 * sd

@@ -15,10 +15,10 @@ from jbb.models.base import Model
 from jbb.models.hints.base import hints_for
 from jbb.numerics.arrays import Array, equal_blocks, rounded_up
 from jbb.numerics.splines import LogSpline
-from jbb.priors.supports import UNIT
 from jbb.runtime.threads import map_threads
 
 _VALUES_A_BLOCK, _VALUES_TOGETHER = 2**15, 2**20  # groups times points
+_MOST_KINDS, _ALIKE = 16, 0.45  # rows of a design that stand for the others, and how closely
 _FEWEST_TOGETHER, _MASS_ERROR_TOGETHER = 48, 1e-5
 
 
@@ -38,13 +38,14 @@ class _Subset(NamedTuple):
         return np.ascontiguousarray((weights * self.factor[..., None]).swapaxes(1, 2))
 
 
-def _subsets(points: Points) -> list[_Subset]:
-    """Those at which a new group's rate is too narrow to reach its neighbours, and the rest."""
-    model = points.problem.model
-    nothing = model.prepare_groups(points.problem.table.map(lambda _: np.zeros(1)))
-    new = model.group_rates(points.values, nothing)
-    x, sd, _ = np.broadcast_arrays(new.location, new.coordinate_moments()[1], np.zeros(1))
-    factor, gaps = points.thinned(x.clip(-700, 700) if new.support is UNIT else x, sd)
+def _subsets(points: Points, row: int) -> list[_Subset]:
+    """Those at which the rate of a new group, in this row of any design, is too narrow to reach its
+    neighbours; and the rest."""
+    model, nothing = points.problem.model, points.problem.table.map(lambda _: np.zeros(1))
+    if model.design:
+        nothing = nothing._replace(columns=(*nothing.columns[:-1], np.full(1, row)))
+    x, sd, _ = np.broadcast_arrays(*model.new_group(points.values, nothing), np.zeros(1))
+    factor, gaps = points.thinned(x.clip(-700, 700) if model.group_quantity == "rate" else x, sd)
     whole = (*points.weights.shape[:-1], 1)
     factor = np.broadcast_to(factor, whole).reshape(-1, sd.size)
     inner, is_narrow = np.flatnonzero(factor.any(axis=1)), (sd < np.maximum(gaps, NARROW)).ravel()
@@ -121,11 +122,11 @@ def _new_group(model: Model, subsets: list[_Subset]) -> NewGroup | None:
 class _Groups:
     """The distinct groups of a table, a row each, with their data sets' weights."""
 
-    def __init__(self, points: Points, table: Table) -> None:
-        self.points, self.model = points, points.problem.model.pinned()
+    def __init__(self, points: Points, model: Model, table: Table, row: int) -> None:
+        self.points, self.model, self._key = points, model, (_subsets, row)
         if not self._weigh():
             points.memo.pop(NewGroup, None)
-            points.memo[_subsets] = _subsets(points)
+            points.memo[self._key] = _subsets(points, row)
             self._weigh()
         data_sets = np.repeat(np.arange(len(table.weight)), table.width)
         flat = table.map(lambda column: column.reshape(1, -1))
@@ -135,9 +136,12 @@ class _Groups:
 
     def _weigh(self) -> bool:
         """Whether the subsets that other data sets have chosen hold all of these ones' weight."""
-        self.subsets = self.points.memo.get(_subsets, [])
+        self.subsets = self.points.memo.get(self._key, [])
         self.weights = [subset.weights(self.points) for subset in self.subsets]
-        return bool(np.all(abs(sum(own.sum(axis=(0, 2)) for own in self.weights) - 1) < 1e-5))
+        held = sum(own.sum(axis=(0, 2)) for own in self.weights)
+        return bool(
+            self.subsets and (self.points.problem.size == 1 or np.all(abs(held - 1) < 1e-5))
+        )
 
     def _blocks(self, rows: np.ndarray, values: int) -> np.ndarray:
         width = sum(subset.gaps.size for subset in self.subsets)
@@ -174,9 +178,8 @@ class _Groups:
 
 
 @np.errstate(all="ignore")
-def group_marginals(points: Points, table: Table) -> Distribution:
-    """For a table of groups with a row for each data set. One with no trials is a new group."""
-    groups = _Groups(points, table)
+def _of_one_kind(points: Points, model: Model, table: Table, row: int = 0) -> Distribution:
+    groups = _Groups(points, model, table, row)
     positions = np.full(len(groups.data_sets), -1)
     found: list[Any] = []
     rows = np.flatnonzero((groups.table.successes > 0) | (not groups.model.structural_zeros))
@@ -187,3 +190,34 @@ def group_marginals(points: Points, table: Table) -> Distribution:
         positions[left] = sum(len(own.mean) for own in found) + np.arange(len(left))
         found = [*found, *groups.directly(left)]
     return concatenated(found).take(positions[groups.place].reshape(table.weight.shape))
+
+
+def _representatives(points: Points, rows: np.ndarray) -> np.ndarray:
+    """For each of these rows of a design, one of a few whose log odds move with the parameters much
+    as its own do. Draws have no axes, so there only the size of that movement matters."""
+    model: Any = points.problem.model.core
+    distinct, place = np.unique(rows, return_inverse=True)
+    values = model.values_at(Points.draw(points, 64, np.random.default_rng(0)))
+    moves = (model.inner.log_odds(values) + model.shift(values, distinct[:, None, None]))[..., 0]
+    moves = moves - moves.mean(axis=1, keepdims=True)
+    sizes = np.linalg.norm(moves, axis=1) + 1e-100
+    moves = sizes[:, None] if points.is_sampled else moves
+    chosen, away = np.zeros(len(distinct), int), np.full(len(distinct), np.inf)
+    for _ in range(_MOST_KINDS):
+        farthest = np.where(away > _ALIKE, sizes, 0).argmax()
+        own = np.linalg.norm(moves - moves[farthest], axis=1) / sizes
+        chosen, away = np.where(own < away, distinct[farthest], chosen), np.minimum(own, away)
+        if away.max() <= _ALIKE:
+            break
+    return chosen[place]
+
+
+def group_marginals(points: Points, model: Model, table: Table) -> Distribution:
+    """For a table of groups with a row for each data set. One with no trials is a new group."""
+    if not (model.design and points.problem.dimension):
+        return _of_one_kind(points, model, table)
+    rows = _representatives(points, table.columns[-1][0].astype(int))
+    kinds = [(np.flatnonzero(rows == row), row) for row in np.unique(rows)]
+    each = [_of_one_kind(points, model, table.take((slice(1), own)), row) for own, row in kinds]
+    flat = [own.take(np.arange(own.mean.size)) for own in each]
+    return concatenated(flat).take(np.argsort(np.concatenate([own for own, _ in kinds]))[None])

@@ -1,86 +1,42 @@
-"""Importance sampling from a mixture of Student t densities, the engine for many parameters.
+"""Importance sampling, the engine for many parameters.
 
-The mixture starts at the modes, and is fitted again to each weighted sample by EM (Cappe, Douc,
-Guillin, Marin and Robert 2008). The points are scrambled Sobol points, and independent scramblings
-give the error. All is seeded, so every run gives the same result.
+Where the hints give a nested Laplace approximation, a standard normal is carried onto it. Otherwise
+a mixture of Student t densities starts at the modes. Either is fitted again to a weighted sample
+whose weights vary much, by EM (Cappe, Douc, Guillin, Marin and Robert 2008). The points are
+scrambled Sobol points, whose replicates give the error. All is seeded, so every run is the same.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
-from scipy.special import gammaincinv, gammaln, ndtri, softmax
+from scipy.special import softmax
 
-from jbb.inference.accuracy import LARGEST_ERROR, with_rounding
-from jbb.inference.draws import REPLICATES, Draws, Replicates
+from jbb.inference.accuracy import LARGEST_ERROR, Evidence, with_rounding
+from jbb.inference.draws import Draws, Replicates
+from jbb.inference.ladder import Ladder
 from jbb.inference.modes import climb, starts
-from jbb.inference.points import Blocks, Engine
+from jbb.inference.points import Blocks, Engine, Points
 from jbb.inference.problem import Problem
+from jbb.inference.proposals import DEFENSIVE, Calibration, StudentMixture, Warp, sobol_points
+from jbb.inference.transport import Transport
 from jbb.numerics import special
+from jbb.numerics.arrays import Array
+from jbb.models.normal import NormalModel
+from jbb.numerics.convolution import ROUGH
 from jbb.numerics.rule import FLOOR, Window
 from jbb.runtime.threads import map_threads
 
-_FREEDOM = 7
 _SIZES = 2 ** np.array([12, 12, 13, 13, 14, 15, 17, 18, 19])  # of the samples, in turn
-_LEAST_SIZES = {False: 2**15, True: 2**17}  # for an integral, and for quantiles to 0.02 sd
-_AIM = LARGEST_ERROR / 2
-_DEFENSIVE = 0.05  # the weight of a component as wide as the priors, which bounds the weights
-
-
-class _Mixture(NamedTuple):
-    """Multivariate t densities, along a first axis. The first is the defensive one."""
-
-    weights: np.ndarray
-    centres: np.ndarray
-    scales: np.ndarray  # matrices
-
-    def components(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """At points (N, d): each component's log of weight times density, and squared distance."""
-        roots, size = np.linalg.cholesky(self.scales), x.shape[1]
-        each = zip(self.centres, np.linalg.inv(roots), strict=True)
-        squares = np.array(
-            [np.einsum("ni,ni->n", z := (x - c) @ inverse.T, z) for c, inverse in each]
-        )
-        log_norm = gammaln((_FREEDOM + size) / 2) - gammaln(_FREEDOM / 2)
-        log_norm -= size / 2 * np.log(_FREEDOM * np.pi) + np.log(np.einsum("kii->ki", roots)).sum(1)
-        logs = -(_FREEDOM + size) / 2 * np.log1p(squares / _FREEDOM)
-        return logs + (np.log(self.weights) + log_norm)[:, None], squares
-
-    def at(self, uniform: np.ndarray) -> np.ndarray:
-        """From points in a unit cube: a component, a chi-square, and then a normal vector."""
-        chosen = np.searchsorted(np.cumsum(self.weights)[:-1], uniform[:, 0])
-        square = 2 * gammaincinv(_FREEDOM / 2, uniform[:, 1:2])
-        x = ndtri(uniform[:, 2:]) * np.sqrt(_FREEDOM / square)
-        for k, root in enumerate(np.linalg.cholesky(self.scales)):
-            x[chosen == k] = self.centres[k] + x[chosen == k] @ root.T
-        return x
-
-    def split(self) -> "_Mixture":
-        """Each fitted component in two, along its longest axis, to follow a curved ridge."""
-        variances, axes = np.linalg.eigh(self.scales[1:])
-        shift = 0.6 * np.sqrt(variances[:, -1:]) * axes[..., -1]
-        scales = self.scales[1:] - shift[:, None] * shift[..., None]
-        return _Mixture(
-            np.concatenate([self.weights[:1], *[self.weights[1:] / 2] * 2]),
-            np.vstack([self.centres[:1], self.centres[1:] - shift, self.centres[1:] + shift]),
-            np.vstack([self.scales[:1], scales, scales]),
-        )
-
-    def refitted(self, x: np.ndarray, weights: np.ndarray) -> "_Mixture":
-        """One step of EM. A component that few points inform keeps most of its old shape."""
-        (logs, squares), size = self.components(x), x.shape[1]
-        masses = softmax(logs, axis=0) * weights + 1e-300
-        centres, scales = self.centres.copy(), self.scales.copy()
-        for k in range(1, len(masses)):
-            shares = masses[k] / masses[k].sum()
-            robust = shares * (_FREEDOM + size) / (_FREEDOM + squares[k])
-            trust = 1 / (1 + 3 * size * shares @ shares)
-            away = x - (centre := robust @ x / robust.sum())
-            centres[k] += trust * (centre - centres[k])
-            scales[k] += trust * ((robust * away.T) @ away / robust.sum() - scales[k])
-        fitted = masses[1:].sum(axis=1) + 0.01 / len(masses)
-        return _Mixture(
-            np.append(_DEFENSIVE, (1 - _DEFENSIVE) * fitted / fitted.sum()), centres, scales
-        )
+_CALIBRATED_SIZES = (2**10, 2**11, 2**12, 2**13)
+_LEAST_SIZES = {False: 2**15, True: 2**17}  # from the modes: for an integral, and for quantiles
+_AIM = 0.8 * LARGEST_ERROR
+# A quantile's error is the weights' sd over the root of their number, once the proposal's own
+# quantiles are known from so many further points; these keep it within 0.02 sd.
+_POINTS_A_VARIANCE, _CONTROLS = 30_000, 2**14
+_VALUES_A_PASS = 2**15  # points times groups
 
 
 def _distinct_modes(problem: Problem, count: int, least_curvature: float) -> tuple[Any, ...]:
@@ -100,13 +56,15 @@ def _distinct_modes(problem: Problem, count: int, least_curvature: float) -> tup
     return shares[shares > 1e-6], modes.point[matter], covariances[matter], shares @ alone
 
 
-def _first_mixture(problem: Problem, generator: np.random.Generator) -> tuple[_Mixture, float]:
+def _first_mixture(
+    problem: Problem, generator: np.random.Generator
+) -> tuple[StudentMixture, float]:
     """With the share of the posterior that may lie in modes which were not found."""
     windows = Window(*np.transpose([p.window() for p in problem.model.free_scalars.values()]))
     widths, size = (windows.stop - windows.start) / 5, problem.dimension
     for count in np.clip(400 // size, 4, 64) * np.array([1, 4]):
         shares, points, covariances, unseen = _distinct_modes(problem, count, widths.max() ** -2)
-        if unseen < _AIM / 4:
+        if unseen < _AIM / 6:
             break
     # Several components for a mode can follow its skewness, or a funnel; each has d^2 numbers.
     copies = np.maximum(np.rint(np.clip(600 // size**2, 1, 10) * shares), 1).astype(int)
@@ -115,9 +73,11 @@ def _first_mixture(problem: Problem, generator: np.random.Generator) -> tuple[_M
     )
     jitter = np.linalg.cholesky(scales) @ generator.normal(size=(len(points), size, 1))
     points = points + 0.7 * jitter[..., 0] * np.repeat(copies > 1, copies)[:, None]
-    weights = np.append(_DEFENSIVE, (1 - _DEFENSIVE) * (shares + 0.02) / (shares + 0.02).sum())
+    weights = np.append(DEFENSIVE, (1 - DEFENSIVE) * (shares + 0.02) / (shares + 0.02).sum())
     centres = np.vstack([windows.centre, points])
-    return _Mixture(weights, centres, np.vstack([np.diag(widths**2)[None], 1.2 * scales])), unseen
+    return StudentMixture(
+        weights, centres, np.vstack([np.diag(widths**2)[None], 1.2 * scales])
+    ), unseen
 
 
 def _tempered(log_weights: np.ndarray) -> np.ndarray:
@@ -129,38 +89,187 @@ def _tempered(log_weights: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _sample(problem: Problem, least_size: int) -> Draws:
-    from scipy.stats import qmc
+@lru_cache(16)
+def _standard_points(dimension: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The start of one sequence, with their log density."""
+    mixture = StudentMixture.standard(dimension)
+    return (u := mixture.at(sobol_points(dimension + 2, size, 0, 1))), mixture.log_density(u)
 
-    compact, generator = problem.compact(), np.random.default_rng(0)
-    mixture, unseen = _first_mixture(compact, generator)
-    for size in _SIZES:
-        cubes = [qmc.Sobol(problem.dimension + 2, rng=generator) for _ in range(REPLICATES)]
-        x = mixture.at(np.vstack([cube.random(size // REPLICATES) for cube in cubes]) + 2.0**-31)
 
-        def log_weights(part: np.ndarray, mixture: _Mixture = mixture) -> np.ndarray:
-            proposal = special.log_sum_exp(mixture.components(part)[0], axis=0)
-            return compact.evaluate(part.T[..., None])[:, 0] - proposal
+@lru_cache(16)
+def _calibration(dimension: int, size: int) -> Calibration:
+    return Calibration.of(*_standard_points(dimension, size))
 
-        logs = np.concatenate(map_threads(log_weights, np.split(x, size // _SIZES[0])))
-        log_evidence, error = Replicates(logs[:, None] - np.log(size)).reweighted(0.0)
-        if size == _SIZES[-1] or (size >= least_size and error[0] < _AIM):
-            break
-        weights = _tempered(logs)
-        has_room = len(mixture.weights) * problem.dimension**2 < min(size / 16, 1500)
-        if error[0] > 4 * _AIM and has_room:
+
+@dataclass(frozen=True)
+class _Proposal:
+    """A mixture's points, warped, and then carried to the problem's coordinates.
+
+    Attributes:
+        mixture: None for the standard one, whose points are those of one sequence.
+        effort: With which the likelihood is computed.
+    """
+
+    problem: Problem
+    mixture: StudentMixture | None
+    transport: Transport | None = None
+    warp: Warp | None = None
+    effort: float = 1.0
+
+    def points(self, size: int, seed: int = 0, first: int = 0) -> tuple[np.ndarray, ...]:
+        """From the `first` on: before they are carried (N, d), after (d, N), and the log density."""
+        if self.mixture:
+            z = self.mixture.at(sobol_points(self.problem.dimension + 2, size, seed))
+            logs = self.mixture.log_density(z)
+        else:
+            z, logs = (own[first:] for own in _standard_points(self.problem.dimension, size))
+        z, warping = self.warp.apply(z) if self.warp else (z, 0.0)
+        x, carrying = self.transport.apply(z.T) if self.transport else (z.T, 0.0)
+        return z, x, logs - warping - carrying
+
+    def weighted(self, size: int, seed: int = 0, first: int = 0) -> tuple[np.ndarray, ...]:
+        """The same, with the log weights."""
+        z, x, logs = self.points(size, seed, first)
+        groups = np.count_nonzero(self.problem.table.weight) if self.transport else 0
+        step = 2 ** int(np.log2(max(_VALUES_A_PASS // groups, 64))) if groups else 4096
+        parts = np.array_split(x[..., None], max(len(logs) // step, 1), axis=1)
+        densities = map_threads(partial(self.problem.evaluate, effort=self.effort), parts)
+        return z, x, np.concatenate(densities)[:, 0] - logs
+
+    def with_least_effort(self) -> tuple["_Proposal", float]:
+        """Where the likelihood takes integrals; with the error that they then add."""
+        if not isinstance(getattr(self.problem.model, "inner", None), NormalModel):
+            return self, 0.0
+        x = self.points(_CALIBRATED_SIZES[0])[1][:, :8, None]
+        rough, exact = (self.problem.log_likelihood(x, effort) for effort in (ROUGH, 1.0))
+        error = 2 * np.abs(rough - exact).mean()
+        return (replace(self, effort=ROUGH), error) if error < _AIM / 8 else (self, 0.0)
+
+    def refitted(self, z: np.ndarray, logs: np.ndarray, error: float) -> "_Proposal":
+        weights, size = _tempered(logs), self.problem.dimension
+        mixture, warp = self.mixture or StudentMixture.standard(size), self.warp
+        if self.transport:
+            z = (warp := Warp.fitted(z, weights)).inverse(z)
+        if error > 4 * _AIM and len(mixture.weights) * size**2 < min(len(z) / 16, 1500):
             mixture = mixture.split()
-        for _ in range(3):
-            mixture = mixture.refitted(x, weights)
+        # Each fitted number adds its own noise to the weights.
+        if not self.transport or size**2 * (weights @ weights) < _variance(logs):
+            for _ in range(3):
+                mixture = mixture.refitted(z, weights)
+        return replace(self, mixture=mixture, warp=warp)
+
+
+def _variance(logs: np.ndarray) -> float:
+    """Of the weights, over their squared mean."""
+    return len(logs) * (softmax(logs) ** 2).sum() - 1
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample(Draws):
+    """`shares` are the points' weights under the proposal itself."""
+
+    proposal: _Proposal
+    shares: np.ndarray
+
+    @classmethod
+    def at(
+        cls,
+        problem: Problem,
+        x: np.ndarray,
+        logs: np.ndarray,
+        evidence: Evidence,
+        proposal: _Proposal,
+        shares: np.ndarray | None = None,
+    ) -> "_Sample":
+        coordinates = dict(zip(problem.model.free_scalars, x[..., None], strict=True))
+        logs, shares = (
+            logs - special.log_sum_exp(logs),
+            np.ones(len(logs)) if shares is None else shares,
+        )
+        weights, integral = np.exp(logs)[:, None], Replicates(logs[:, None])
+        return cls(
+            problem, coordinates, weights, evidence, integral, proposal, shares / shares.sum()
+        )
+
+    @cached_property
+    def _controls(self) -> Points:
+        x = self.proposal.points(_CONTROLS)[1]
+        return self.at(self.problem, x, np.zeros(_CONTROLS), self.evidence, self.proposal)
+
+    def quantiles(self, coordinate: Callable[[Points], Array], chances: np.ndarray) -> np.ndarray:
+        """The weights say at what share of the proposal a quantile lies. More points of the proposal,
+        which need no likelihood, say where that is."""
+        if len(self.weights) >= _CONTROLS:
+            return super().quantiles(coordinate, chances)
+        order = np.argsort(coordinate(self)[:, 0])
+        both = np.cumulative_sum(
+            [self.weights[order, 0], self.shares[order]], axis=1, include_initial=True
+        )
+        places = np.interp(chances, *both) * _CONTROLS - 0.5
+        return np.interp(places, np.arange(_CONTROLS), np.sort(coordinate(self._controls)[:, 0]))[
+            :, None
+        ]
+
+    def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        """From a sample at least as large, so that few are repeats."""
+        size = min(2 ** (count - 1).bit_length(), _CONTROLS)
+        if size <= len(self.weights):
+            return super().draw(count, generator)
+        if size not in self.memo:
+            x, logs = self.proposal.weighted(size)[1:]
+            self.memo[size] = self.at(self.problem, x, logs, self.evidence, self.proposal)
+        return self.memo[size].draw(count, generator)
+
+
+def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float) -> tuple[Any, ...]:
+    """A small sample, where the posterior is so close to its approximation that this serves, or else
+    None; and the points that were tried, with their log weights."""
+    z, x, logs = np.empty((0, problem.dimension)), np.empty((problem.dimension, 0)), np.empty(0)
+    for size in _CALIBRATED_SIZES:
+        more = proposal.weighted(size, first=len(logs))
+        z, x, logs = np.vstack([z, more[0]]), np.hstack([x, more[1]]), np.append(logs, more[2])
+        calibration = _calibration(problem.dimension, size)
+        log_evidence, error = calibration.estimate(logs)
+        if DEBUG: print("cal", size, _variance(logs), error, added)
+        if error + added < _AIM and size >= fine * _POINTS_A_VARIANCE * _variance(logs):
+            evidence = with_rounding(problem, np.array([log_evidence]), error + added, sampled=True)
+            shares = calibration.shares.clip(1e-3 / size)
+            return _Sample.at(problem, x, logs + np.log(shares), evidence, proposal, shares), z, logs
+        if size > _CALIBRATED_SIZES[0] and error * (size / _CALIBRATED_SIZES[-1]) ** 0.5 > _AIM:
+            break
+    return None, z, logs
+
+
+def _sample(problem: Problem, fine: bool) -> Draws:
+    compact = problem.compact()
+    if ladder := Ladder.of(compact):
+        proposal, unseen = _Proposal(compact, None, Transport.of(compact, ladder)).with_least_effort()
+        sample, z, logs = _calibrated(problem, proposal, fine, unseen)
+        if sample:
+            return sample
+        proposal = proposal.refitted(z, logs, 0.0)
+    else:
+        mixture, unseen = _first_mixture(compact, np.random.default_rng(0))
+        proposal = _Proposal(compact, mixture)
+    for seed, size in enumerate(_SIZES.tolist(), 1):
+        z, x, logs = proposal.weighted(size, seed)
+        log_evidence, error = Replicates(logs[:, None] - np.log(size)).reweighted(0.0)
+        needed = min(fine * _POINTS_A_VARIANCE * _variance(logs), _LEAST_SIZES[True])
+        if DEBUG: print(size, _variance(logs), error, len(proposal.mixture.weights) if proposal.mixture else 0)
+        is_enough = size >= (needed if ladder else _LEAST_SIZES[fine])
+        if size == _SIZES[-1] or (is_enough and error[0] + unseen < _AIM):
+            break
+        proposal = proposal.refitted(z, logs, error[0])
     log_evidence = np.where(log_evidence > FLOOR / 2, log_evidence, -np.inf)
     evidence = with_rounding(problem, log_evidence, error + unseen, sampled=True)
-    coordinates = dict(zip(problem.model.free_scalars, x.T[..., None], strict=True))
-    shares = (logs - special.log_sum_exp(logs))[:, None]
-    return Draws(problem, coordinates, np.exp(shares), evidence, Replicates(shares))
+    return _Sample.at(problem, x, logs, evidence, proposal)
+
+
+DEBUG = False
 
 
 class ImportanceSampling(Engine):
     def points(self, problem: Problem, *, fine: bool) -> list[Blocks]:
         each = np.arange(problem.size)[:, None]
         # One job, since each sample takes all the cores.
-        return [((one, _sample(problem.take(one), _LEAST_SIZES[fine])) for one in each)]
+        return [((one, _sample(problem.take(one), fine)) for one in each)]

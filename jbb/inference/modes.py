@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbb.inference.ladder import Ladder
 from jbb.inference.problem import Problem
 from jbb.models.hints.base import hints_for
 from jbb.numerics import rule, special
@@ -137,6 +138,9 @@ def _all_modes(problem: Problem, autodiff: bool = False) -> tuple[Modes, np.ndar
         return [np.concatenate(piece)[:count] for piece in zip(*pieces, strict=True)]
 
     def own_starts(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if hints.scales is not None and (ladder := Ladder.of(problem.take(members))):
+            order = [hints.nesting.index(name) for name in problem.model.free_scalars]
+            return ladder.mode[None, None, order], np.zeros((1, 1))
         point, height = starts(problem.take(members), 0 if hints.guesses else _SCATTERED)
         return point.T, height.T
 

@@ -8,10 +8,10 @@ from numpyro import handlers
 from numpyro.primitives import _PYRO_STACK
 
 from jbb.data.counts import Counts, one_arm
-from jbb.data.tables import Table
 from jbb.inference.problem import expanded
 from jbb.inference.traceable import log_likelihood
 from jbb.models.base import Model, check_model
+from jbb.models.regression import COEFFICIENTS
 from jbb.numerics.arrays import Array
 from jbb.priors.from_numpyro import to_numpyro
 
@@ -35,7 +35,8 @@ def numpyro_model(model: Model, data: Counts) -> Callable[[], dict[str, Array]]:
     "_2", then in "_3", and so on.
     """
     check_model(model, "numpyro_model")
-    model = model.for_estimates(Table.of(one_arm(data, "numpyro_model", batch=False)))
+    model = model.bound(one_arm(data, "numpyro_model", batch=False))
+    model = model.for_estimates(model.table_of(data))
     shapes = model.parameter_shapes
     if model.rates_per_group:
         model, data = expanded(model, data)
@@ -51,7 +52,11 @@ def numpyro_model(model: Model, data: Counts) -> Callable[[], dict[str, Array]]:
             )
             for name in model.free
         }
-        numpyro.factor("counts" + suffix, log_likelihood(model, parameters, data))
+        total = log_likelihood(model, parameters, data)
+        if model.design and COEFFICIENTS in parameters:  # a term's have a joint prior
+            own = parameters[COEFFICIENTS]
+            total += model.log_prob(COEFFICIENTS, own) - model.coefficients.log_prob(own).sum()
+        numpyro.factor("counts" + suffix, total)
         return parameters
 
     return program

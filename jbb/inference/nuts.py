@@ -38,7 +38,7 @@ def _potential(problem: Problem, transport: Transport | Standardise) -> Callable
 
     def potential(z: Array) -> Array:
         point, log_jacobian = transport.apply(z)
-        return -(problem.log_density(point).sum() + log_jacobian)
+        return -(problem.log_density(point).sum() + log_jacobian.sum())
 
     return potential
 

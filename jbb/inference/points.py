@@ -79,9 +79,9 @@ class Points:
         """With more points, where these would blur a quantile."""
         return self
 
-    def along(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def along(self, coordinate: Callable[["Points"], Array]) -> tuple[np.ndarray, np.ndarray]:
         """For a quantity's coordinate: values, and their weights."""
-        return x, self.weights_for(x)
+        return (x := coordinate(self)), self.weights_for(x)
 
     def gaps(self, x: np.ndarray) -> np.ndarray:
         """Between each of the values that `along` gives and its neighbours."""
@@ -93,9 +93,11 @@ class Points:
         raise NotImplementedError
 
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
-        """Independent draws of the coordinates, each (count, data sets)."""
+        """Draws of the coordinates, each (count, data sets)."""
         flat = self.weights.reshape(-1, self.problem.size)
-        chosen = np.array([generator.choice(len(own), count, p=own) for own in flat.T]).T
+        # Evenly spaced in probability, which adds the least noise to that of the points themselves.
+        chances = generator.permutation((np.arange(count) + generator.random()) / count)
+        chosen = np.array([np.searchsorted(own[:-1], chances) for own in flat.cumsum(axis=0).T]).T
         return {
             name: np.take_along_axis(
                 np.broadcast_to(x, self.weights.shape).reshape(flat.shape), chosen, 0

@@ -24,14 +24,15 @@ from jbb.inference.accuracy import Evidence
 from jbb.inference.criteria import Criteria, criteria, mean_binomial
 from jbb.inference.evidence import engine_for, evidence_of
 from jbb.inference.group_marginals import group_marginals
-from jbb.inference.marginals import marginal, moment
+from jbb.inference.marginals import marginal, marginal_of, moment
 from jbb.inference.points import Blocks, Engine, Points, evidence_by, joined, order_of, run
 from jbb.inference.problem import Problem
+from jbb.models.base import Values
 from jbb.models.hints.base import hints_for
 from jbb.numerics import special
 from jbb.priors.beta_mixture import BetaMixture
 from jbb.priors.families import Beta
-from jbb.priors.supports import Value
+from jbb.priors.supports import Support, Value
 
 T = TypeVar("T")
 _MOST_KEPT = 2**24  # weights; a batch with more is integrated again for each question
@@ -54,13 +55,20 @@ class Block:
             self._quantities[name] = marginal(self._sharp, name)
         return self._quantities[name]
 
+    def marginal_of(self, function: Callable[[Values], Value], support: Support) -> Distribution:
+        return marginal_of(self._sharp, function, support)
+
     def moment(self, name: str, power: float, complement_power: float = 0) -> np.ndarray:
         return moment(self.points, name, power, complement_power)
 
-    def rates(self, groups: np.ndarray | None) -> Distribution:
-        table = self.points.problem.table
-        own = table.map(lambda column: 0 * column[:, :1] if groups is None else column[:, groups])
-        return group_marginals(self.points, own)
+    def rates(self, groups: np.ndarray | None, *, new: bool = False) -> Distribution:
+        problem = self.points.problem
+        own = problem.table.map(lambda x: 0 * x[:, :1] if groups is None else x[:, groups])
+        if new:
+            own = own._replace(successes=0 * own.successes, failures=0 * own.failures)
+        return group_marginals(
+            self.points, problem.model.pinned() if new else problem.informed, own
+        )
 
 
 class Solution:
@@ -123,20 +131,32 @@ class Solution:
     @cached_property
     def names(self) -> list[str]:
         """The parameters' numbers, and the quantities derived from them."""
-        return list(self.model.quantities(self.problem.values(np.zeros(self.problem.dimension))))
+        every = self.model.quantities(self.problem.values(np.zeros(self.problem.dimension)))
+        return list(filter(self.model.is_shown, every))
 
     def quantity(self, name: str) -> Distribution:
         if name not in self._quantities:
-            blocks = self._each(lambda block: block.quantity(name))
-            self._quantities[name] = concatenated([own for _, own in blocks]).take(order_of(blocks))
+            self._quantities[name] = self.distributions(lambda block: block.quantity(name))
         return self._quantities[name]
+
+    def distributions(self, function: Callable[[Block], Distribution]) -> Distribution:
+        """From a function that gives one for each data set of a block."""
+        blocks = self._each(function)
+        return concatenated([own for _, own in blocks]).take(order_of(blocks))
 
     def moment(self, name: str, power: float, complement_power: float = 0) -> np.ndarray:
         return self.by_blocks(lambda block: block.moment(name, power, complement_power))
 
     def rates(self, groups: np.ndarray | None) -> Distribution:
         """(data sets, groups): those of the groups at these positions, or of one new group."""
-        blocks = self._each(lambda block: block.rates(groups))
+        return self._rates(groups, new=False)
+
+    def new_rates(self, groups: np.ndarray) -> Distribution:
+        """Those of new groups with the covariates of these."""
+        return self._rates(groups, new=True)
+
+    def _rates(self, groups: np.ndarray | None, *, new: bool) -> Distribution:
+        blocks = self._each(lambda block: block.rates(groups, new=new))
         flat = [own.take(np.arange(own.mean.size)) for _, own in blocks]
         places = self._positions(1 if groups is None else len(groups))[order_of(blocks)]
         return concatenated(flat).take(places)

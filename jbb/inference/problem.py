@@ -42,7 +42,8 @@ class Problem(Pytree):
         if in_jax(leaves):
             model, data = jax.tree.map(lambda leaf: np.asarray(leaf, float), (model, data))
         model.check_data(data)
-        return cls(model.pinned(afresh=True), Table.of(data))
+        model = model.bound(data)
+        return cls(model.pinned(afresh=True), model.table_of(data))
 
     @property
     def size(self) -> int:
@@ -91,21 +92,26 @@ class Problem(Pytree):
     def rows(self) -> Rows:
         return Rows.of(self.table, self.model.prepare_groups)
 
+    @cached_property
+    def informed(self) -> Model:
+        """The model for all that concerns single groups of one data set."""
+        return self.model.pinned().knowing(self.table)
+
     def values(self, point: Array) -> dict[str, Value]:
         return self.model.values_at(dict(zip(self.model.free_scalars, point, strict=True)))
 
-    def log_likelihood(self, point: Array) -> Array:
+    def log_likelihood(self, point: Array, effort: float = 1.0) -> Array:
         shape = np.broadcast_shapes((1,), *map(np.shape, point))
         if self.parts:  # whose nodes have a last axis for the data set
             values, (parts, summary) = self.values([x[..., None] for x in point]), self.parts
             terms = hints_for(self.model).terms(prepared(self.model, parts), summary)
             return sum(term.evaluate(values, (*shape, 1))[..., 0] for term in terms)
-        return self.rows.sum(self.model.likelihood(self.values(point)), shape)
+        return self.model.log_likelihood(self.values(point), self.rows, shape, effort)
 
-    def log_density(self, point: Array) -> Array:
+    def log_density(self, point: Array, effort: float = 1.0) -> Array:
         """The log likelihood plus the log prior density of the coordinates."""
-        priors = zip(self.model.free_scalars.values(), point, strict=True)
-        return self.log_likelihood(point) + sum(prior.log_density(x) for prior, x in priors)
+        coordinates = dict(zip(self.model.free_scalars, point, strict=True))
+        return self.log_likelihood(point, effort) + self.model.log_prior(coordinates)
 
     def cost(self, points: int) -> float:
         """For a kernel that evaluates the likelihood at so many points in all."""
@@ -113,10 +119,10 @@ class Problem(Pytree):
         groups = sum(map(rows_in, self.parts[0])) if self.parts else groups
         return 0.0 if hints_for(self.model).costly else points * groups * LIKELIHOOD_COST
 
-    def evaluate(self, point: np.ndarray, *, with_priors: bool = True) -> np.ndarray:
+    def evaluate(self, point: np.ndarray, *, with_priors: bool = True, effort: float = 1.0) -> np.ndarray:
         """Either of the two on the host, compiled where that repays."""
         cost = self.cost(point[0].size)
-        return _evaluate(self, point, cost=cost, with_priors=with_priors)["logs"]
+        return _evaluate(self, point, cost=cost, with_priors=with_priors, effort=effort)["logs"]
 
 
 def laid_out(hints: Hints, table: Table) -> tuple[Any, ...]:
@@ -145,8 +151,8 @@ def rows_in(part: Any) -> int:
 
 
 @Kernel
-def _evaluate(problem: Problem, point: Array, *, with_priors: bool) -> dict[str, Array]:
-    logs = problem.log_density(point) if with_priors else problem.log_likelihood(point)
+def _evaluate(problem: Problem, point: Array, *, with_priors: bool, effort: float) -> dict[str, Array]:
+    logs = (problem.log_density if with_priors else problem.log_likelihood)(point, effort)
     return {"logs": xp.where(logs > FLOOR, logs, FLOOR)}
 
 

@@ -1,6 +1,6 @@
 """Maximum likelihood and profile-likelihood intervals."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,7 +14,7 @@ from jbb.models.base import parameter_of
 from jbb.models.hints.base import hints_for
 from jbb.numerics.arrays import Array
 from jbb.priors.families import Beta, HalfNormal, Normal
-from jbb.priors.supports import UNIT, Support, Value
+from jbb.priors.supports import REAL, UNIT, Support, Value
 
 # A coordinate of this size stands for the end of its range.
 EDGE = 60.0
@@ -126,8 +126,9 @@ def estimates(problem: Problem, level: float) -> tuple[dict[str, np.ndarray], fl
         estimate = start = top.point
         if surface is not first:
             unit = np.array([support == UNIT for support in surface.supports.values()])
-            logs = np.array([values[name][1::2] for name in surface.supports], float)
-            estimate = logs[:, 0] - np.where(unit, logs[:, 1], 0)
+            each = surface.supports.items()
+            estimate = np.array([own.coordinate_of(values[name]) for name, own in each], float)
+            unit |= [support == REAL for support in surface.supports.values()]
             # Scaled back onto the edge together, so that ratios such as alpha / beta are kept.
             beyond = np.sign(estimate) * (~unit & (np.abs(estimate) > EDGE / 2))
             start = estimate - beyond * (np.abs(estimate * beyond).max() - 40)
@@ -136,6 +137,9 @@ def estimates(problem: Problem, level: float) -> tuple[dict[str, np.ndarray], fl
             if name not in rows:
                 ends = [*surface.interval(top._replace(point=start), axis, level), estimate[axis]]
                 rows[name] = _natural(support, np.array([estimate[axis], min(ends), max(ends)]))
+    if first.model.design:
+        own: Any = first.model.core
+        rows = own.in_own_units(rows, values)
     return (
         rows,
         top.log_likelihood,

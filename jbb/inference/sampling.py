@@ -7,8 +7,7 @@ import numpy as np
 import xarray as xr
 
 from jbb.data.counts import Counts
-from jbb.data.tables import Table, select
-from jbb.distributions.group_rates import draw_rates
+from jbb.data.tables import select
 from jbb.inference.nuts import NUTS, Chains
 from jbb.inference.posterior import solve
 from jbb.inference.problem import Problem, expanded
@@ -54,7 +53,7 @@ def sample(
     pointwise = data.frequency.sum() * engine.draws * engine.chains <= MOST_DRAWN
     if pointwise or model.rates_per_group:
         model, data = expanded(model, data)
-    problem = Problem(model, Table.of(data))
+    problem = Problem(model := model.bound(data), model.table_of(data))
     run = engine.sample(problem.one_group_each() if model.rates_per_group else problem)
     by_draw, by_group = ("chain", "draw"), ("chain", "draw", "group")
     posterior: dict[str, Any] = {}
@@ -103,15 +102,15 @@ def sample(
 
 def _given_parameters(problem: Problem, run: Chains, seed: int) -> list[np.ndarray]:
     """For each draw and group: the log likelihood, a rate, and whether it is a structural zero."""
-    model, (distinct, place) = problem.model, problem.table.distinct()
+    model, (distinct, place) = problem.informed, problem.table.distinct()
     groups = model.prepare_groups(distinct.take(0))
     step = max(2**16 // len(place), 1)
 
     def block(first: int) -> tuple[np.ndarray, ...]:
         values = model.values_at({n: x[first : first + step] for n, x in run.coordinates.items()})
         scores = model.likelihood(values)(groups)[:, place]
-        rates = model.group_rates(values, select(groups, place))
-        return scores, *draw_rates(rates, np.random.default_rng([seed, first, 1]), scores.shape)
+        generator = np.random.default_rng([seed, first, 1])
+        return scores, *model.drawn_rates(values, select(groups, place), generator, scores.shape)
 
     blocks = map_threads(block, range(0, len(run.weights), step))
     return [np.concatenate(each) for each in zip(*blocks, strict=True)]

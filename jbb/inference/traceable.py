@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.data.counts import Counts, one_arm
-from jbb.data.tables import Rows, Table
+from jbb.data.tables import Rows
 from jbb.errors import InputError
 from jbb.inference.evidence import exact_evidence
+from jbb.inference.on_host import hosted_log_evidence
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.traced import traced_log_evidence
 from jbb.models.base import Model, check_model
@@ -24,7 +25,7 @@ from jbb.priors.supports import Value
 def _checked(model: Model, data: Counts, caller: str) -> tuple[Model, Counts]:
     require_float64(caller)
     check_model(model, caller).check_data(one_arm(data, caller))
-    return _floats((model.pinned(afresh=True), data))
+    return _floats((model.bound(data).pinned(afresh=True), data))
 
 
 def _floats(tree: Any) -> Any:
@@ -43,15 +44,18 @@ def _parameters(given: Any) -> dict[str, Array]:
 
 
 def _log_likelihood(model: Model, values: Mapping[str, Value], data: Counts) -> Array:
-    table = Table.of(data).map(lambda column: column.reshape(data.trials.shape))
+    table = model.table_of(data).map(lambda column: column.reshape(data.trials.shape))
     if model.rates_per_group:  # each group is a data set, along the last axis
         alone = Rows.of(table.map(lambda column: column[..., None]), model.prepare_groups)
         axes = max(table.weight.ndim, *(np.ndim(value.value) for value in values.values()))
         return alone.each(model.likelihood(values), axes)[0].sum(axis=-1)
     own = model.parameter_shapes
-    axes = [np.ndim(value.value) - len(own.get(name, ())) for name, value in values.items()]
+    sizes = [np.ndim(value.value) - len(own.get(name, ())) for name, value in values.items()]
     rows = Rows.of(table, model.prepare_groups)
-    return rows.each(model.likelihood(values), max([len(data.batch_shape), *axes])).sum(axis=0)
+    axes = max([len(data.batch_shape), *sizes])
+    if getattr(model, "clusters", None):
+        return model.log_likelihood(values, rows, (1,) * axes)
+    return rows.each(model.likelihood(values), axes).sum(axis=0)
 
 
 @jax.jit
@@ -92,9 +96,7 @@ def _log_joint(model: Model, parameters: dict[str, Array], data: Counts) -> Arra
     total = _log_likelihood(model, values, data)
     for name, prior in model.priors.items():
         if not isinstance(prior, Fixed):
-            value = own[name].value
-            log_prior = jnp.where(prior.support.contains(value), prior.log_prob(value), -np.inf)
-            log_prior = log_prior.sum(axis=tuple(range(len(model.parameter_shapes[name]))))
+            log_prior = model.log_prob(name, own[name].value)
             if model.rates_per_group:
                 log_prior = special.times(data.frequency, log_prior).sum(axis=-1)
             total = jnp.where(log_prior == -np.inf, -np.inf, total + log_prior)
@@ -103,7 +105,9 @@ def _log_joint(model: Model, parameters: dict[str, Array], data: Counts) -> Arra
 
 @jax.jit
 def _log_evidence(model: Model, data: Counts) -> Array:
-    problem = Problem(model, table := Table.of(data))
+    problem = Problem(model, table := model.table_of(data))
+    if model.design:
+        return hosted_log_evidence(model, table)
     if (exact := exact_evidence(problem)) is not None:
         return exact.log_evidence
     if parts := model.mixture_parts():

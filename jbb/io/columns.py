@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -27,6 +28,7 @@ class Columns:
         decimal: "." or ",": the decimal mark, which settles whether 1.234 is a thousand and more.
         totals: "drop" or "keep" the rows labelled as totals, whatever their sums.
         sheet: The sheet of an Excel workbook.
+        covariates: Further columns to keep, as numbers or as levels.
     """
 
     successes: str | None = None
@@ -42,8 +44,13 @@ class Columns:
     decimal: str | None = None
     totals: str | None = None
     sheet: str | None = None
+    covariates: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        own = self.covariates
+        object.__setattr__(
+            self, "covariates", (own,) if isinstance(own, str) else (*map(str, own),)
+        )
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes '.' or ',', not {self.decimal!r}")
         if self.totals not in (None, "drop", "keep"):
@@ -162,15 +169,14 @@ def is_known(name: str, columns: Columns) -> bool:
     return usual and len(name) > 1 and not re.search(r"\d", name)
 
 
-def find_column(name: str, names: list[str], option: str) -> str:
+def find_column(name: str, names: list[str], option: str | None) -> str:
     """The column that an option means, in any letter case."""
     matches = [n for n in names if n == name] or [
         n for n in names if n.casefold() == name.strip().casefold()
     ]
     if len(matches) != 1:
-        raise InputError(
-            f"--{option}: there is no column {name!r}; the columns are {listed(names)}"
-        )
+        asked = f"--{option}" if option else "covariates"
+        raise InputError(f"{asked}: there is no column {name!r}; the columns are {listed(names)}")
     return matches[0]
 
 

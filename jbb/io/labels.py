@@ -83,7 +83,7 @@ def are_distinct(labels: list[Labels], rows: int) -> bool:
     return bool(combinations(labels, rows).max() + 1 == rows)
 
 
-def check_spelling(labels: Labels, name: str, option: str) -> None:
+def check_spelling(labels: Labels, name: str, option: str | None) -> None:
     """Refuse "Control" beside "control", which would silently split one arm in two."""
     names = labels.names.take(np.flatnonzero(np.bincount(labels.codes)))
     is_simple = cells.matches(names, r"^[!-~]+( [!-~]+)*$").all()
@@ -94,9 +94,9 @@ def check_spelling(labels: Labels, name: str, option: str) -> None:
         visible = filter(str.isprintable, " ".join(unicodedata.normalize("NFKC", label).split()))
         other = seen.setdefault("".join(visible).casefold().rstrip("."), label)
         if other != label:
+            apart = f", or give --{option} {name!r} to keep them apart" * bool(option)
             raise InputError(
-                f"column {name!r} has both {other!r} and {label!r}; spell them alike, or give "
-                f"--{option} {name!r} to keep them apart"
+                f"column {name!r} has both {other!r} and {label!r}; spell them alike{apart}"
             )
 
 
@@ -150,7 +150,7 @@ def group_columns(
     taken = {*layout.count_columns, layout.group, layout.arm}
     unused = sorted(name for name in names if name not in taken)
     if layout.has("outcome"):
-        if unused and not layout.group and not layout.arm:
+        if unused and not (layout.group or layout.arm or columns.covariates):
             raise InputError(
                 "which column holds the groups? Give --group with one of "
                 f"{listed([n for n in names if n in unused])}, or --group '' for a single group"

@@ -1,7 +1,7 @@
 """Counts from a file or a data frame."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,7 +13,15 @@ import pyarrow.compute as pc
 from jbb.data.counts import Counts
 from jbb.errors import InputError
 from jbb.io import cells
-from jbb.io.columns import ARM_OR_GROUP_NAMES, USUAL_NAMES, Columns, is_sex_split, plain
+from jbb.io.columns import (
+    ARM_OR_GROUP_NAMES,
+    USUAL_NAMES,
+    Columns,
+    find_column,
+    is_sex_split,
+    plain,
+)
+from jbb.io.covariates import read_covariate
 from jbb.io.labels import (
     Labels,
     are_distinct,
@@ -51,6 +59,7 @@ def read(
     decimal: str | None = None,
     totals: str | None = None,
     sheet: str | None = None,
+    covariates: Sequence[str] | None = None,
 ) -> Counts:
     """The counts in a table, with their labels; `.reading` says how the table was understood.
 
@@ -74,7 +83,7 @@ def read(
 
 def _read(table: TextTable, columns: Columns) -> Counts:
     batch, positions = _all_rows(table)
-    layout = find_layout(batch, columns)
+    layout, known = _with_covariates(batch, columns)
     # Twice the limit leaves room for rows of totals; `Counts` holds the groups to it exactly.
     if not layout.has("outcome") and len(batch) * len(layout.parts) > 2 * MOST_GROUPS:
         raise InputError(f"there are more groups than the limit of {MOST_GROUPS:,}{_MANY_SETS}")
@@ -114,10 +123,11 @@ def _read(table: TextTable, columns: Columns) -> Counts:
     def ordinary_labels(name: str) -> Labels:
         return labels_of(name).take(ordinary)
 
-    layout = _with_shared_groups(batch.schema.names, ordinary_labels, layout, columns)
+    free = [name for name in batch.schema.names if name not in known.values()]
+    layout = _with_shared_groups(free, ordinary_labels, layout, columns)
     arms = labels_of(layout.arm) if layout.arm else arms
     names = _groups_of_one_analysis(
-        batch.schema.names, ordinary_labels, len(ordinary), layout, columns
+        batch.schema.names, ordinary_labels, len(ordinary), layout, columns, [*known.values()]
     )
     groups = labels_of(*names).take(rows[kept]) if names else None
     arms = arms.take(kept) if arms else None
@@ -140,11 +150,23 @@ def _read(table: TextTable, columns: Columns) -> Counts:
     echo = layout.describe()
     echo += f", groups from {' and '.join(map(repr, names))}" if names else ""
     echo += f", arms from {layout.arm!r}" if layout.arm else ""
-    notes = [echo, *table.notes]
-    others = layout.passed_over(batch.schema.names, [*names, layout.arm])
+    echo += f", covariates from {listed([*known.values()])}" if known else ""
+    notes, source = [echo, *table.notes], rows[kept]
+    covariates = {
+        asked: read_covariate(
+            name,
+            batch[name].take(source),
+            columns.decimal,
+            table.usual_decimal,
+            lambda i: place(source[i]),
+        )
+        for asked, name in known.items()
+    }
+    others = layout.passed_over(free, [*names, layout.arm])
     passed = [f"passed over {listed(others)}"] if others else []
     notes += [f"pooled over {listed(layout.pooled)}"] if layout.pooled else []
     present = [labels for labels in (groups, arms) if labels]
+    present += [labels_of(name).take(source) for name in known.values()]
     if layout.has("outcome"):
         codes = combinations(present, int(kept.sum()))
         counts = {role: np.bincount(codes, column) for role, column in counts.items()}
@@ -153,7 +175,12 @@ def _read(table: TextTable, columns: Columns) -> Counts:
             # A row an arm is usual for a task or a patient. A study's rows are more likely counts.
             is_study = plain(names[0]) in set(USUAL_NAMES["group"]) - {"task", "sample"}
             unused = is_study and not set(others) <= set(layout.spare)
-        if unused and columns.outcome is None and len(counts["trials"]) == len(codes) > 1:
+        if (
+            unused
+            and columns.outcome is None
+            and not known
+            and len(counts["trials"]) == len(codes) > 1
+        ):
             outcome = layout.parts[None]["outcome"]
             raise InputError(
                 f"no group has a second row{' in an arm' if arms else ''}. If {outcome!r} counts "
@@ -164,6 +191,7 @@ def _read(table: TextTable, columns: Columns) -> Counts:
         # Codes are numbered as they appear, so their running maximum rises at each new one.
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         groups, arms = (labels.take(first) if labels else None for labels in (groups, arms))
+        covariates = {name: column[first] for name, column in covariates.items()}
     elif groups and not are_distinct(present, len(groups.codes)):
         notes += ["labels repeat, and each row is a group of its own", *passed]
     elif (len(parts) == 1 or any(map(is_sex_split, others))) and (
@@ -188,9 +216,26 @@ def _read(table: TextTable, columns: Columns) -> Counts:
         frequency=counts.get("frequency"),
         groups=groups.text if groups else None,
         arms=arms.text if arms else None,
+        covariates=covariates,
     )
     data.reading = "; ".join(notes)
     return data
+
+
+def _with_covariates(batch: pa.RecordBatch, columns: Columns) -> tuple[Layout, dict[str, str]]:
+    """The layout, and each covariate's column. Those have no other role unless the counts need one,
+    as in log(n). "trials" need be no column, and "group" and "arm" may be the labels."""
+    names = batch.schema.names
+    asked = [n for n in columns.covariates if n in names or n not in ("trials", "group", "arm")]
+    known = {name: find_column(name, names, None) for name in asked}
+    try:
+        layout = find_layout(batch, columns, [*known.values()])
+    except InputError:
+        counting = {n for role in ("successes", "trials", "failures") for n in USUAL_NAMES[role]}
+        layout = find_layout(
+            batch, columns, [n for n in known.values() if plain(n) not in counting]
+        )
+    return layout, known
 
 
 def _absent(batch: pa.RecordBatch, layout: Layout) -> np.ndarray:
@@ -224,13 +269,14 @@ def _groups_of_one_analysis(
     rows: int,
     layout: Layout,
     columns: Columns,
+    covariates: list[str],
 ) -> list[str]:
     """The columns that label the groups; refuses a table that holds several analyses."""
     groups = group_columns(names, labels_of, layout, columns)
     used = [*groups, *([layout.arm] if layout.arm else [])]
     pooled = [name for name in layout.pooled if name in names and name not in used]
-    if others := layout.passed_over(names, used):
-        units = combinations([labels_of(name) for name in used + pooled], rows)
+    if others := layout.passed_over(names, used + covariates):
+        units = combinations([labels_of(name) for name in used + pooled + covariates], rows)
         if splits := splitting_columns(others, labels_of, units, bool(groups), layout, columns):
             own = labels_of(splits[0])
             values = sorted(own.names.take(np.unique(own.codes)).to_pylist())

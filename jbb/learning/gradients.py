@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jbb.data.tables import Table
+from jbb.errors import InputError
 from jbb.inference.accuracy import with_rounding
 from jbb.inference.evidence import evidence_of
 from jbb.inference.problem import Problem
@@ -18,6 +19,7 @@ from jbb.inference.quadrature.engine import Quadrature
 from jbb.inference.quadrature.integrand import Integrand
 from jbb.models.base import Model
 from jbb.models.hints.base import hints_for
+from jbb.models.regression import Regression
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, xp
 from jbb.numerics.quadrature import Integral
@@ -102,6 +104,10 @@ def evaluate(
     model: Model, table: Table, extras: Gradient | None = None, *, as_batch: bool = False
 ) -> Evaluation:
     """Closed forms have no moments."""
+    if isinstance(model.core, Regression):
+        raise InputError(
+            "tune, screen and sensitivity take no regression; jbb.log_evidence has its gradient"
+        )
     problem, gradient = Problem(model, table), np.empty((0, len(table.weight)))
     nothing, prior = gradient, hints_for(model).conjugate_prior
     if not (isinstance(prior, Beta) or model.rates_per_group):

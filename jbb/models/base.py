@@ -11,15 +11,15 @@ import numpy as np
 
 from jbb.data.counts import Counts
 from jbb.data.paired import PairedCounts
-from jbb.data.tables import Groups, Likelihood, Table
-from jbb.distributions.group_rates import GroupRates
+from jbb.data.tables import Groups, Likelihood, Rows, Table
+from jbb.distributions.group_rates import GroupRates, draw_rates
 from jbb.errors import InputError
 from jbb.limits import MOST_PARAMETERS
 from jbb.numerics.arrays import Array, in_float64, xp
 from jbb.priors.base import Fixed, Prior, Tails
 from jbb.priors.beta_mixture import BetaMixture
 from jbb.priors.parsing import as_prior
-from jbb.priors.supports import Support, Value
+from jbb.priors.supports import POSITIVE, UNIT, Support, Value
 from jbb.runtime import digest
 from jbb.runtime.pytrees import Attributes, Pytree
 
@@ -40,7 +40,7 @@ def _is_built_in(definition: Any) -> bool:
 
 def scalar_names(name: str, shape: tuple[int, ...]) -> list[str]:
     """As in "slope[0]" and "slope[1]"; a single number has the parameter's own name."""
-    return [f"{name}{list(index)}" if index else name for index in np.ndindex(shape)]
+    return [f"{name}{list(index)}" for index in np.ndindex(shape)] if shape else [name]
 
 
 def parameter_of(scalar: str) -> str:
@@ -62,6 +62,8 @@ class Model(Pytree):
     _fingerprint: str | None = None  # see `pinned`
 
     overall = "overall_rate"  # the name of the quantity that is the overall rate
+    location = "rate"  # the name of the one that `shifted` moves
+    design: Any = None  # that of a regression, once it is `bound`
     group_quantity = "rate"  # what `group_rates` describes; "log_odds_ratio" for paired counts
     rates_per_group = False  # whether each group has parameters of its own
     rates_differ = True  # whether the groups' rates can differ
@@ -130,6 +132,78 @@ class Model(Pytree):
         """The same likelihood in other parameters, the one best suited to maximising first."""
         return [self]
 
+    def shifted(self, values: Values, shift: Array) -> dict[str, Value]:
+        """The values with `shift` added to the log odds of the `location`. A model that has this
+        can be the inner one of a `Regression`."""
+        raise NotImplementedError
+
+    def log_odds(self, values: Values) -> Array:
+        """Of the `location`."""
+        return values[self.location].log_odds
+
+    def average_rate(self, values: Values) -> Value:
+        """Over the groups."""
+        return values[self.location]
+
+    def dispersion(self, values: Values) -> dict[str, Value]:
+        """Those derived quantities that a regression reports too."""
+        return {}
+
+    def bound(self, data: Counts) -> Self:
+        """With whatever it takes from the data's covariates."""
+        return self
+
+    def table_of(self, data: Counts) -> Table:
+        return Table.of(data)
+
+    def knowing(self, table: Table) -> Self:
+        """Where a group's rate depends on other groups' counts: with those of one data set."""
+        return self
+
+    def log_likelihood(
+        self, values: Values, rows: Rows, shape: tuple[int, ...], effort: float = 1.0
+    ) -> Array:
+        """Of all the groups, at values of this shape. Where that takes integrals, `effort` is a
+        factor on their nodes."""
+        return rows.sum(self.likelihood(values), shape)
+
+    def new_group(self, values: Values, empty: Table) -> tuple[Array, Array]:
+        """The centre and the sd of the coordinate of its rate."""
+        new = self.group_rates(values, self.prepare_groups(empty))
+        return new.location, new.coordinate_moments()[1]
+
+    def drawn_rates(
+        self, values: Values, groups: Any, generator: np.random.Generator, shape: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A draw of each group's rate, and whether it is a structural zero."""
+        return draw_rates(self.group_rates(values, groups), generator, shape)
+
+    def log_prior(self, coordinates: Mapping[str, Array]) -> Array:
+        """The joint density of the coordinates of the `free_scalars`."""
+        return sum(p.log_density(coordinates[s]) for s, p in self.free_scalars.items())
+
+    def log_prob(self, name: str, value: Array) -> Array:
+        """One parameter's prior density, on the natural scale."""
+        prior, axes = self.priors[name], range(len(self.parameter_shapes[name]))
+        return xp.where(prior.support.contains(value), prior.log_prob(value), -np.inf).sum((*axes,))
+
+    def draw_prior(
+        self, generator: np.random.Generator, shape: tuple[int, ...]
+    ) -> dict[str, Array]:
+        shapes = self.parameter_shapes
+        return {name: p.sample(generator, shapes[name] + shape) for name, p in self.priors.items()}
+
+    def support_of(self, name: str) -> Support:
+        """Of one of the `quantities`."""
+        if name in self.free_scalars:
+            return self.free_scalars[name].support
+        otherwise = UNIT if name in (self.overall, "overall_rate", *RATES) else POSITIVE
+        return self.supports.get(parameter_of(name), otherwise)
+
+    def is_shown(self, name: str) -> bool:
+        """Whether results list one of the `quantities`."""
+        return True
+
     def check_data(self, data: Counts) -> None:
         """Refuse counts that the model does not describe."""
         if isinstance(data, PairedCounts) and self.group_quantity == "rate":
@@ -155,7 +229,9 @@ class Model(Pytree):
     @property
     def priors(self) -> dict[str, Prior]:
         """By parameter. The numbers of a parameter with a shape each have that prior."""
-        return dict(zip(self.supports, self._priors, strict=True))
+        return {
+            name: prior for (name, *_), prior in zip(self._parameters, self._priors, strict=True)
+        }
 
     @property
     def supports(self) -> dict[str, Support]:
@@ -222,12 +298,17 @@ class Model(Pytree):
             scalars = scalar_names(name, shape := shapes[name])
             if isinstance(prior, Fixed):
                 values[name] = Value.of(prior.value + np.zeros(shape) if shape else prior.value)
+            elif not scalars:
+                values[name] = Value.real(np.zeros(shape))
             elif all(scalar in coordinates for scalar in scalars):
                 x = coordinates[scalars[0]]
                 if shape:
                     x = xp.stack(xp.broadcast_arrays(*(coordinates[s] for s in scalars)))
                     x = x.reshape(shape + x.shape[1:])
-                values[name] = prior.support.value(x)
+                is_real = prior.support.kind in ("real", "asinh") and self.is_built_in
+                values[name] = (
+                    Value.real(prior.support.natural(x)) if is_real else prior.support.value(x)
+                )
         return values
 
     def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
@@ -243,15 +324,19 @@ class Model(Pytree):
                 raise InputError(f"{name} has the shape {shape}, not {np.shape(given)}")
         return values | {name: Value.of(jnp.asarray(x, float)) for name, x in parameters.items()}
 
-    @np.errstate(divide="ignore", over="ignore", invalid="ignore")
-    def quantities(self, values: Values) -> dict[str, Value]:
-        """Each number of the parameters, and all that the model derives from them."""
+    def scalars(self, values: Values) -> dict[str, Value]:
+        """Each number of the parameters."""
         scalars = {}
         for name, value in values.items():
             shape = self.parameter_shapes[name]
             for scalar, index in zip(scalar_names(name, shape), np.ndindex(shape), strict=True):
                 scalars[scalar] = Value(*(x[index] if index and np.ndim(x) else x for x in value))
-        return scalars | self.derived(values)
+        return scalars
+
+    @np.errstate(divide="ignore", over="ignore", invalid="ignore")
+    def quantities(self, values: Values) -> dict[str, Value]:
+        """Those, and all that the model derives from them."""
+        return self.scalars(values) | self.derived(values)
 
     def pinned(self, *, afresh: bool = False) -> Self:
         """The model as compiled code must get it.
@@ -290,7 +375,6 @@ class Model(Pytree):
         return (
             type(other) is type(self)
             and self.priors == other.priors
-            and (self.core is self or self.core == other.core)
             and (not self._keeps_attributes or self._settings() == other._settings())
         )
 

@@ -4,28 +4,32 @@ The likelihood is conditional on each group's total of successes (Fisher's nonce
 hypergeometric), so the groups' own rates drop out and zero cells need no correction.
 """
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from jbb.data.counts import Counts
 from jbb.data.paired import PairedCounts, cells_of
-from jbb.data.tables import Likelihood, Table
+from jbb.data.tables import Table
 from jbb.distributions.group_rates import RateDensity
 from jbb.errors import InputError
-from jbb.models.base import Model, Values
-from jbb.numerics.arrays import Array, in_jax, stop_gradient, xp
+from jbb.models.base import Values
+from jbb.models.normal import SPREAD, CurvedGroups, NormalModel, OwnLogOdds, positions_of
+from jbb.numerics.arrays import Array, in_jax, stop_gradient
 from jbb.numerics.chebyshev import Tabulation
-from jbb.numerics.convolution import Convolution, convolve
-from jbb.numerics.hypergeometric import log_cross_ratio, log_probability, room
-from jbb.numerics.special import LOG_SQRT_TWO_PI
+from jbb.numerics.hypergeometric import (
+    UNKNOWN,
+    log_cross_ratio,
+    log_probability,
+    room,
+    small_log_probabilities,
+)
 from jbb.priors.base import Tails
 from jbb.priors.families import HalfNormal, StudentT
 from jbb.priors.supports import POSITIVE, REAL, Value
 
-MEAN, SPREAD = "log_odds_ratio", "spread"
+MEAN = "log_odds_ratio"
 _SUPPORTS = {MEAN: REAL, SPREAD: POSITIVE}
 # For each question about the arms, the models under which the answer is yes.
 MODELS_FOR = {
@@ -36,16 +40,13 @@ MODELS_FOR = {
 _STUDENT, _HALF_NORMAL = StudentT(3, 0, 1), HalfNormal(0.5).as_default()
 
 
-class Pairs(NamedTuple):
-    """2 x 2 tables, each with its log likelihood tabulated in its own log odds ratio."""
+def _cells(table: Table) -> Array:
+    return cells_of(table.successes, table.failures, *table.columns)
 
-    members: Array  # their positions in the tabulation
-    precision: Array  # Woolf's, of the raw log odds ratio
-    log_likelihood: Tabulation
 
-    def given(self, mean: Array, spread: Array, effort: float = 1.0) -> Convolution:
-        """With their own log odds ratios, which are Normal(mean, spread), integrated out."""
-        return convolve(self.log_likelihood, self.members, mean, spread, self.precision, effort)
+def _precision(cells: Array) -> Array:
+    """Woolf's, of the raw log odds ratio."""
+    return 1 / (1 / (cells + 0.5)).sum(axis=0)
 
 
 def tabulate(cells: Array) -> Tabulation:
@@ -65,29 +66,11 @@ def _shared_tabulation(cells: bytes) -> Tabulation:
     return tabulate(np.frombuffer(cells).reshape(4, -1))
 
 
-@dataclass(frozen=True)
-class _OwnEffects(RateDensity):
-    """The groups' log odds ratios: a normal density times their likelihoods."""
-
-    pairs: Any = None
-
-    @cached_property
-    def _moments(self) -> tuple[Array, ...]:
-        given = self.pairs.given(self.centre, self.scale)
-        mean, variance = self.centre + given.shift, np.maximum(given.variance, 0)
-        return given.log_mean, mean, np.sqrt(variance), mean, 1 - mean, variance
-
-    def with_slope(self, x: Array) -> tuple[Array, Array]:
-        own, slope = self.pairs.log_likelihood(self.pairs.members, x, 1)
-        z = (x - self.centre) / self.scale
-        return own - (np.log(self.scale) + LOG_SQRT_TWO_PI) - 0.5 * z * z, slope - z / self.scale
-
-
-class PairedModel(Model):
+class PairedModel(NormalModel):
     """Group i's log odds ratio is Normal(log_odds_ratio, spread); a missing parameter is 0."""
 
     group_quantity = MEAN
-    overall = MEAN
+    overall = location = MEAN
 
     def __init__(self, **priors: Any) -> None:
         super().__init__(**{name: (prior, _SUPPORTS[name]) for name, prior in priors.items()})
@@ -96,34 +79,43 @@ class PairedModel(Model):
         if not isinstance(data, PairedCounts):
             raise InputError(f"{type(self).__name__} takes jbb.PairedCounts(treatment, control)")
 
-    def prepare_groups(self, table: Table) -> Pairs:
-        cells = stop_gradient(cells_of(table.successes, table.failures, *table.columns))
+    def prepare_groups(self, table: Table) -> CurvedGroups:
+        cells = stop_gradient(_cells(table))
         flat = cells.reshape(4, -1)
         tabulation = tabulate(flat) if in_jax(flat) else _shared_tabulation(flat.tobytes())
-        members = xp.ones_like(cells[0], int).cumsum().reshape(cells.shape[1:]) - 1
-        return Pairs(members, 1 / (1 / (cells + 0.5)).sum(axis=0), tabulation)
+        return CurvedGroups(*table[:2], positions_of(cells[0]), _precision(cells), tabulation)
 
-    @staticmethod
-    def normal(values: Values) -> tuple[Array, Array]:
-        """The mean and the sd of the groups' log odds ratios."""
+    def raw_estimates(self, table: Table) -> tuple[Array, Array, Array]:
+        cells = _cells(table)
+        return log_cross_ratio(cells + 0.5), _precision(cells), room(cells)
+
+    def log_likelihoods(self, table: Table, theta: np.ndarray, wanted: Array = True) -> np.ndarray:
+        logs = small_log_probabilities(cells := _cells(table).reshape(4, -1), theta)
+        rows, columns = np.nonzero((logs <= UNKNOWN) & wanted)
+        tabulation = tabulate(cells) if len(rows) else None
+        for start in range(0, len(rows), 2**14):
+            at = rows[start : start + 2**14], columns[start : start + 2**14]
+            logs[at] = tabulation(at[1], theta[at[0]])[0]  # type: ignore[misc]
+        return logs
+
+    def normal(self, values: Values) -> tuple[Array, Array]:
         mean, spread = (values[n].value if n in values else np.zeros(()) for n in (MEAN, SPREAD))
         return mean, spread
 
-    def likelihood(self, values: Values, effort: float = 1.0) -> Likelihood:
-        """`effort` is a factor on the nodes over each group's own effect."""
-        mean, spread = self.normal(values)
-        if SPREAD not in values:
-            return lambda pairs: pairs.log_likelihood(pairs.members, mean)[0]
-        return lambda pairs: pairs.given(mean, spread, effort).log_mean
+    def log_odds(self, values: Values) -> Array:
+        return self.normal(values)[0]
 
-    def group_rates(self, values: Values, groups: Pairs) -> RateDensity:
-        return _OwnEffects(NotImplemented, *self.normal(values), support=REAL, pairs=groups)
+    def shifted(self, values: Values, shift: Array) -> dict[str, Value]:
+        return {**values, MEAN: Value.real(self.log_odds(values) + shift)}
+
+    def group_rates(self, values: Values, groups: CurvedGroups) -> RateDensity:
+        return OwnLogOdds(NotImplemented, *self.normal(values), support=REAL, groups=groups)
 
     def derived(self, values: Values) -> dict[str, Value]:
         return {}
 
     def tails(self, table: Table) -> dict[str, Tails]:
-        sides = room(cells_of(table.successes, table.failures, *table.columns)) > 0
+        sides = room(_cells(table)) > 0
         tails = {name: prior.tails for name, prior in self.priors.items()}
         if SPREAD in tails:
             # A group with no zero cell has a likelihood that falls as 1 / spread.
@@ -134,9 +126,6 @@ class PairedModel(Model):
             confined &= tails.get(SPREAD, Tails()).upper >= 8
             tails[MEAN] = Tails(*map(partial(np.where, confined), Tails(), tails[MEAN]))
         return tails
-
-    def with_wider_spread(self, factor: float) -> Model:
-        return self.with_priors(**{n: self.spread.scaled(factor) for n in self.free if n == SPREAD})
 
 
 class NoEffect(PairedModel):

@@ -50,7 +50,7 @@ class Hierarchical(Model):
     on the mean is scaled to a rare rate; see `for_estimates`.
     """
 
-    overall = "mean"
+    overall = location = "mean"
     dic_focus = "rates"
     extends = ("pooled", "spread")
 
@@ -111,6 +111,21 @@ class Hierarchical(Model):
         }
         every = {"mean": mean} | {name: Value.of(value) for name, value in others.items()}
         return {name: values.get(name, value) for name, value in every.items()}
+
+    def log_odds(self, values: Values) -> Array:
+        return beta_shape(values)[0].log_odds
+
+    def shifted(self, values: Values, shift: Array) -> dict[str, Value]:
+        """The concentration stays, as in glmmTMB and VGAM."""
+        mean, _, _, inverse = beta_shape(values)
+        concentration = Value.real(1 / xp.maximum(inverse, 1e-290))
+        return {"mean": Value.of_log_odds(mean.log_odds + shift), "concentration": concentration}
+
+    def average_rate(self, values: Values) -> Value:
+        return beta_shape(values)[0]
+
+    def dispersion(self, values: Values) -> dict[str, Value]:
+        return {n: x for n, x in self.derived(values).items() if n not in PAIRS[2]}
 
     def tails(self, table: Table) -> dict[str, Tails]:
         y, f = table.successes, table.failures

@@ -6,6 +6,7 @@ from jbb.data.tables import Groups, Separable, Table
 from jbb.distributions.binomial import binomial
 from jbb.distributions.group_rates import Rates
 from jbb.models.base import Model, Values
+from jbb.numerics.arrays import Array
 from jbb.priors.base import Tails
 from jbb.priors.families import Beta
 from jbb.priors.supports import UNIT, Value
@@ -40,3 +41,6 @@ class Pooled(BinomialRate):
     """Every group has the same rate: y_i ~ Binomial(n_i, rate)."""
 
     rates_differ = False
+
+    def shifted(self, values: Values, shift: Array) -> dict[str, Value]:
+        return {"rate": Value.of_log_odds(values["rate"].log_odds + shift)}

@@ -6,6 +6,7 @@ from typing import Any
 from jbb.errors import InputError
 from jbb.models.base import Model, check_model
 from jbb.models.hierarchical import Hierarchical
+from jbb.models.logit_normal import LogitNormal
 from jbb.models.pooled import JEFFREYS, Pooled
 from jbb.models.separate import Separate
 from jbb.models.zero_inflated import UNIFORM, ZeroInflated
@@ -64,11 +65,20 @@ def choose_models(
         labels, given = [], list(default if models is None else models)
     if not given:
         raise InputError("there are no models to compare")
+    if "logit_normal" in [
+        str(model).strip().replace("-", "_") for model in given if isinstance(model, str)
+    ]:
+        spread = standard["hierarchical"].priors.get("spread")
+        if spread is None:
+            raise InputError("logit_normal takes priors on rate and spread, and no others")
+        standard["logit_normal"] = LogitNormal(standard["pooled"].rate, spread)
     chosen: dict[str, Model] = {}
     for index, model in enumerate(given):
         if isinstance(model, str):
             if (name := model.strip().replace("-", "_")) not in standard:
-                raise InputError(f"there is no model {model!r}; the models are {', '.join(NAMES)}")
+                raise InputError(
+                    f"there is no model {model!r}; the models are {', '.join(NAMES)} and logit_normal"
+                )
             if name in chosen and not labels:
                 raise InputError(f"the model {name} is named twice")
             model = standard[name]

@@ -6,14 +6,16 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
+from jbb.data.counts import Counts
 from jbb.data.tables import Groups, Likelihood, Table
 from jbb.distributions.group_rates import GroupRates
 from jbb.errors import InputError
 from jbb.models.base import Model, Values
 from jbb.models.pooled import Pooled
+from jbb.models.wrapper import Wrapper
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, stop_gradient, xp
-from jbb.priors.base import Prior, Tails, least
+from jbb.priors.base import Tails, least
 from jbb.priors.families import Beta
 from jbb.priors.supports import UNIT, Support, Value
 
@@ -33,23 +35,25 @@ def by_zeros(table: Table) -> tuple[Table, Table]:
     return table.where(table.successes > 0), table.where(table.successes == 0)
 
 
-class ZeroInflated(Model):
+class ZeroInflated(Wrapper):
     """A group's rate is 0 with probability `zero_share`, and otherwise the inner model's."""
 
-    _fields = ("inner", "_priors")
-    inner: Model
     structural_zeros = True
 
     def __init__(self, inner: Model | None = None, zero_share: Any = UNIFORM) -> None:
         self.inner = Pooled() if inner is None else inner
         is_of_rates = isinstance(self.inner, Model) and self.inner.group_quantity == "rate"
         if not is_of_rates or "zero_share" in self.inner.priors:
-            raise InputError(f"ZeroInflated wraps Pooled() or Hierarchical(), not {inner!r}")
+            raise InputError(
+                f"ZeroInflated wraps a model of rates, such as Hierarchical(), not {inner!r}"
+            )
         if self.inner.rates_per_group:
             raise InputError(
                 "ZeroInflated cannot wrap Separate; for independent Beta(a, b) rates, wrap "
                 "Hierarchical(alpha=a, beta=b)"
             )
+        if getattr(self.inner, "clusters", None):
+            raise InputError("ZeroInflated cannot wrap a regression with clusters")
         super().__init__(zero_share=(zero_share, UNIT))
 
     @property
@@ -69,26 +73,43 @@ class ZeroInflated(Model):
         # Conditioning on the structural zeros would make DIC prefer them on purely binomial data.
         return "parameters" if self.inner.dic_focus == "parameters" else None
 
-    @property
-    def priors(self) -> dict[str, Prior]:
-        return self.inner.priors | {"zero_share": self._priors[0]}
+    design = property(lambda self: self.inner.design)
 
-    @property
-    def supports(self) -> dict[str, Support]:
-        return self.inner.supports | {"zero_share": UNIT}
+    def bound(self, data: Counts) -> Self:
+        inner = self.inner.bound(data)
+        return self if inner is self.inner else self._replace(inner=inner)
 
-    @property
-    def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
-        return self.inner.parameter_shapes | {"zero_share": ()}
+    def table_of(self, data: Counts) -> Table:
+        return self.inner.table_of(data)
 
-    def with_priors(self, **priors: Any) -> Self:
-        changed = super().with_priors(zero_share=priors.pop("zero_share", self.zero_share))
-        return changed._replace(inner=self.inner.with_priors(**priors)) if priors else changed
+    def prepare_groups(self, table: Table) -> Any:
+        return self.inner.prepare_groups(table)
 
-    def pinned(self, *, afresh: bool = False) -> Self:
-        inner = self.inner.pinned(afresh=afresh)
-        own = super().pinned(afresh=afresh)
-        return own if inner is self.inner else own._replace(inner=inner)
+    def new_group(self, values: Values, empty: Table) -> tuple[Array, Array]:
+        return self.inner.new_group(values, empty)
+
+    def log_prior(self, coordinates: Mapping[str, Array]) -> Array:
+        own = (
+            self.zero_share.log_density(coordinates["zero_share"])
+            if "zero_share" in self.free
+            else 0
+        )
+        return self.inner.log_prior(coordinates) + own
+
+    def log_prob(self, name: str, value: Array) -> Array:
+        return (super() if name == "zero_share" else self.inner).log_prob(name, value)
+
+    def draw_prior(
+        self, generator: np.random.Generator, shape: tuple[int, ...]
+    ) -> dict[str, Array]:
+        drawn = self.inner.draw_prior(generator, shape)
+        return drawn | {"zero_share": self.zero_share.sample(generator, shape)}
+
+    def support_of(self, name: str) -> Support:
+        return (super() if name in ("zero_share", self.overall) else self.inner).support_of(name)
+
+    def is_shown(self, name: str) -> bool:
+        return self.inner.is_shown(name)
 
     def likelihood(self, values: Values) -> Likelihood:
         share, inner = values["zero_share"], self.inner.likelihood(values)
@@ -113,7 +134,9 @@ class ZeroInflated(Model):
         )
 
     def derived(self, values: Values) -> dict[str, Value]:
-        return self.inner.derived(values) | super().derived(values)
+        own = self.inner.derived(values)
+        # Beside covariates, the overall rate depends on the groups that it is taken over.
+        return own if self.design else own | super().derived(values)
 
     def tails(self, table: Table) -> dict[str, Tails]:
         others, zeros = by_zeros(table)
@@ -123,15 +146,6 @@ class ZeroInflated(Model):
         towards_one = rate.upper + share.lower + zeros.total()
         overall = Tails(least(rate.lower, share.upper), towards_one, rate.exact and share.exact)
         return tails | {"zero_share": share, "overall_rate": overall}
-
-    def for_estimates(self, table: Table) -> Model:
-        return ZeroInflated(self.inner.for_estimates(table), self.zero_share)
-
-    def with_wider_spread(self, factor: float) -> Model:
-        return ZeroInflated(self.inner.with_wider_spread(factor), self.zero_share)
-
-    def reparametrisations(self) -> list[Model]:
-        return [ZeroInflated(inner, self.zero_share) for inner in self.inner.reparametrisations()]
 
     def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
         inner = dict(parameters)

@@ -145,9 +145,11 @@ def repeat(count: Array, step: Callable[[Array, Any], Any], state: Any) -> Any:
 def by_cases(case: np.ndarray, functions: Sequence[Callable[..., Array]], *arrays: Array) -> Array:
     """`functions[case](*arrays)` along the last axis, each on its own entries alone."""
     result = np.empty(0)
+    if len(case) and not np.ptp(case):
+        return functions[case[0]](*arrays)
     for index in np.flatnonzero(np.bincount(case)).tolist():
         chosen = np.flatnonzero(case == index)
-        part = functions[index](*(array[..., chosen] for array in arrays))
+        part = functions[index](*(array.take(chosen, axis=-1) for array in arrays))
         if not result.size:
             result = np.empty((*part.shape[:-1], len(case)))
         result[..., chosen] = part

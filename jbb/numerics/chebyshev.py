@@ -1,7 +1,7 @@
 """Polynomial stand-ins for functions that are smooth and costly."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import jax.numpy as jnp
@@ -116,17 +116,59 @@ def by_columns(
         values = np.insert(values, np.arange(1, len(values)), between, axis=0)
 
 
+def allowed_errors(log_mass: np.ndarray, height: np.ndarray, least: float) -> np.ndarray:
+    """For columns of a log likelihood: those that the posterior all but rules out need no
+    precision, and none can have more than its height leaves."""
+    deficit = np.nan_to_num(log_mass.max() - log_mass).clip(max=300)
+    return np.minimum(least * np.exp(deficit), 1e-3 * deficit + 1e-7) + 1e-13 * np.abs(height)
+
+
+@cache
+def _box_rule(axes: int, degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The powers up to this total degree; as many points of the cube as fit them well (approximate
+    Fekete points, by QR with pivoting); and the matrix from values there to the series."""
+    from scipy.linalg import qr
+
+    powers = np.indices((degree + 1,) * axes).reshape(axes, -1)
+    points, powers = chebyshev.chebpts2(degree + 1)[powers], powers[:, powers.sum(axis=0) <= degree]
+    basis = chebyshev.chebvander(points, degree)[np.arange(axes)[:, None], :, powers].prod(axis=0)
+    chosen = qr(basis, mode="r", pivoting=True)[1][: len(basis)]
+    return powers, points[:, chosen], np.linalg.inv(basis[:, chosen].T)
+
+
 def on_a_box(
-    function: Callable[[np.ndarray, np.ndarray], np.ndarray], x: Array, y: Array, allowed: float
+    function: Callable[..., np.ndarray], nodes: Sequence[np.ndarray], allowed: float
 ) -> np.ndarray | None:
-    """`function(x, y)`, interpolated from a few points of the box around them; None unless the
-    series' last terms are within the `allowed` error."""
-    points, to_series = _lobatto(8)
-    ends = [((z.max() + z.min()) / 2, np.ptp(z) / 2 + 1e-300) for z in (x, y)]
-    (across, width), (up, height) = ends
-    values = function(across + width * points, up + height * points.T)
-    series = to_series @ (values - values[4, 4]) @ to_series.T
-    if np.abs(series[-1]).sum() + np.abs(series[:, -1]).sum() > allowed:
+    """`function(*nodes)`, interpolated from a few points of the box around them; None unless the
+    series' next terms, by the fall of its last ones, are within the `allowed` error."""
+    middles, halves = np.array([((x.max() + x.min()) / 2, np.ptp(x) / 2 + 1e-300) for x in nodes]).T
+    degree = 6
+    while degree <= 12:
+        powers, points, to_series = _box_rule(len(nodes), degree)
+        values = function(*(middles + halves * points.T).T)
+        series, orders = to_series @ (values - values.max()), powers.sum(axis=0)
+        sizes = np.bincount(orders, np.abs(series))
+        fall = np.sqrt(sizes[-1] / sizes[-3]).clip(1e-3, 0.9) if sizes[-3] else 1e-3
+        missed = 2 * sizes[-1] * fall
+        if missed <= allowed:
+            break
+        degree += int(np.nan_to_num(np.log(allowed / missed) / np.log(fall), nan=99)) + 1
+    else:
         return None
-    x, y = np.broadcast_arrays((x - across) / width, (y - up) / height)
-    return values[4, 4] + chebyshev.chebval2d(x, y, series)
+    cube = np.zeros((degree + 1,) * len(nodes))
+    cube[tuple(powers)] = series
+    # The last nodes have the fewest values, so their axes are summed first.
+    cube = chebyshev.chebval((nodes[-1] - middles[-1]) / halves[-1], np.moveaxis(cube, -1, 0))
+    for axis in range(len(nodes) - 1)[::-1]:
+        x, cube = (nodes[axis] - middles[axis]) / halves[axis], np.moveaxis(cube, axis, 0)
+        cube = np.expand_dims(cube, tuple(range(axis + 1, x.ndim + 2 * axis + 2 - cube.ndim)))
+        cube = chebyshev.chebval(x, cube, tensor=False)
+    return values.max() + cube
+
+
+def interpolation(x: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes that span x, and the matrix that gives a smooth function at x from its values there."""
+    (points, to_series), middle, half = _lobatto(size - 1), (x.max() + x.min()) / 2, np.ptp(x) / 2
+    return middle + half * points[:, 0], chebyshev.chebvander(
+        (x - middle) / half, size - 1
+    ) @ to_series

@@ -1,17 +1,16 @@
-"""The mean of exp(f(x)) over x ~ Normal(mean, sd), for concave tabulated functions f.
+"""The mean of exp(f(x)) over x ~ Normal(mean, sd), for concave functions f.
 
 Every integral gets nodes around its own peak, so f may be far narrower than the normal, far wider,
 or far away from it. The functions' third derivatives must be no larger than their second.
 """
 
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from jbb.numerics.arrays import Array, by_cases, in_jax, stop_gradient, xp
-from jbb.numerics.chebyshev import Tabulation
 from jbb.numerics.roots import concave_peak
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 
@@ -19,12 +18,25 @@ from jbb.numerics.special import LOG_SQRT_TWO_PI
 _GAUSS_SIZES = (2, 4, 7, 10, 14)
 _SKEWS = np.array([1e-9, 2e-3, 0.03, 0.09, 0.17])
 _WIDTHS = np.array([2e-3, 0.08, 0.25, 0.4, 0.55])
+# The same for an `effort` below 1, at which they err by about 1e-5.
+_ROUGH_SKEWS, _ROUGH_WIDTHS = np.array([0, 0, 0.04, 0.2, 0.45]), np.array([0, 0, 0.25, 0.65, 1.0])
 # Wider integrands may be a plateau that ends in a cliff. They get a trapezoid rule that is finest
 # within this distance of the function's centre, where the cliff is.
 _NEAR = 2.0
+ROUGH = 0.55  # the effort that serves for sampling
 _DEPTH = 24.0
 _TRAPEZOID_SIZES = np.ceil(2 ** (np.arange(13, 37) / 3)).astype(int)
 _COMPILED_SIZE = 64  # compiled code cannot choose, and has this one trapezoid rule
+
+
+class Curves(Protocol):
+    """Many such functions, as a `Tabulation` holds them."""
+
+    @property
+    def centres(self) -> Array: ...
+    @property
+    def slopes(self) -> Array: ...
+    def __call__(self, members: Array, x: Array, order: int = 0) -> list[Array]: ...
 
 
 class Convolution(NamedTuple):
@@ -46,7 +58,7 @@ class _Peaks(NamedTuple):
     offset: Array
     width: Array
 
-    def sums(self, f: Tabulation, away: Array, log_weights: Array) -> Array:
+    def sums(self, f: Curves, away: Array, log_weights: Array) -> Array:
         """From nodes at these distances from the peak: the log integral, and their moments."""
         offsets = self.offset + away
         if in_jax(offsets):
@@ -71,14 +83,14 @@ def _gauss_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
     return nodes[:, None], (np.log(weights) + nodes**2 / 2)[:, None]
 
 
-def _gauss(f: Tabulation, size: int, *columns: Array) -> Array:
+def _gauss(f: Curves, size: int, *columns: Array) -> Array:
     peaks, (nodes, log_weights) = _Peaks(*columns), _gauss_rule(size)
     sums = peaks.sums(f, peaks.width * nodes, log_weights)
     sums[0] += np.log(peaks.width)
     return sums
 
 
-def _trapezoid(f: Tabulation, size: int, centre: Array, ends: Array, *columns: Array) -> Array:
+def _trapezoid(f: Curves, size: int, centre: Array, ends: Array, *columns: Array) -> Array:
     """On nodes that are even in asinh((x - centre) / _NEAR), between these ends."""
     step = (ends[1] - ends[0]) / (size - 1)
     growth = xp.exp(ends[0] + step * np.arange(size)[:, None])
@@ -86,7 +98,7 @@ def _trapezoid(f: Tabulation, size: int, centre: Array, ends: Array, *columns: A
     return _Peaks(*columns).sums(f, away, xp.log(_NEAR / 2 * step * (growth + 1 / growth)))
 
 
-def _wide(f: Tabulation, effort: float, *columns: Array) -> Array:
+def _wide(f: Curves, effort: float, *columns: Array) -> Array:
     members, mean, sd, offset, width = map(stop_gradient, columns)
     depth, sides = _DEPTH + 6 * (effort - 1), np.array([[-1.0], [1.0]])
     probes = offset + np.array([[0.0], [-1.0], [1.0]]) * width * np.sqrt(2 * depth)
@@ -109,7 +121,7 @@ def _wide(f: Tabulation, effort: float, *columns: Array) -> Array:
 
 
 def convolve(
-    f: Tabulation, members: Array, mean: Array, sd: Array, precision: Array, effort: float = 1.0
+    f: Curves, members: Array, mean: Array, sd: Array, precision: Array, effort: float = 1.0
 ) -> Convolution:
     """The arrays broadcast. `precision` is about -f'' at each centre; `effort` multiplies the
     nodes. Compiled, only `log_mean` is differentiable, and there is no `curvature`."""
@@ -133,13 +145,14 @@ def convolve(
 
     start = (f.centres[members] - centre) * precision / (precision + 1 / variance)
     start = start.clip(*(f.slopes[::-1, members] * variance))
-    offset, curvature = concave_peak(derivatives, start, 0.1)
+    offset, curvature = concave_peak(derivatives, start, 0.1 if effort >= 1 else 0.5)
     peaks = _Peaks(members, mean, sd, offset, curvature**-0.5)
     if in_jax(offset):
         log_total, first, second = _wide(f, effort, *peaks)
     else:
-        by_skew = np.searchsorted(_SKEWS, own / curvature * peaks.width)
-        case = np.maximum(by_skew, np.searchsorted(_WIDTHS, peaks.width))
+        skews, widths = (_SKEWS, _WIDTHS) if effort >= 1 else (_ROUGH_SKEWS, _ROUGH_WIDTHS)
+        by_skew = np.searchsorted(skews, own / curvature * peaks.width)
+        case = np.maximum(by_skew, np.searchsorted(widths, peaks.width))
         rules = [partial(_gauss, f, round(size * effort)) for size in _GAUSS_SIZES]
         log_total, first, second = by_cases(case, [*rules, partial(_wide, f, effort)], *peaks)
     # Where the peak is narrow its own place and curvature say enough, and the moments would cancel.

@@ -40,11 +40,12 @@ def by_differences(function: Callable[[np.ndarray], np.ndarray], noise: Array) -
 
 @np.errstate(all="ignore")
 def maximise(
-    derivatives: Derivatives, start: np.ndarray, noise: np.ndarray | float = 0.0
+    derivatives: Derivatives, start: np.ndarray, noise: Array = 0.0, tolerance: float = 1e-16
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Local maxima near `start`: the points, their values and their Hessians.
 
     `noise` is the rounding error of the values; a step that loses less than that is still taken.
+    None is taken that would gain less than half the `tolerance`.
     """
     point = start
     value, gradient, hessian = derivatives(point)
@@ -57,7 +58,7 @@ def maximise(
         along = (slope / np.maximum(np.abs(curvature), 1e-12)).clip(
             -radius[:, None], radius[:, None]
         )
-        going = (along * slope).sum(axis=1) > 1e-16 + 1e-6 * noise
+        going = (along * slope).sum(axis=1) > tolerance + 1e-6 * noise
         if not going.any():
             break
         proposal = point + np.einsum("bij,bj->bi", axes, along) * going[:, None]

@@ -1,7 +1,7 @@
 """Densities known at a few points: interpolation, integration and inversion."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -189,3 +189,28 @@ def from_trapezoid(nodes: np.ndarray, masses: np.ndarray) -> LogSpline:
     density = np.maximum(masses / steps, 1e-200)
     slope = density * (np.log(density) @ derivative.T) / steps
     return LogSpline(np.broadcast_to(nodes, density.shape), density, slope)
+
+
+@cache
+def _smoother(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Whittaker's, from the pieces between even scores to the scores; and its derivative by place."""
+    place = np.linspace(-1, 1, 2 * size - 1)
+    at_middles, third = np.eye(len(place))[1::2], np.diff(np.eye(len(place)), 3, axis=0)
+    weighted = at_middles.T * np.exp(-4 * place[1::2] ** 2)
+    matrix = np.linalg.solve(weighted @ at_middles + 600 * third.T @ third, weighted)
+    return matrix[::2], 2 * np.gradient(matrix, axis=0)[::2]
+
+
+def from_quantiles(nodes: np.ndarray, scores: np.ndarray) -> LogSpline | None:
+    """From a column of a sample's quantiles at even normal scores, for each density. None unless
+    the logs of their gaps are smooth but for noise, as they are not between two modes."""
+    step, (smoother, derivative) = scores[1] - scores[0], _smoother(len(scores))
+    logs = np.log(np.maximum(np.diff(nodes, axis=0), 1e-4 * np.ptp(nodes, axis=0) / len(nodes)) / step)
+    stretch, bend = np.exp(smoother @ logs), derivative @ logs / step
+    smooth = np.cumulative_sum(np.sqrt(stretch[1:] * stretch[:-1]) * step, axis=0, include_initial=True)
+    core = np.abs(scores) < 2.4
+    smooth += (nodes - smooth)[core].mean(axis=0)
+    if not (np.abs(nodes - smooth)[core] < 0.012 * stretch[core]).all():
+        return None
+    density = np.exp(-0.5 * scores[:, None] ** 2) / stretch
+    return LogSpline(smooth.T, density.T, (-density * (scores[:, None] + bend) / stretch).T)

@@ -32,6 +32,15 @@ class Value(NamedTuple):
         )
 
     @classmethod
+    def real(cls, value: Array) -> "Value":
+        """For a number of either sign, whose logarithms nothing needs."""
+        return cls(value, np.nan, np.nan, np.nan)
+
+    @property
+    def log_odds(self) -> Array:
+        return self.log - self.log_complement
+
+    @classmethod
     def of_log_odds(cls, x: Array) -> "Value":
         # Selecting, unlike `abs` and `minimum`, leaves the derivatives right at x = 0.
         above = x > 0
@@ -56,11 +65,15 @@ class Support(NamedTuple):
     # "unit", "positive", "real" and "asinh" have the usual ends; "interval" and "above" any.
     kind: str
 
-    def value(self, x: Array) -> Value:
-        if self.kind == "real":
-            return Value.of(x)
+    def natural(self, x: Array) -> Array:
+        """The value alone."""
         if self.kind == "asinh":
-            return Value.of(xp.sinh(xp.clip(x, -_LARGEST_LOG, _LARGEST_LOG)))
+            return xp.sinh(xp.clip(x, -_LARGEST_LOG, _LARGEST_LOG))
+        return x if self.kind == "real" else self.value(x).value
+
+    def value(self, x: Array) -> Value:
+        if self.kind in ("real", "asinh"):
+            return Value.of(self.natural(x))
         if self.kind == "unit":
             return Value.of_log_odds(x)
         if self.kind == "interval":
@@ -85,11 +98,17 @@ class Support(NamedTuple):
             return xp.log(value - self.lower) - xp.log(self.upper - value)
         return xp.log(value - self.lower)
 
+    def coordinate_of(self, value: Value) -> Array:
+        """The same, without the rounding of a rate near 0 or 1."""
+        if self.kind in ("unit", "positive"):
+            return value.log_odds if self.kind == "unit" else value.log
+        return self.coordinate(value.value)
+
     def log_jacobian(self, x: Array) -> Array:
         if self.kind == "real":
             return 0 * x
         if self.kind == "asinh":
-            return xp.logaddexp(x, -x) - np.log(2)
+            return xp.log(xp.cosh(xp.clip(x, -700.0, 700.0)))
         if self.kind in ("unit", "interval"):
             share = Value.of_log_odds(x)
             width = self.upper - self.lower

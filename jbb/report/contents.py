@@ -1,6 +1,7 @@
 """What a report says, in what order."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -15,7 +16,8 @@ from jbb.report.canvas import spoken
 from jbb.report.forest import MOST_LABELLED
 from jbb.report.page import Download, Item, Pictures, Section
 from jbb.report.plots import panels
-from jbb.report.study import Study
+from jbb.report.study import RegressionStudy, Study
+from jbb.text import regression as regression_text
 from jbb.text.display import Block, Heading, abridged
 from jbb.text.tables import show_summary
 from jbb.text.wording import plural
@@ -29,6 +31,8 @@ _FOREST = (
     "Each estimate is a compromise between the group's own counts and the other groups': the fewer "
     "its trials, the further it moves from its raw value. An arrowhead is a value off the scale."
 )
+_BUBBLES = "Each circle is a group, and its area is its precision."
+_FITTED = "Each circle is a group, and its area grows with its trials."
 _MEANINGS = {
     "rate": "The chance of a success, in any group that can have one.",
     "mean": "The average of the groups' rates.",
@@ -40,7 +44,7 @@ _MEANINGS = {
 }
 
 
-def _for_each(studies: Sequence[Study], items: Callable[[Study], Sequence[Item]]) -> list[Item]:
+def _for_each(studies: Sequence[Any], items: Callable[[Any], Sequence[Item]]) -> list[Item]:
     """Under each arm's name, where there are arms."""
     headed: list[Item] = []
     for study in studies:
@@ -65,7 +69,7 @@ def _between(arms: ArmComparison) -> list[str]:
     said = arms.findings[1:]
     if len(arms.printed) > _MOST_SHOWN and arms.ranking:
         said = arms.ranking.findings
-    notes = [n for r in arms.results.values() if isinstance(r, Effect) for n in r.notes]
+    notes = [n for r in arms.computed if isinstance(r, Effect) for n in r.notes]
     return [*said, arms.method, *(f"Note: {note}" for note in dict.fromkeys(notes))]
 
 
@@ -95,6 +99,7 @@ def _arms(arms: ArmComparison, answer: list[str]) -> list[Item]:
         else:
             shown = pictures(
                 result,
+                **{"bubble": _BUBBLES} if result.design else {},
                 forest=f"Above 1, the odds of success are higher in {arm}. {_FOREST}",
                 density="With one effect for all groups, and as the centre of effects that vary.",
                 probability="An effect on average is common or varying; the other two have none.",
@@ -105,7 +110,7 @@ def _arms(arms: ArmComparison, answer: list[str]) -> list[Item]:
     return items
 
 
-def _groups(study: Study) -> list[Block]:
+def _groups(study: Study | RegressionStudy) -> list[Block]:
     groups, level = study.posterior.groups().drop(columns="sd"), study.posterior.level
     if len(groups) <= MOST_LABELLED:
         return ["Each group's counts and rate:", show_summary(groups, level)]
@@ -141,6 +146,24 @@ def _rates(studies: Sequence[Study]) -> list[Item]:
     return _for_each(studies, items)
 
 
+def _regression_answer(study: RegressionStudy) -> list[str]:
+    said = [study.reason.partition(";")[0] + "."] * bool(study.reason)
+    said += [*filter(None, [" ".join(study.posterior.findings)]), *study.comparison.findings]
+    said += [f"Does the model fit? {' '.join(own.findings)}" for own in study.checks.values()]
+    short = ["The evidence has not converged; treat it with care."] * (
+        not study.comparison.converged
+    )
+    return [*said, *(f"Note: {note}" for note in (*study.posterior.notes, *short))]
+
+
+def _regression(study: RegressionStudy) -> list[Item]:
+    posterior = study.posterior
+    pictures = Pictures((panel, _FITTED) for panel in panels(posterior, "fitted"))
+    if posterior.model.design.size:
+        pictures.append((panels(posterior, "coefficients")[0], ""))
+    return [pictures, *regression_text.estimates(posterior), *_groups(study)]
+
+
 def _models(study: Study) -> list[Item]:
     caption = "How the data shift the probability between the five models."
     if not study.checks:
@@ -152,7 +175,7 @@ def _models(study: Study) -> list[Item]:
     return [pictures, *study.comparison.tables()]
 
 
-def _checks(study: Study) -> list[Item]:
+def _checks(study: Study | RegressionStudy) -> list[Item]:
     if not study.checks:
         return []
     own = next(iter(study.checks.values()))
@@ -177,30 +200,39 @@ def described(data: Counts) -> str:
 
 def _data(data: Counts) -> list[Item]:
     table = group_table(data, {}).drop(columns="raw")
+    known = {name: own for name, own in (data.covariates or {}).items() if name not in table}
+    whole = table.assign(**known)
     if data.arms is not None:
+        whole = whole.set_index(pd.Index(data.arms, name="arm"), append=data.groups is not None)
         table = table.set_index(pd.Index(data.arms, name="arm"), append=data.groups is not None)
     items: list[Item] = [f"{described(data)}."]
     items += [f"The file was read as {data.reading}."] if data.reading else []
     embedded = len(table) <= _MOST_EMBEDDED
     advice = "the link below holds them all" if embedded else "they are in the file"
     items += abridged(table, show_summary, advice)
-    return [*items, Download("counts.csv", to_csv(table))] if embedded else items
+    return [*items, Download("counts.csv", to_csv(whole))] if embedded else items
 
 
 def sections(
-    data: Counts, arms: ArmComparison | None, studies: Sequence[Study], level: float
+    data: Counts,
+    arms: ArmComparison | None,
+    studies: Sequence[Study],
+    regressions: Sequence[RegressionStudy],
+    level: float,
 ) -> list[Section]:
     between = _between(arms) if arms else []
-    answer: list[Item] = [*between, *_for_each(studies, _answer)]
-    if studies and (rest := len(data.arm_names) - len(studies)) > 0:
+    answer = [*between, *_for_each(studies, _answer), *_for_each(regressions, _regression_answer)]
+    every = [*studies, *regressions]
+    if every and (rest := len(data.arm_names) - len(every)) > 0:
         answer.append(f"jbb compare and jbb fit look within the other {plural(rest, 'arm')}.")
+    terms = _for_each(regressions, lambda study: study.comparison.tables())
     return [
         Section("answer", "The answer", answer),
         Section("arms", "Between the arms", _arms(arms, between) if arms else []),
-        Section("rates", "The rates", _rates(studies)),
-        Section("models", "The models", _for_each(studies, _models)),
-        Section("checks", "Checks", _for_each(studies, _checks)),
+        Section("rates", "The rates", _rates(studies) + _for_each(regressions, _regression)),
+        Section("models", "The models", _for_each(studies, _models) + terms),
+        Section("checks", "Checks", _for_each(every, _checks)),
         Section("data", "Data", _data(data)),
-        Section("priors", "Priors", [*words.priors(arms, studies)]),
-        Section("method", "Method", [words.method(arms, studies, level)]),
+        Section("priors", "Priors", [*words.priors(arms, studies, regressions)]),
+        Section("method", "Method", [words.method(arms, studies, regressions, level)]),
     ]

@@ -41,7 +41,7 @@ def _rates(posterior: Posterior) -> Estimates:
     summaries = {}
     if not model.rates_per_group:
         summaries["Overall"] = posterior.overall_rate.describe(level)
-        if model.dic_focus != "parameters":
+        if model.dic_focus != "parameters" and not model.design:
             summaries["A new group"] = posterior.rate().describe(level)
     overall = pd.DataFrame(summaries.values(), list(summaries), SPAN, float)
     return Estimates(groups, overall, "rate", level, of=of)

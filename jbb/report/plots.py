@@ -21,7 +21,7 @@ from jbb.analysis.tune import Tuning
 from jbb.distributions.contrasts import SCALES
 from jbb.errors import InputError
 from jbb.io.write import whole_file
-from jbb.report import bars, curves, densities, estimates
+from jbb.report import bars, curves, densities, estimates, regression
 from jbb.report.canvas import Panel, new_figure, on_axes, one_font_warning, short
 from jbb.report.joint import joint
 
@@ -32,7 +32,15 @@ _MOST_PANELS = 24
 
 def _posterior(posterior: Posterior) -> Kinds:
     free = [*posterior.model.free_scalars] or posterior.names[:1]
+    of_covariates: Kinds = {}
+    if posterior.model.design:
+        free = [name for name in posterior.names if name not in ("intercept", "concentration")][:12]
+        if posterior.model.group_quantity == "rate":
+            of_covariates["fitted"] = lambda: regression.fitted(posterior)
+        if posterior.model.design.size:
+            of_covariates["coefficients"] = lambda: regression.coefficients(posterior)
     return {
+        **of_covariates,
         "forest": lambda: estimates.rate_forests([posterior]),
         "density": lambda: [densities.density(posterior, name) for name in free],
         "joint": lambda: joint(posterior),
@@ -62,6 +70,7 @@ def _kinds(result: Any) -> Kinds:
             return _arms(result)
         case Effect():
             return {
+                **({"bubble": lambda: regression.bubbles(result)} if result.design else {}),
                 "forest": lambda: estimates.effect_forest(result),
                 "density": lambda: densities.log_odds_ratio(result),
                 "probability": lambda: bars.models(result.table),
@@ -98,7 +107,10 @@ def panels(result: Any, kind: str | None = None) -> list[Panel]:
 def _by_arm(results: Mapping[Any, Any], kind: str | None) -> list[Panel]:
     if not 0 < len(results) <= _MOST_PANELS:
         raise InputError(f"a figure holds 1 to {_MOST_PANELS} arms, not {len(results):,}")
-    if kind in (None, "forest") and all(isinstance(r, Posterior) for r in results.values()):
+    are_fits = all(
+        isinstance(r, Posterior) and (kind or not r.model.design) for r in results.values()
+    )
+    if kind in (None, "forest") and are_fits:
         each = [[panel] for panel in estimates.rate_forests(list(results.values()))]
     else:
         each = [panels(result, kind) for result in results.values()]

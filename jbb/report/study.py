@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from jbb.analysis.arms import ON_THE_RATE, ArmComparison, compare_arms, with_arms
 from jbb.analysis.checks import Checks
@@ -11,11 +11,13 @@ from jbb.analysis.compare import Comparison, compare, prior_probabilities
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior, fit
 from jbb.analysis.sensitivity import Sensitivity, sensitivity
+from jbb.analysis.terms import TermComparison, compare_terms
 from jbb.data.counts import Counts
 from jbb.data.tables import Table
 from jbb.distributions.scalar import tail_of
 from jbb.models.base import Model
 from jbb.models.effects import MEAN, SPREAD
+from jbb.models.regression import COEFFICIENTS
 from jbb.models.standard import NAMES, ONE_RATE_OR_MANY, choose_models
 from jbb.text.notes import uninformative
 from jbb.text.questions import leaning
@@ -43,6 +45,24 @@ class Study:
     sensitivity: Sensitivity | None
 
 
+@dataclass(frozen=True)
+class RegressionStudy:
+    """The same under a formula. `reason` says why, where the counts chose it."""
+
+    arm: str | None
+    comparison: TermComparison
+    posterior: Posterior
+    checks: dict[str, Checks]
+    reason: str
+
+    @classmethod
+    def of(cls, arm: str | None, data: Counts, model: Model, reason: str, level: float) -> Self:
+        posterior = fit(model, data, level=level)
+        return cls(
+            arm, compare_terms(model, data), posterior, {model.name: posterior.check()}, reason
+        )
+
+
 def _groups_with_trials(data: Counts) -> int:
     return int(data.frequency[data.trials > 0].sum())
 
@@ -64,8 +84,11 @@ def _between_arms(
 ) -> ArmComparison:
     """`compare_arms`, given only the priors that the comparison it chooses has a use for."""
     general = {n: p for n, p in priors(None).items() if n in ("priors", MEAN, SPREAD)}
+    general |= {
+        n: p for n, p in priors(None).items() if n == COEFFICIENTS and options.get("moderators")
+    }
     comparison = compare_arms(data, priors=general, **options)
-    if any(isinstance(result, Effect) for result in comparison.results.values()):
+    if not comparison.computed or any(isinstance(own, Effect) for own in comparison.computed):
         return comparison
     own = {
         arm: {name: prior for name, prior in priors(arm).items() if name != "zero_share"}
@@ -108,16 +131,18 @@ def _study(
 def analyse(
     data: Counts,
     priors: Callable[[Counts, str | None], dict[str, str]],
+    regression: Callable[[Counts, str | None], tuple[Model, str] | None] = lambda *_: None,
     *,
     model: str | None = None,
     prior_odds: Mapping[str, float] | None = None,
     level: float = 0.95,
     **between: Any,
-) -> tuple[ArmComparison | None, list[Study]]:
+) -> tuple[ArmComparison | None, list[Study], list[RegressionStudy]]:
     """The comparison of the arms, if there are any, and a study of the groups within each.
 
     Args:
         priors: From the counts and an arm's name (None for all arms) to priors by name.
+        regression: From the same to the regression that is to describe them, if any, and why.
         model: The one that estimates the rates; by default the verdict picks it.
         between: Options of `compare_arms`.
     """
@@ -131,11 +156,14 @@ def analyse(
     named = with_arms(data) if compared else data
     arms: dict[str | None, Counts] = dict(data.by_arm().items()) or {None: data}
     studied = [arm for arm, counts in arms.items() if alone or _groups_with_trials(counts) > 1]
+    chosen = {arm: regression(arms[arm], arm) for arm in studied[:_MOST_STUDIED]}
     models = {
         arm: choose_models(
-            None, {n: p for n, p in priors(named, arm).items() if n != MEAN or alone}
+            [*dict.fromkeys([*NAMES, model or NAMES[0]])],
+            {n: p for n, p in priors(named, arm).items() if n not in (MEAN, COEFFICIENTS) or alone},
         )
-        for arm in studied[:_MOST_STUDIED]
+        for arm, own in chosen.items()
+        if own is None
     }
 
     def for_arms(arm: str | None) -> dict[str, str]:
@@ -146,6 +174,6 @@ def analyse(
         return {n: p for n, p in given.items() if n in ON_THE_RATE}
 
     comparison = _between_arms(data, for_arms, level=level, **between) if compared else None
-    return comparison, [
-        _study(a, arms[a], models[a], model, alone, prior_odds, level) for a in models
-    ]
+    studies = [_study(a, arms[a], models[a], model, alone, prior_odds, level) for a in models]
+    regressions = [RegressionStudy.of(a, arms[a], *own, level) for a, own in chosen.items() if own]
+    return comparison, studies, regressions

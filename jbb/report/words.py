@@ -1,6 +1,7 @@
 """A report's own prose: the rate in a sentence, and the method in a paragraph."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -8,14 +9,21 @@ import jbb
 from jbb.analysis.arms import ArmComparison
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.effect import Effect
+from jbb.analysis.joint import JointRanking
 from jbb.analysis.rank import GroupRanking
 from jbb.distributions.scalar import Distribution
 from jbb.priors.supports import UNIT
 from jbb.report.canvas import spoken
 from jbb.report.forest import interval_cells
-from jbb.report.study import Study
+from jbb.report.study import RegressionStudy, Study
+from jbb.text import terms as terms_text
 from jbb.text.display import number
 from jbb.text.tables import describe_priors
+
+_STANDARDISED = (
+    "Numbers were centred and divided by twice their standard deviation, any two levels of a factor "
+    "lay one unit apart, and the coefficients of a term had a joint, spherical prior."
+)
 
 
 def _stated(distribution: Distribution, level: float, named: bool = False) -> str:
@@ -75,25 +83,29 @@ def _contrast_priors(contrasts: Sequence[Contrast]) -> str:
 
 def _ranking_priors(arms: ArmComparison | None) -> str:
     ranking = arms and arms.ranking
+    if isinstance(ranking, JointRanking):
+        return describe_priors({"": ranking.model})
     return (
         describe_priors({"": ranking.posterior.model}) if isinstance(ranking, GroupRanking) else ""
     )
 
 
 def _split(arms: ArmComparison | None) -> tuple[list[Effect], list[Contrast]]:
-    results = list(arms.results.values()) if arms else []
+    results = arms.computed if arms else []
     effects = [result for result in results if isinstance(result, Effect)]
     return effects, [result for result in results if isinstance(result, Contrast)]
 
 
-def priors(arms: ArmComparison | None, studies: Sequence[Study]) -> list[str]:
+def priors(
+    arms: ArmComparison | None, studies: Sequence[Study], regressions: Sequence[RegressionStudy]
+) -> list[str]:
     effects, contrasts = _split(arms)
     said = [f"For the odds ratios: {_effect_priors(effects)}."] if effects else []
     said += [f"For the arms' overall rates: {_contrast_priors(contrasts)}."] if contrasts else []
     said += [f"For the ranking: {ranked}."] if (ranked := _ranking_priors(arms)) else []
     if studies:
         said.append(f"For the groups' rates: {_rate_priors(studies)}.{_scaled(studies)}")
-    return said
+    return said + [terms_text.described(own.posterior.model) for own in regressions]
 
 
 def _within_groups(effects: Sequence[Effect]) -> str:
@@ -145,24 +157,59 @@ def _of_rates(studies: Sequence[Study]) -> list[str]:
     return said
 
 
-def method(arms: ArmComparison | None, studies: Sequence[Study], level: float) -> str:
+def _of_a_regression(study: RegressionStudy) -> str:
+    model: Any = study.posterior.model
+    kinds = {"pooled": "binomial", "hierarchical": "beta-binomial", "logit_normal": "logit-normal"}
+    kind = "zero-inflated " * model.structural_zeros + kinds[model.core.inner.name]
+    clusters = f", and a random intercept for each {model.core.clusters}" * bool(
+        model.core.clusters
+    )
+    return (
+        f"{'T' if study.arm is None else f'In {study.arm}, t'}he rates were described by a {kind} "
+        f"logistic regression with the terms {model.core.formula}{clusters}. {_STANDARDISED} The "
+        f"priors were {describe_priors({'': model})}. Each term, and any variation that is left, was "
+        "tested by the Bayes factor against the model without it."
+    )
+
+
+def method(
+    arms: ArmComparison | None,
+    studies: Sequence[Study],
+    regressions: Sequence[RegressionStudy],
+    level: float,
+) -> str:
     """A paragraph to paste into a paper."""
     effects, contrasts = _split(arms)
     said = ["The number of successes in each group was modelled as binomial."]
     said += [_within_groups(effects)] if effects else []
     said += [_apart(contrasts)] if contrasts else []
+    if effects and effects[0].design:
+        terms = effects[0].models["varying"].formula
+        said.append(f"The moderators {terms} were added to the log odds ratio. {_STANDARDISED}")
+    is_joint = isinstance(arms and arms.ranking, JointRanking)
     if ranked := _ranking_priors(arms):
+        kind = (
+            "logistic regression with a random intercept for each group"
+            if is_joint
+            else "hierarchical beta-binomial model"
+        )
         said.append(
-            "The arms were ranked under their joint posterior in a hierarchical beta-binomial "
-            f"model, with the priors {ranked}; the ranks' intervals come from draws from it."
+            f"The arms were ranked under their joint posterior in a {kind}, "
+            f"with the priors {ranked}; the ranks' intervals come from draws from it."
         )
     said += _of_rates(studies) if studies else []
+    said += map(_of_a_regression, regressions)
+    how = "in closed form or by adaptive quadrature, not by sampling,"
+    if is_joint or regressions or any(own.design for own in effects):
+        how = "by adaptive quadrature, or beyond three parameters by importance sampling,"
     said.append(
         f"Estimates are posterior medians with {100 * level:g}% equal-tailed credible intervals. "
-        "Integrals were computed in closed form or by adaptive quadrature, not by sampling, with "
-        f"jbb {jbb.__version__}."
+        f"Integrals were computed {how} with jbb {jbb.__version__}."
     )
-    if tables := [*(e.table for e in effects), *(s.comparison.evidence for s in studies)]:
+    if tables := [
+        *(e.table for e in effects),
+        *(s.comparison.evidence for s in [*studies, *regressions]),
+    ]:
         said.append(
             "The largest estimated error in a log marginal likelihood was "
             f"{max(table['error'].max() for table in tables):.0e}. Bayes factors between 1/3 and 3 "

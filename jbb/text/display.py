@@ -54,6 +54,13 @@ def factor(logarithm: float) -> str:
     return f"{math.exp(logarithm - exponent * math.log(10)):.1f}e{exponent:+d}"
 
 
+def odds_ratios(*logs: float) -> list[str]:
+    """From their logs; near 1, with two digits of the largest distance from it."""
+    size = max(map(abs, logs))
+    places = min(1 - math.floor(math.log10(size)), 15) if 0 < size < math.inf else 0
+    return [f"{math.exp(log):.{places}f}" if places > 2 else factor(log) for log in logs]
+
+
 def formatted(
     frame: pd.DataFrame, columns: Mapping[str, tuple[str, Callable[[Any], str]]]
 ) -> pd.DataFrame:

@@ -11,14 +11,17 @@ from scipy.special import softmax
 
 from jbb.distributions.scalar import Distribution
 from jbb.models.effects import MEAN, MODELS_FOR, SPREAD
-from jbb.text.display import MOST_ROWS, Block, factor, number, probability
+from jbb.models.regression import COEFFICIENTS
+from jbb.text.display import MOST_ROWS, Block, factor, number, odds_ratios, probability
 from jbb.text.questions import STEP, LogEvidence, Question, fitting_scale, resting_on
+from jbb.text.regression import coefficient_blocks, sentences, usual_values
 from jbb.text.tables import (
     priors_and_odds,
     show_evidence,
     show_summary,
     unconverged,
 )
+from jbb.text.terms import asked_of, ruled_out, with_scaled, without
 from jbb.text.wording import in_prose, plural
 
 if TYPE_CHECKING:
@@ -30,7 +33,7 @@ def _estimate(logs: Distribution, level: float) -> str:
     return f"{factor(logs.median)} ({100 * level:g}% interval {lower} to {upper})"
 
 
-def _questions(prior: pd.Series) -> list[Question]:
+def _questions(prior: pd.Series, beyond: str) -> list[Question]:
     def question(key: str, asked: str, yes: str, no: str, *undecided: str) -> Question:
         models = MODELS_FOR[key]
         return Question(asked, yes, no, dict(prior[models]), dict(prior.drop(models)), *undecided)
@@ -51,9 +54,9 @@ def _questions(prior: pd.Series) -> list[Question]:
         ),
         question(
             "effect_varies",
-            "Does the effect vary between groups?",
-            "varying effects",
-            "the same effect in all",
+            f"Does the effect vary between groups{beyond}?",
+            "variation that is left" if beyond else "varying effects",
+            "none" if beyond else "the same effect in all",
             "These groups do not settle that",
         ),
     ]
@@ -80,9 +83,7 @@ def _ruled_out(size: Distribution, what: str) -> str:
     if size.support.lower < 0:
         # The interval takes an effect for granted, so it cannot rule out that there is none.
         ends = np.clip(size.interval(0.95), [-np.inf, 0], [0, np.inf])
-        places = 1 - math.floor(math.log10(np.abs(ends).max()))  # two digits of the gap from 1
-        shown = map(f"{{:.{places}f}}".format, np.exp(ends)) if places > 2 else map(factor, ends)
-        what += " outside {} to {}".format(*shown)
+        what += " outside {} to {}".format(*odds_ratios(*ends))
     else:
         what += f" above {number(size.quantile(0.95), 2)}"
     return f"With probability 0.95, the data rule out {what}."
@@ -92,7 +93,7 @@ def _answers(result: "Effect", count: int) -> tuple[list[str], bool, float]:
     """To the first so many questions; whether the arms are found to differ; and the factor on the
     spread's prior on which the answers rest."""
     prior = result.table["prior_probability"]
-    asked = _questions(prior)[:count]
+    asked = _questions(prior, ", beyond what the moderators explain" * bool(result.design))[:count]
     at = cache(result.log_evidence_at)
     scale = _spread_scale(result, asked, at)
     log_evidence = at(spread=scale) or {}
@@ -132,6 +133,42 @@ def _direction(result: "Effect", differ: bool) -> str:
     )
 
 
+def _moderators(result: "Effect") -> list[str]:
+    if not result.design:
+        return []
+    model, said = result.models["varying"], []
+    prior = dict(result.table["prior_probability"][MODELS_FOR["effect_exists"]])
+    for term, lacking in zip(result.design.formula.terms, result.without.values(), strict=True):
+        solutions = {name: result.solution(name) for name in prior}
+        solutions |= {without(name): own for name, own in lacking.items()}
+        for_no = {without(name): chance for name, chance in prior.items()}
+        question = Question(asked_of(model, term), "a change in the effect", "none", prior, for_no)
+        said.append(
+            question.answer(
+                {name: own.evidence.log_evidence[0] for name, own in solutions.items()},
+                partial(with_scaled, solutions, COEFFICIENTS, 1 / STEP),
+                partial(ruled_out, model, term, result.__getitem__, "a factor on the odds ratio"),
+            )[1]
+        )
+    stated = sentences(result.design, result.__getitem__, result.level, "the odds ratio is")
+    return [*said, *filter(None, [" ".join(stated)])]
+
+
+def _subgroups(result: "Effect") -> list[Block]:
+    if not result.coefficients:
+        return []
+    each = [
+        result.at(**{n: x}) for n, values in usual_values(result.design).items() for x in values
+    ]
+    frame = pd.DataFrame([own.describe(result.level) for own in each], [own.label for own in each])  # type: ignore[attr-defined]
+    what = "Factors on the odds ratio, under varying"
+    return [
+        *coefficient_blocks(result.design, result.__getitem__, result.level, what),
+        "The odds ratio at the moderators' values:",
+        show_summary(np.exp(frame[["median", "lower", "upper"]]), result.level),
+    ]
+
+
 def findings(result: "Effect") -> list[str]:
     (first, second), informative = result.names, result.data.frequency @ result.data.informative
     if not informative:
@@ -139,6 +176,7 @@ def findings(result: "Effect") -> list[str]:
             f"These data cannot compare {first} with {second}: no group has trials in both arms "
             "with both a success and a failure among them. The figures below are the priors'."
         ]
+    typical = " with average moderators" * bool(result.design)
     answers, differ, scale = _answers(result, 1 if informative == 1 else 3)
     if informative == 1:
         answers.append(
@@ -147,10 +185,11 @@ def findings(result: "Effect") -> list[str]:
         )
     else:
         new = _estimate(result["new_group"], result.level)
-        answers[-1] += f" If it varies, expect an odds ratio of {new} in a new group."
+        answers[-1] += f" If it varies, expect an odds ratio of {new} in a new group{typical}."
     return [
-        f"Within groups, the odds ratio of success for {first} against {second} is "
+        f"Within groups{typical}, the odds ratio of success for {first} against {second} is "
         f"{_estimate(result['averaged'], result.level)}.{_direction(result, differ)}",
+        *_moderators(result),
         *answers,
         *[resting_on(scale)] * (scale != 1),
     ]
@@ -217,11 +256,12 @@ def details(result: "Effect") -> list[Block]:
     lower, upper = (number(end, 3) for end in spread.interval(result.level))
     a, b, c, d = 1.0 * result.data.cells @ result.data.frequency
     return [
-        f"Odds ratios for {first} against {second}:",
-        _odds_ratios(result.summary().rename_axis(""), result.level),
+        f"Odds ratios for {first} against {second}{', at average moderators' * bool(result.design)}:",
+        _odds_ratios(result.summary().drop(result.coefficients).rename_axis(""), result.level),
         "common: one odds ratio for all groups. varying: the centre of odds ratios that vary; "
         f"their logs have standard deviation (spread) {number(spread.median, 3)}, interval {lower} "
         f"to {upper}. averaged: those two, weighted by their probabilities.",
+        *_subgroups(result),
         show_evidence(table),
         f"Bayes factors are against none.{unconverged(table)}",
         *_groups(result),

@@ -12,6 +12,7 @@ from jbb.inference.modes import highest_modes
 from jbb.inference.problem import Problem
 from jbb.inference.profile_likelihood import Surface
 from jbb.models.base import RATES, Model
+from jbb.numerics.arrays import Array
 from jbb.priors.base import Fixed
 from jbb.priors.from_numpyro import NumPyroPrior
 from jbb.text.display import number
@@ -26,6 +27,7 @@ REASONS = (
     "every group has just one trial",
 )
 _FEWEST_IN_A_HALF = 15
+ON_TRIALS = "log(trials)"
 
 
 def _differ_only_between_groups(models: Iterable[Model]) -> bool:
@@ -56,9 +58,12 @@ def uninformative(table: Table, models: Iterable[Model] = ()) -> np.ndarray:
     )
 
 
-def pearson(successes: np.ndarray, trials: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Pearson's chi-square about the pooled rate, along the last axis."""
-    rate = ((weight * successes).sum(axis=-1) / max((weight * trials).sum(), 1))[..., None]
+def pearson(
+    successes: np.ndarray, trials: np.ndarray, weight: np.ndarray, rate: Array = None
+) -> np.ndarray:
+    """Pearson's chi-square along the last axis, about these rates or else the pooled one."""
+    if rate is None:
+        rate = ((weight * successes).sum(axis=-1) / max((weight * trials).sum(), 1))[..., None]
     variance = np.maximum(trials * rate * (1 - rate), 1e-300)
     return (weight * (successes - trials * rate) ** 2 / variance).sum(axis=-1)
 
@@ -80,33 +85,43 @@ def _too_little_variation(table: Table) -> list[str]:
     ]
 
 
-def _rates_follow_trials(table: Table) -> list[str]:
-    """A note where the larger half of the groups clearly has other rates than the smaller."""
+def rates_follow_trials(table: Table) -> str:
+    """A sentence if the larger groups clearly have other rates than the smaller, and else none."""
     y, n, weight = (c[table.weight > 0] for c in (table.successes, table.trials, table.weight))
     if weight.sum() < 2 * _FEWEST_IN_A_HALF:
-        return []
-    larger = n > np.quantile(n, 0.5, weights=weight, method="inverted_cdf")
+        return ""
+    middle = np.quantile(n, 0.5, weights=weight, method="inverted_cdf")
+    larger = min(n > middle, n >= middle, key=lambda half: abs(weight @ half - weight.sum() / 2))
     common, means, variance = weight @ y / (weight @ n), [], 0.0
     for half in (weight * larger, weight * ~larger):
         if half.sum() < _FEWEST_IN_A_HALF:
-            return []
+            return ""
         means.append(half @ (y / n) / half.sum())
         # At least the binomial's, since a half with no success at all shows no variance.
         squares = max(half @ (y / n - means[-1]) ** 2, half @ (common * (1 - common) / n))
         variance += squares / half.sum() ** 2
-    if (means[0] - means[1]) ** 2 <= 16 * variance + 1e-24:
-        return []
-    return [
+    return (
         f"The rates depend on the number of trials: they average {number(means[0], 3)} in the "
-        f"larger groups and {number(means[1], 3)} in the smaller. No model here allows for that, "
-        "so read the estimates for small groups with care."
-    ]
+        f"larger groups and {number(means[1], 3)} in the smaller."
+    ) * bool((means[0] - means[1]) ** 2 > 16 * variance + 1e-24)
 
 
 def beyond_every_model(table: Table) -> list[str]:
     if table.columns:  # the counts are not of one rate each
         return []
-    return _too_little_variation(table) + _rates_follow_trials(table)
+    advice = (
+        f" This model does not allow for that, as the formula {ON_TRIALS} would, so read the "
+        "estimates for small groups with care."
+    )
+    return _too_little_variation(table) + [
+        said + advice for said in [rates_follow_trials(table)] if said
+    ]
+
+
+def follows_trials(data: Counts) -> str:
+    """Why the commands use the regression on the trials for these counts; "" where they do not."""
+    said = rates_follow_trials(Table.of(data))
+    return said and f"{said} So the model is a regression on {ON_TRIALS}; --model picks another."
 
 
 def unidentified(model: Model, table: Table) -> list[str]:
@@ -128,6 +143,8 @@ def prior_conflict(problem: Problem) -> list[str]:
     model = problem.model
     if not model.free or (model.rates_per_group and problem.table.width > 1):
         return []
+    if model.design and all(p.is_default or n in RATES for n, p in model.priors.items()):
+        return []  # under separation the likelihood has no maximum, which is no fault of the prior
     surface = Surface(problem)
     values = model.quantities(problem.values(highest_modes(problem).point[0]))
     inside = {name: values[name].value * (1 - 1e-16) + 1e-300 for name in surface.supports}
@@ -158,6 +175,10 @@ def prior_conflict(problem: Problem) -> list[str]:
 
 def rest_on_single_trials(model: Model, data: Counts) -> bool:
     """Whether how the groups differ is left to a default prior, as no trial was repeated."""
-    unlearnt = [p for name, p in model.priors.items() if name not in RATES or model.rates_per_group]
+    unlearnt = [
+        p
+        for name, p in model.priors.items()
+        if name not in (*RATES, "coefficients") or model.rates_per_group
+    ]
     most = data.trials[data.frequency > 0].max(initial=0)
     return most == 1 and any(prior.is_default for prior in unlearnt)

@@ -33,7 +33,8 @@ def new_group(posterior: "Posterior", trials: int | None) -> list[Block]:
     """Sentences on a new group's rate, and on its successes in so many trials."""
     said: list[Block] = []
     model, level = posterior.model, posterior.level
-    if model.dic_focus != "parameters" and (rate := posterior.rate()).sd > 0:
+    typical = " with average covariates" * bool(model.design)
+    if model.dic_focus != "parameters" and not typical and (rate := posterior.rate()).sd > 0:
         said.append(f"A new group's rate: {_estimate(rate, level)}.")
         if rest_on_single_trials(model, posterior.data):
             said[0] += " That width comes from the prior."
@@ -47,7 +48,7 @@ def new_group(posterior: "Posterior", trials: int | None) -> list[Block]:
         count = posterior.predict(trials)
         lower, upper = count.interval(level)
         said.append(
-            f"Successes in {trials:,} trials of a new group: mean {number(count.mean)}, "
+            f"Successes in {trials:,} trials of a new group{typical}: mean {number(count.mean)}, "
             f"{100 * level:g}% interval {lower:,} to {upper:,}. At least one: probability "
             f"{number(count.at_least_one)}."
         )

@@ -16,6 +16,7 @@ STEP = 4  # the factor by which a prior is made narrower or wider
 # Under a half-normal prior, this gain from widening it means a spread beyond 2.7 times its scale.
 _FAR_BEYOND = math.log(10)
 _MOST_WIDENINGS = 3
+WORDS = {1: "yes", 0: "inconclusive", -1: "no"}
 
 LogEvidence = Mapping[str, float]
 

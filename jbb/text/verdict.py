@@ -17,6 +17,7 @@ from jbb.text.display import factor, number, probability
 from jbb.text.notes import REASONS, uninformative
 from jbb.text.questions import (
     STEP,
+    WORDS,
     LogEvidence,
     Question,
     fitting_scale,
@@ -24,7 +25,6 @@ from jbb.text.questions import (
     resting_on,
 )
 
-_WORDS = {1: "yes", 0: "inconclusive", -1: "no"}
 # For each question: the quantity that it is about, and its words.
 _ASKED = {
     "variation": (
@@ -191,7 +191,7 @@ class Verdict:
                 }
                 each = question.log_bayes_factor(without)
                 paragraphs[key] += _carrier(question, whole, each, data)
-        self.answers = {key: _WORDS[side] for key, side in sides.items()}
+        self.answers = {key: WORDS[side] for key, side in sides.items()}
         inflated = _extensions(self._models, "zero_share")
         if len(asked) == 2 and sides["zeros"] == 1 and len(inflated) > 1:
             with_zeros = {name: log_evidence[own] for name, own in inflated.items()}

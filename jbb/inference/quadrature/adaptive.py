@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from jbb.data.tables import Table
+from jbb.inference.ladder import Ladder
 from jbb.inference.problem import Problem, laid_out, rows_in
 from jbb.inference.quadrature.integrand import Extras, Integrand, first_sizes, target
 from jbb.inference.quadrature.peak import Peak
 from jbb.inference.quadrature.sizes import (
-    AROUND_A_PEAK,
     COARSE,
     COSTLY,
     MOST_NODES,
@@ -60,16 +60,18 @@ def integrate_adaptively(
 ) -> dict[str, Any]:
     """The `log_evidence`, its `error` and any extras, at the first sizes that meet the target or
     else the largest."""
-    sizes = COSTLY if hints.costly and not isinstance(sizes, tuple) else sizes
+    problem, is_fine = Problem(hints.model, table), sizes is not COARSE
     integrand = Integrand(hints, laid_out(hints, table), hints.summarise(table), tilt)
-    first = sizes if isinstance(sizes, tuple) else first_sizes(hints, sizes)
-    has_many = first and integrand.summary.groups[0] >= _MANY_GROUPS
+    first = (
+        sizes if isinstance(sizes, tuple) else first_sizes(hints, COSTLY if hints.costly else sizes)
+    )
+    peak: Peak | Ladder | None = Ladder.of(problem.compact()) if hints.scales is not None else None
+    has_many = first and not peak and integrand.summary.groups[0] >= _MANY_GROUPS
     if has_many and _two_passes(integrand, first) > _LONG:
-        integrand = integrand._replace(peak=Peak.of(Problem(hints.model, table), hints.nesting))
-    if integrand.peak and not isinstance(sizes, tuple):
-        narrow = AROUND_A_PEAK[sizes is not COARSE]
-        first = tuple(np.where(integrand.peak.is_narrow, narrow, first).tolist())
-    return _until_accurate(integrand, first, extras)
+        peak, is_fine = Peak.of(problem, hints.nesting), is_fine or hints.costly
+    if peak and not isinstance(sizes, tuple):
+        first = peak.sizes(first, is_fine)
+    return _until_accurate(integrand._replace(peak=peak), first, extras)
 
 
 def _until_accurate(integrand: Integrand, sizes: tuple[int, ...], extras: Extras | None) -> dict:

@@ -43,7 +43,7 @@ def _moves_values(prior: Prior) -> list[bool]:
     return [any(leaf is end for end in ends) for leaf in jax.tree.leaves(prior)]
 
 
-def _moving(model: Model) -> list[bool]:
+def moving(model: Model) -> list[bool]:
     priors = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Prior))
     return [moves for prior in priors for moves in _moves_values(prior)]
 
@@ -52,7 +52,7 @@ def _likelihood_jvp(shape: tuple[int, ...], primals: Any, tangents: Any) -> tupl
     """Forward, a number at a time: reverse mode would store every node of every group."""
     integrand, nodes = primals
     leaves, tree = jax.tree.flatten(integrand.model)
-    moving = _moving(integrand.model)
+    moves = moving(integrand.model)
     # A second reverse pass could not run a loop of unknown length backwards.
     rows = integrand.prepared().parts
     parts = tuple(p._replace(used=len(p.weight)) if isinstance(p, Rows) else p for p in rows)
@@ -64,7 +64,7 @@ def _likelihood_jvp(shape: tuple[int, ...], primals: Any, tangents: Any) -> tupl
 
     value, total = None, jnp.zeros(shape)
     for index, tangent in enumerate(jax.tree.leaves(tangents[0].model)):
-        if moving[index] and not isinstance(tangent, SymbolicZero):
+        if moves[index] and not isinstance(tangent, SymbolicZero):
             value, slope = jax.jvp(partial(log_likelihood, index), [leaves[index]], [jnp.ones(())])
             total += jnp.where(jnp.isfinite(slope), slope, 0.0) * tangent
     return _less_itself(log_likelihood(0, leaves[0]) if value is None else value), total
@@ -81,7 +81,7 @@ def log_integrand_changes(integrand: Integrand, integral: Integral) -> list[Arra
     for depth in range(len(integral.nodes) + 1):
         nodes = integral.nodes[:depth]
         change = _change(prepared.log_prior(nodes) + jnp.zeros(1))
-        if any(_moving(integrand.model)):
+        if any(moving(integrand.model)):
             shape = np.broadcast_shapes(integral.log_value.shape, *map(np.shape, nodes))
             change += _likelihood_change(shape, integrand, nodes)
         changes.append(change)
@@ -96,7 +96,7 @@ def log_evidence_change(integrand: Integrand, integral: Integral) -> Array:
 
 def mean_difference(one: Integrand, other: Integrand, integral: Integral) -> Array:
     """On NumPy: the posterior mean of the difference between two models' log integrands."""
-    factor = Integrand.log_factor if any(_moving(one.model)) else Integrand.log_prior
+    factor = Integrand.log_factor if any(moving(one.model)) else Integrand.log_prior
     one, other, total = one.prepared(), other.prepared(), 0.0
     for depth in range(len(integral.nodes) + 1):
         nodes = integral.nodes[:depth]

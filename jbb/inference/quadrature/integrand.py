@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jbb.errors import InputError
+from jbb.inference.ladder import Ladder
 from jbb.inference.problem import prepared
 from jbb.inference.quadrature.peak import Peak
 from jbb.inference.quadrature.sizes import Sizes
@@ -44,7 +45,7 @@ class Integrand(NamedTuple):
     parts: tuple[Any, ...]  # the hints' split of the data, each a `Table` or tallies
     summary: Summary
     tilt: Any = None  # a further log factor, of the model and its values; for long-tailed moments
-    peak: Peak | None = None  # which places the nodes instead of the hints
+    peak: Peak | Ladder | None = None  # which places the nodes instead of the hints
 
     @property
     def model(self) -> Model:

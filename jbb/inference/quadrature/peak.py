@@ -12,6 +12,7 @@ import numpy as np
 
 from jbb.inference.modes import sole_mode
 from jbb.inference.problem import Problem
+from jbb.inference.quadrature.sizes import AROUND_A_PEAK
 from jbb.numerics.arrays import Array
 from jbb.numerics.brackets import bracket_modes
 from jbb.numerics.rule import Window
@@ -56,6 +57,9 @@ class Peak(NamedTuple):
                 along = partial(_slice, problem, point, place)
                 windows.append(Window(*bracket_modes(along, point[place] + sd * _RUNGS)))
         return cls(point[order], tuple(windows), slopes, is_narrow)
+
+    def sizes(self, usual: Sequence[int], fine: bool) -> tuple[int, ...]:
+        return tuple(np.where(self.is_narrow, AROUND_A_PEAK[fine], usual).tolist())
 
     def guess(self, outer: Sequence[Array]) -> Window:
         moves = zip(self.slopes[len(outer)], outer, self.mode, strict=False)

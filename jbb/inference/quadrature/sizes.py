@@ -18,7 +18,7 @@ SHARED: Sizes = COARSE | {1: (96,), 2: (40, 30), 3: (40, 30, 32)}
 # Traced code cannot add nodes.
 TRACED: Sizes = COARSE | {1: (256,), 2: (96, 96), 3: (64, 96, 48)}
 # A costly likelihood is interpolated along the inner axis, where nodes are therefore cheap.
-COSTLY: Sizes = {0: (), 1: (72,), 2: (48, 112)}
+COSTLY: Sizes = {0: (), 1: (72,), 2: (48, 112), 3: (48, 80, 40)}
 
 
 class Route(NamedTuple):

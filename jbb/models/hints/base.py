@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jbb.data.tables import Table
+from jbb.data.tables import Rows, Table
 from jbb.data.tallies import Basis
 from jbb.models.base import Model, Values, parameter_of
 from jbb.models.hints.layouts import Layout, Tallying
@@ -46,6 +46,19 @@ class Term(NamedTuple):
     depth: int
     evaluate: Callable[[Values, tuple[int, ...]], Array]  # from the values and the nodes' shape
     has_prior: bool = False  # whether it integrates a prior out, and so moves with that prior
+
+
+class Normals(NamedTuple):
+    """Normal approximations to the inner parameters' posterior, along a first axis.
+
+    Attributes:
+        predictors: Rows of weights on those parameters, which give the groups' log odds.
+    """
+
+    log_mass: np.ndarray
+    centres: np.ndarray
+    covariances: np.ndarray
+    predictors: np.ndarray
 
 
 class Hints(Pytree):
@@ -104,6 +117,16 @@ class Hints(Pytree):
     def guess(self, name: str, outer: Values, summary: Summary, parts: tuple[Any, ...]) -> Window:
         """Where the posterior of a parameter's coordinate lies, given those outside it."""
         return self.model.free_scalars[name].window()
+
+    @property
+    def scales(self) -> tuple[str, ...] | None:
+        """The outermost parameter, or none, given which `normals` approximates the others."""
+        return None
+
+    def normals(self, rows: Rows, scales: dict[str, Array], start: Array = None) -> Normals:
+        """For one data set, at each of those coordinates. A heavy-tailed parameter's normal is in
+        its value; `start` has centres to start from."""
+        raise NotImplementedError
 
     def split(self, table: Table) -> tuple[Table, ...]:
         """The parts of the data that `terms` sums over. Only the first is ever tallied."""

@@ -1,13 +1,14 @@
 """For `ZeroInflated`: the zeros apart from the other groups, and the share integrated out."""
 
 from bisect import bisect_left
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from jbb.data.tables import Table
 from jbb.models.base import Values
 from jbb.models.hints.base import Hints, Summary, Term, hints_for
+from jbb.models.hints.layouts import Layout
 from jbb.models.zero_inflated import UNIFORM, ZeroInflated, by_zeros, log_zero
 from jbb.numerics import special
 from jbb.numerics.arrays import Array, in_jax, xp
@@ -19,12 +20,26 @@ _FEW = (0, 3, 6, 16)
 
 
 class ZeroInflatedHints(Hints):
+    _static: ClassVar[tuple[str, ...]] = ("refinements",)
     serve = ZeroInflated
+
+    def __init__(self, model: ZeroInflated) -> None:
+        self.model, self.refinements = model, 0
 
     @property
     def inner(self) -> Hints:
-        return hints_for(self.model.inner)
+        hints = hints_for(self.model.inner)
+        for _ in range(self.refinements):
+            hints = hints.refined()
+        return hints
 
+    def refined(self) -> Hints:
+        return self._replace(refinements=self.refinements + 1)
+
+    def layout(self, table: Table) -> Layout | None:
+        return None if self.costly else super().layout(table)
+
+    costly = property(lambda self: self.inner.costly)  # type: ignore[assignment]
     guesses = property(lambda self: self.inner.guesses)  # type: ignore[assignment]
     separable = property(lambda self: self.inner.separable)  # type: ignore[assignment]
 
@@ -84,11 +99,11 @@ class FewZeros(ZeroInflatedHints):
     The likelihood is a polynomial in the share, so its integral needs only the prior's moments.
     """
 
-    _static = ("most",)
+    _static = ("refinements", "most")
     counts_each = True
 
     def __init__(self, model: ZeroInflated, most: int) -> None:
-        self.model, self.most = model, most
+        self.model, self.refinements, self.most = model, 0, most
 
     @property
     def nesting(self) -> tuple[str, ...]:

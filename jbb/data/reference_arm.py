@@ -25,7 +25,7 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"\d+(?:\.\d+)?|[^\W\d_]+", spaced.casefold()))
 
 
-def _in_natural_order(name: str) -> tuple[list[str], str]:
+def in_natural_order(name: str) -> tuple[list[str], str]:
     """So that arm 10 follows arm 9."""
     return [word.zfill(30) if word.isdigit() else word for word in _words(name).split()], name
 
@@ -53,7 +53,7 @@ def reference_arm(
 
     Otherwise it is the last in alphabetical order, or with `listed_last` as given.
     """
-    words = {name: _words(name) for name in sorted(names, key=_in_natural_order)}
+    words = {name: _words(name) for name in sorted(names, key=in_natural_order)}
     chosen = _marked(words) if asked is None else (asked, "")
     last = ([*words][-1], ", as the last in alphabetical order")
     name, why = chosen or ((names[-1], ", as the last one listed") if listed_last else last)

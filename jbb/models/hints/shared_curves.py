@@ -1,17 +1,15 @@
-"""Many 2 x 2 tables at shared nodes. Each table's likelihood is computed once, on one set of log
-odds ratios, and its mean under every node's normal distribution is a matrix product."""
+"""Many groups of a `NormalModel` at shared nodes. Each one's likelihood is computed once, on one
+set of log odds, and its mean under every node's normal distribution is a matrix product."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from jbb.data.paired import cells_of
 from jbb.data.tables import Table
-from jbb.models.effects import SPREAD, PairedModel, tabulate
 from jbb.models.hints.layouts import Layout
+from jbb.models.normal import SPREAD
 from jbb.numerics.arrays import Array
-from jbb.numerics.hypergeometric import UNKNOWN, log_cross_ratio, room, small_log_probabilities
 from jbb.numerics.stencils import Stencils
 from jbb.priors.families import reach
 
@@ -25,23 +23,6 @@ _MOST_POINTS, _VALUES_A_PASS = 3000, 2**22
 _Band = tuple[slice, int, np.ndarray]
 
 
-def raw_estimates(table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The tables' cells, their log odds ratios with halves added, and Woolf's precisions."""
-    cells = cells_of(table.successes, table.failures, *table.columns)
-    return cells, log_cross_ratio(cells + 0.5), 1 / (1 / (cells + 0.5)).sum(axis=0)
-
-
-def _log_likelihoods(cells: np.ndarray, theta: np.ndarray, wanted: Array = True) -> np.ndarray:
-    """A row for each log odds ratio. One that is not `wanted` may be any very small number."""
-    logs = small_log_probabilities(cells, theta)
-    rows, columns = np.nonzero((logs <= UNKNOWN) & wanted)
-    tabulation = tabulate(cells) if len(rows) else None
-    for start in range(0, len(rows), 2**14):
-        at = rows[start : start + 2**14], columns[start : start + 2**14]
-        logs[at] = tabulation(at[1], theta[at[0]])[0]  # type: ignore[misc]
-    return logs
-
-
 def _bands(stencils: Stencils, mean: Array, spread: Array) -> list[_Band]:
     """In transposed order, in which neighbouring nodes have the same spread."""
     mean, spread = (x.T.ravel() for x in np.broadcast_arrays(mean, spread))
@@ -53,15 +34,16 @@ def _bands(stencils: Stencils, mean: Array, spread: Array) -> list[_Band]:
     return bands
 
 
-class PairBlock:
-    """Some data sets' tables.
+class CurveBlock:
+    """Some data sets' groups.
 
     Attributes:
         doubt: After `log_likelihood`, a bound on its error at each node.
     """
 
-    def __init__(self, table: Table, layout: "PairLayout") -> None:
+    def __init__(self, table: Table, layout: "CurveLayout") -> None:
         self._table, self._layout = table.map(np.transpose), layout
+        self._model = layout.hints.model
         self.doubt: Array = 0.0
 
     def log_likelihood(self, mean: Array, spread: Array, shape: tuple[int, ...]) -> np.ndarray:
@@ -75,7 +57,7 @@ class PairBlock:
             if bands:
                 total += self._averaged(table, bands, least)
             else:
-                logs = _log_likelihoods(raw_estimates(table)[0].reshape(4, -1), np.ravel(mean))
+                logs = self._model.log_likelihoods(table, np.ravel(mean))
                 total += np.einsum("ngb,gb->nb", logs.reshape(count, -1, size), table.weight)
 
         def in_order(array: Array) -> np.ndarray:
@@ -88,12 +70,13 @@ class PairBlock:
         return np.ascontiguousarray(in_order(total))
 
     def _averaged(self, table: Table, bands: list[_Band], least: np.ndarray) -> np.ndarray:
-        """The sum of these tables' log likelihoods; `least` is lowered to the least of them."""
-        cells, centre, precision = (x.reshape(*x.shape[:-2], -1) for x in raw_estimates(table))
+        """The sum of these groups' log likelihoods; `least` is lowered to the least of them."""
+        raw = self._model.raw_estimates(table)
+        centre, precision, room = (x.reshape(*x.shape[:-2], -1) for x in raw)
         theta, far = self._layout.stencils.points, reach(precision, _DEPTH)  # type: ignore[union-attr]
-        below, above = np.where(room(cells) > 0, far, np.inf)
+        below, above = np.where(room > 0, far, np.inf)
         away = theta[:, None] - centre
-        logs = _log_likelihoods(cells, theta, (-below < away) & (away < above))
+        logs = self._model.log_likelihoods(table, theta, (-below < away) & (away < above))
         logs -= (peak := logs.max(axis=0))
         heights = np.exp(np.maximum(logs, -2 * _DEPTH, out=logs), out=logs)
         total, has_copies = np.empty(least.shape), (table.weight > 1).any()
@@ -111,18 +94,18 @@ class PairBlock:
 
 
 @dataclass(frozen=True)
-class PairLayout(Layout):
+class CurveLayout(Layout):
     stencils: Stencils | None  # a model with no spread needs none
     bands: list[_Band] | None = None
 
     @classmethod
-    def of(cls, hints: Any, table: Table) -> "PairLayout | None":
+    def of(cls, hints: Any, table: Table) -> "CurveLayout | None":
         model, counted = hints.model, table.weight > 0
         if SPREAD not in model.priors:
             return cls(hints, None)
         if not counted.any():
             return None
-        _, centre, precision = (x[..., counted] for x in raw_estimates(table))
+        centre, precision, _ = (x[..., counted] for x in model.raw_estimates(table))
         sd, far = np.minimum(precision**-0.5, _WIDEST), reach(precision.min(), _DEPTH)
         if SPREAD in model.free:
             widest = model.spread.support.value(model.spread.window().upper).value
@@ -135,10 +118,10 @@ class PairLayout(Layout):
 
     def parts(self, table: Table) -> tuple[Any, ...]:
         table = table.map(lambda column: column * (table.weight > 0))
-        return table, PairBlock(table, self)
+        return table, CurveBlock(table, self)
 
     def at(self, nodes: dict[str, Array]) -> Self:
-        mean, spread = PairedModel.normal(self.hints.model.values_at(nodes))
+        mean, spread = self.hints.model.normal(self.hints.model.values_at(nodes))
         return replace(self, bands=_bands(self.stencils, mean, spread)) if self.stencils else self
 
     def error(self, parts: tuple[Any, ...], trials: Array, weights: np.ndarray) -> Array:

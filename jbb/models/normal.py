@@ -1,0 +1,95 @@
+"""What the models share in which each group's own log odds, or log odds ratio, is normal."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbb.data.tables import Likelihood, Table
+from jbb.distributions.group_rates import RateDensity
+from jbb.models.base import Model, Values
+from jbb.numerics.arrays import Array, xp
+from jbb.numerics.convolution import Convolution, Curves, convolve
+from jbb.numerics.special import LOG_SQRT_TWO_PI
+from jbb.priors.supports import REAL
+
+SPREAD = "spread"
+
+
+class CurvedGroups(NamedTuple):
+    """Groups, each with its log likelihood as a curve in its own log odds."""
+
+    successes: Array
+    failures: Array
+    members: Array  # their positions among the curves
+    precision: Array  # of the raw estimate
+    log_likelihood: Curves
+
+    def given(self, mean: Array, spread: Array, effort: float = 1.0) -> Convolution:
+        """With their own log odds, which are Normal(mean, spread), integrated out."""
+        return convolve(self.log_likelihood, self.members, mean, spread, self.precision, effort)
+
+
+def positions_of(array: Array) -> Array:
+    return xp.ones_like(array, int).cumsum().reshape(np.shape(array)) - 1
+
+
+@dataclass(frozen=True)
+class OwnLogOdds(RateDensity):
+    """The groups' own log odds: a normal density times their likelihoods."""
+
+    groups: Any = None
+
+    @cached_property
+    def _moments(self) -> tuple[Array, ...]:
+        given = self.groups.given(self.centre, self.scale)
+        mean, variance = self.centre + given.shift, np.maximum(given.variance, 0)
+        sd = np.sqrt(variance)
+        if self.support is REAL:
+            return given.log_mean, mean, sd, mean, 1 - mean, variance
+        # A trapezoid rule about those moments, whose nodes thin out in the tails.
+        end, count = (1.9, 15) if np.max(sd) < 0.5 else (2.8, 29 if np.max(sd) < 2 else 57)
+        u = np.linspace(-end, end, count).reshape(-1, *[1] * np.ndim(mean))
+        away = 2 * sd * np.sinh(u)
+        logs = self.groups.log_likelihood(self.groups.members, mean + away)[0]
+        logs -= 0.5 * ((given.shift + away) / np.maximum(self.scale, 1e-30)) ** 2
+        shares = np.exp(logs - logs.max(axis=0)) * np.cosh(u)
+        return given.log_mean, mean, sd, *self._of_the_rate(shares / shares.sum(0), mean + away)
+
+    def with_slope(self, x: Array) -> tuple[Array, Array]:
+        own, slope = self.groups.log_likelihood(self.groups.members, x, 1)
+        z = (x - self.centre) / self.scale
+        return own - (np.log(self.scale) + LOG_SQRT_TWO_PI) - 0.5 * z * z, slope - z / self.scale
+
+
+class NormalModel(Model):
+    """The normal's mean is the `location`, in log odds, and its sd the spread."""
+
+    location: str
+
+    def normal(self, values: Values) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    def raw_estimates(self, table: Table) -> tuple[Array, Array, Array]:
+        """Each group's estimate with halves added, its precision, and two rows: how far its count
+        could fall, and rise."""
+        raise NotImplementedError
+
+    def log_likelihoods(self, table: Table, theta: np.ndarray, wanted: Array = True) -> np.ndarray:
+        """On NumPy, with a row for each log odds and a column for each group. One that is not
+        `wanted` may be any very small number."""
+        raise NotImplementedError
+
+    def likelihood(self, values: Values, effort: float = 1.0) -> Likelihood:
+        """`effort` is a factor on the nodes over each group's own log odds."""
+        mean, spread = self.normal(values)
+        if SPREAD not in values:
+            return lambda groups: groups.log_likelihood(groups.members, mean)[0]
+        return lambda groups: groups.given(mean, spread, effort).log_mean
+
+    def new_group(self, values: Values, empty: Table) -> tuple[Array, Array]:
+        return self.normal(values)
+
+    def with_wider_spread(self, factor: float) -> Model:
+        return self.with_priors(**{n: self.spread.scaled(factor) for n in self.free if n == SPREAD})
