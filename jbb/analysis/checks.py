@@ -9,6 +9,7 @@ import pandas as pd
 from jbb.analysis.result import Result
 from jbb.arguments import generator_of
 from jbb.data.counts import Counts
+from jbb.data.design import distinct_rows
 from jbb.distributions.predicted_counts import count_cdf
 from jbb.inference.posterior import Solution
 from jbb.inference.simulation import simulate_at
@@ -102,9 +103,9 @@ def _cumulative(
         rates = solution.rates(np.arange(len(y)))
         cdf = np.array([count_cdf(rates.take(i), row, n[i]) for i, row in enumerate(limits)])
     elif solution.model.design:
-        _, first, row = np.unique(
-            solution.table.columns[-1], return_index=True, return_inverse=True
-        )
+        design = solution.model.design
+        kinds = distinct_rows(design.matrix[design.row])[1]
+        _, first, row = np.unique(kinds, return_index=True, return_inverse=True)
         cdf = count_cdf(solution.new_rates(first), limits, n[:, None], row.reshape(-1, 1))
     else:
         cdf = count_cdf(solution.rates(None).take(0), limits, n[:, None])

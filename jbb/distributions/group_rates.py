@@ -138,17 +138,18 @@ class RateDensity:
             if not (moved > 0.5).any():
                 break
             sd = np.maximum(sd, (shares * steps).sum(axis=0) / 3)
-        return log_mass, centre, sd, *self._of_the_rate(shares, x)
-
-    def _of_the_rate(self, shares: Array, x: Array) -> tuple[Array, Array, Array]:
         rate = self.support.value(x)
         mean, spread = _mean_and_sd(shares, rate.value)
-        return mean, (shares * rate.complement).sum(axis=0), spread**2
+        return log_mass, centre, sd, mean, (shares * rate.complement).sum(axis=0), spread**2
+
+    @property
+    def _natural(self) -> tuple[Array, ...]:
+        return self._moments[3:]
 
     log_mass = property(lambda self: self._moments[0])
-    mean = property(lambda self: self._moments[3])
-    complement = property(lambda self: self._moments[4])
-    variance = property(lambda self: self._moments[5])
+    mean = property(lambda self: self._natural[0])
+    complement = property(lambda self: self._natural[1])
+    variance = property(lambda self: self._natural[2])
     location = property(lambda self: self._moments[1])
 
     def coordinate_moments(self) -> tuple[Array, Array]:

@@ -212,10 +212,12 @@ def mixture_spline(
         padded = pad(knots, count + -count % _KNOTS, axis=1)
         sums = np.zeros((2, *padded.shape))
         for weights, components in parts:
-            cost = calls * weights.size * _KNOTS * _DENSITY_COST[isinstance(components, Rates)]
+            cost = weights.size * _KNOTS * _DENSITY_COST[isinstance(components, Rates)]
             cost *= not isinstance(components, RateDensity)  # it holds a closure
             for block in (slice(i, i + _KNOTS) for i in range(0, count, _KNOTS)):
-                sums[..., block] += _sums(components, weights, padded[:, block], cost=cost)["sums"]
+                sums[..., block] += _sums(
+                    components, weights, padded[:, block], cost=cost, passes=calls
+                )["sums"]
         return np.array([knots, *sums[..., :count]])
 
     extent = Extent.of(parts)

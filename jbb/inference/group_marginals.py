@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from jbb.data.tables import Groups, Table, select
 from jbb.distributions.group_rates import NARROW, Rates
@@ -13,8 +14,10 @@ from jbb.inference.new_group import NewGroup
 from jbb.inference.points import Points
 from jbb.models.base import Model
 from jbb.models.hints.base import hints_for
+from jbb.models.normal import OwnLogOdds
 from jbb.numerics.arrays import Array, equal_blocks, rounded_up
 from jbb.numerics.splines import LogSpline
+from jbb.priors.supports import UNIT
 from jbb.runtime.threads import map_threads
 
 _VALUES_A_BLOCK, _VALUES_TOGETHER = 2**15, 2**20  # groups times points
@@ -38,13 +41,17 @@ class _Subset(NamedTuple):
         return np.ascontiguousarray((weights * self.factor[..., None]).swapaxes(1, 2))
 
 
-def _subsets(points: Points, row: int) -> list[_Subset]:
-    """Those at which the rate of a new group, in this row of any design, is too narrow to reach its
-    neighbours; and the rest."""
+def _new_in(points: Points, row: int) -> list[np.ndarray]:
+    """The centre and the sd of a new group in this row of any design."""
     model, nothing = points.problem.model, points.problem.table.map(lambda _: np.zeros(1))
     if model.design:
         nothing = nothing._replace(columns=(*nothing.columns[:-1], np.full(1, row)))
-    x, sd, _ = np.broadcast_arrays(*model.new_group(points.values, nothing), np.zeros(1))
+    return [*np.broadcast_arrays(*model.new_group(points.values, nothing), np.zeros(1))][:2]
+
+
+def _subsets(points: Points, row: int) -> list[_Subset]:
+    """Those at which such a group's rate is too narrow to reach its neighbours, and the rest."""
+    model, (x, sd) = points.problem.model, _new_in(points, row)
     factor, gaps = points.thinned(x.clip(-700, 700) if model.group_quantity == "rate" else x, sd)
     whole = (*points.weights.shape[:-1], 1)
     factor = np.broadcast_to(factor, whole).reshape(-1, sd.size)
@@ -89,19 +96,25 @@ def _mixtures(
         ]
         # With all but no continuous part left, its shape no longer matters; this keeps it defined.
         masses = (weights * (1 - rates.at_zero - rates.at_one + 1e-15)).sum(axis=0)
-        means.append(np.broadcast_to(rates.mean, shape))
-        variances.append(np.broadcast_to(rates.variance, shape))
+        # Where each component's own moments take an integral, those of the spline are quicker.
+        by_spline = isinstance(rates, OwnLogOdds) and rates.support is UNIT and not subset.is_narrow
+        means.append(np.broadcast_to(np.nan if by_spline else rates.mean, shape))
+        variances.append(np.broadcast_to(np.nan if by_spline else rates.variance, shape))
         parts.append((np.broadcast_to(masses, shape), _continuous(subset, rates, shape)))
     masses, centres, within = map(np.hstack, ([own for own, _ in parts], means, variances))
     between = masses.sum(axis=1, keepdims=True)
     at_zero, at_one = atoms / (whole := between[:, 0] + atoms.sum(axis=0))
     if not np.ptp(centres, axis=1).any() and not within.any():
         return Point(centres[:, 0], rates.support, at_zero, at_one)
-    mean = (masses * centres).sum(axis=1) / whole + at_one
-    variance = (masses * (within + (centres - mean[:, None]) ** 2)).sum(axis=1) / whole
-    variance += at_zero * mean**2 + at_one * (1 - mean) ** 2
-    spline = mixture_spline([(own / between, c) for own, c in parts], tolerance, calls)
-    return Tabulated(LogSpline(*spline), rates.support, mean, np.sqrt(variance), at_zero, at_one)
+    spline = LogSpline(*mixture_spline([(own / between, c) for own, c in parts], tolerance, calls))
+    mean = (masses * centres).sum(axis=1) / between[:, 0]
+    variance = (masses * (within + (centres - mean[:, None]) ** 2)).sum(axis=1) / between[:, 0]
+    if np.isnan(mean).any():
+        mean, sd = spline.mean_and_sd(expit)
+        variance = sd**2
+    share, own, mean = between[:, 0] / whole, mean, between[:, 0] / whole * mean + at_one
+    variance = share * (variance + (own - mean) ** 2) + at_zero * mean**2 + at_one * (1 - mean) ** 2
+    return Tabulated(spline, rates.support, mean, np.sqrt(variance), at_zero, at_one)
 
 
 def _new_group(model: Model, subsets: list[_Subset]) -> NewGroup | None:
@@ -179,6 +192,10 @@ class _Groups:
 
 @np.errstate(all="ignore")
 def _of_one_kind(points: Points, model: Model, table: Table, row: int = 0) -> Distribution:
+    if model.design and points.is_sampled:
+        x, sd = _new_in(points, row)
+        between = points.mean((x - points.mean(x)) ** 2)
+        points = points.for_mixtures(float((between / (between + points.mean(sd) ** 2))[0]))
     groups = _Groups(points, model, table, row)
     positions = np.full(len(groups.data_sets), -1)
     found: list[Any] = []

@@ -22,9 +22,9 @@ from jbb.inference.points import Blocks, Engine, Points
 from jbb.inference.problem import Problem
 from jbb.inference.proposals import DEFENSIVE, Calibration, StudentMixture, Warp, sobol_points
 from jbb.inference.transport import Transport
+from jbb.models.normal import NormalModel
 from jbb.numerics import special
 from jbb.numerics.arrays import Array
-from jbb.models.normal import NormalModel
 from jbb.numerics.convolution import ROUGH
 from jbb.numerics.rule import FLOOR, Window
 from jbb.runtime.threads import map_threads
@@ -210,15 +210,28 @@ class _Sample(Draws):
             :, None
         ]
 
+    def _of_size(self, size: int) -> "_Sample":
+        if size not in self.memo:
+            x, logs = self.proposal.weighted(size)[1:]
+            if not self.proposal.mixture:
+                logs = logs + np.log(_calibration(len(x), size).shares.clip(1e-3 / size))
+            self.memo[size] = self.at(self.problem, x, logs, self.evidence, self.proposal)
+        return self.memo[size]
+
+    def for_mixtures(self, share: float) -> Points:
+        noise = (len(self.weights) * (self.weights**2).sum() - 1) * bool(self.proposal.mixture)
+        needed = max(
+            2**9 if share < 0.3 else 2**11 if share < 0.7 else _CONTROLS, 10**5 * noise * share
+        )
+        size = min(2 ** int(np.ceil(np.log2(needed))), _CONTROLS)
+        return self if size == len(self.weights) else self._of_size(size)
+
     def draw(self, count: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
         """From a sample at least as large, so that few are repeats."""
         size = min(2 ** (count - 1).bit_length(), _CONTROLS)
-        if size <= len(self.weights):
-            return super().draw(count, generator)
-        if size not in self.memo:
-            x, logs = self.proposal.weighted(size)[1:]
-            self.memo[size] = self.at(self.problem, x, logs, self.evidence, self.proposal)
-        return self.memo[size].draw(count, generator)
+        return Draws.draw(
+            self if size <= len(self.weights) else self._of_size(size), count, generator
+        )
 
 
 def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float) -> tuple[Any, ...]:
@@ -230,11 +243,16 @@ def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float)
         z, x, logs = np.vstack([z, more[0]]), np.hstack([x, more[1]]), np.append(logs, more[2])
         calibration = _calibration(problem.dimension, size)
         log_evidence, error = calibration.estimate(logs)
-        if DEBUG: print("cal", size, _variance(logs), error, added)
+        if DEBUG:
+            print("cal", size, _variance(logs), error, added)
         if error + added < _AIM and size >= fine * _POINTS_A_VARIANCE * _variance(logs):
             evidence = with_rounding(problem, np.array([log_evidence]), error + added, sampled=True)
             shares = calibration.shares.clip(1e-3 / size)
-            return _Sample.at(problem, x, logs + np.log(shares), evidence, proposal, shares), z, logs
+            return (
+                _Sample.at(problem, x, logs + np.log(shares), evidence, proposal, shares),
+                z,
+                logs,
+            )
         if size > _CALIBRATED_SIZES[0] and error * (size / _CALIBRATED_SIZES[-1]) ** 0.5 > _AIM:
             break
     return None, z, logs
@@ -243,7 +261,9 @@ def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float)
 def _sample(problem: Problem, fine: bool) -> Draws:
     compact = problem.compact()
     if ladder := Ladder.of(compact):
-        proposal, unseen = _Proposal(compact, None, Transport.of(compact, ladder)).with_least_effort()
+        proposal, unseen = _Proposal(
+            compact, None, Transport.of(compact, ladder)
+        ).with_least_effort()
         sample, z, logs = _calibrated(problem, proposal, fine, unseen)
         if sample:
             return sample
@@ -255,7 +275,13 @@ def _sample(problem: Problem, fine: bool) -> Draws:
         z, x, logs = proposal.weighted(size, seed)
         log_evidence, error = Replicates(logs[:, None] - np.log(size)).reweighted(0.0)
         needed = min(fine * _POINTS_A_VARIANCE * _variance(logs), _LEAST_SIZES[True])
-        if DEBUG: print(size, _variance(logs), error, len(proposal.mixture.weights) if proposal.mixture else 0)
+        if DEBUG:
+            print(
+                size,
+                _variance(logs),
+                error,
+                len(proposal.mixture.weights) if proposal.mixture else 0,
+            )
         is_enough = size >= (needed if ladder else _LEAST_SIZES[fine])
         if size == _SIZES[-1] or (is_enough and error[0] + unseen < _AIM):
             break

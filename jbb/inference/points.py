@@ -87,6 +87,10 @@ class Points:
         """Between each of the values that `along` gives and its neighbours."""
         raise NotImplementedError
 
+    def for_mixtures(self, share: float) -> "Points":
+        """As many as a mixture needs, of whose variance this share lies between its components."""
+        return self
+
     def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For a mixture whose components have these centres and sds: a factor on each point's
         weight, which is 0 for those that it does not need, and the gaps between the others."""

@@ -119,7 +119,9 @@ class Problem(Pytree):
         groups = sum(map(rows_in, self.parts[0])) if self.parts else groups
         return 0.0 if hints_for(self.model).costly else points * groups * LIKELIHOOD_COST
 
-    def evaluate(self, point: np.ndarray, *, with_priors: bool = True, effort: float = 1.0) -> np.ndarray:
+    def evaluate(
+        self, point: np.ndarray, *, with_priors: bool = True, effort: float = 1.0
+    ) -> np.ndarray:
         """Either of the two on the host, compiled where that repays."""
         cost = self.cost(point[0].size)
         return _evaluate(self, point, cost=cost, with_priors=with_priors, effort=effort)["logs"]
@@ -151,7 +153,9 @@ def rows_in(part: Any) -> int:
 
 
 @Kernel
-def _evaluate(problem: Problem, point: Array, *, with_priors: bool, effort: float) -> dict[str, Array]:
+def _evaluate(
+    problem: Problem, point: Array, *, with_priors: bool, effort: float
+) -> dict[str, Array]:
     logs = (problem.log_density if with_priors else problem.log_likelihood)(point, effort)
     return {"logs": xp.where(logs > FLOOR, logs, FLOOR)}
 

@@ -35,7 +35,9 @@ def _smooth(table: Array, z: Array) -> tuple[Array, Array]:
     scores, step = _SCORES[::4], 4 * _STEP
     slopes = jnp.diff(table[:, ::4]) / step
     turns, past = jnp.diff(slopes), (z - scores[1:-1, None]) / (step / 3)
-    value = table[:, :1] + slopes[:, :1] * (z - scores[0]) + turns @ jax.nn.softplus(past) * step / 3
+    value = (
+        table[:, :1] + slopes[:, :1] * (z - scores[0]) + turns @ jax.nn.softplus(past) * step / 3
+    )
     return value, slopes[0, 0] + turns[0] @ jax.nn.sigmoid(past)
 
 
@@ -66,7 +68,7 @@ def _quantiles(ladder: Ladder) -> np.ndarray:
     x = np.interp(np.linspace(0, index[-1], 2000), index, ladder.rungs)
     piece, curve = np.searchsorted(ladder.rungs[1:-1], x), CubicSpline(ladder.rungs, logs)(x)
     ends = logs[piece], logs[piece + 1]
-    masses = np.exp(curve.clip(np.minimum(*ends), np.maximum(*ends) + 0.5)) 
+    masses = np.exp(curve.clip(np.minimum(*ends), np.maximum(*ends) + 0.5))
     below = np.cumulative_sum((masses[1:] + masses[:-1]) * np.diff(x), include_initial=True)
     return np.interp(ndtr(_SCORES), below / below[-1], x)
 

@@ -1,6 +1,6 @@
 """What the models share in which each group's own log odds, or log odds ratio, is normal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -45,17 +45,14 @@ class OwnLogOdds(RateDensity):
     def _moments(self) -> tuple[Array, ...]:
         given = self.groups.given(self.centre, self.scale)
         mean, variance = self.centre + given.shift, np.maximum(given.variance, 0)
-        sd = np.sqrt(variance)
+        return given.log_mean, mean, np.sqrt(variance), mean, 1 - mean, variance
+
+    @cached_property
+    def _natural(self) -> tuple[Array, ...]:
         if self.support is REAL:
-            return given.log_mean, mean, sd, mean, 1 - mean, variance
-        # A trapezoid rule about those moments, whose nodes thin out in the tails.
-        end, count = (1.9, 15) if np.max(sd) < 0.5 else (2.8, 29 if np.max(sd) < 2 else 57)
-        u = np.linspace(-end, end, count).reshape(-1, *[1] * np.ndim(mean))
-        away = 2 * sd * np.sinh(u)
-        logs = self.groups.log_likelihood(self.groups.members, mean + away)[0]
-        logs -= 0.5 * ((given.shift + away) / np.maximum(self.scale, 1e-30)) ** 2
-        shares = np.exp(logs - logs.max(axis=0)) * np.cosh(u)
-        return given.log_mean, mean, sd, *self._of_the_rate(shares / shares.sum(0), mean + away)
+            return self._moments[3:]
+        held = replace(self, scale=np.maximum(self.scale, 1e-8))
+        return RateDensity(lambda x: held.with_slope(x)[0], *self.coordinate_moments())._natural
 
     def with_slope(self, x: Array) -> tuple[Array, Array]:
         own, slope = self.groups.log_likelihood(self.groups.members, x, 1)

@@ -220,9 +220,13 @@ class Regression(Wrapper):
         # Groups in a new cluster each have one of their own.
         cluster = np.where(cluster, cluster, -1 - np.arange(len(row)))
         _, first, place = np.unique(cluster, return_index=True, return_inverse=True)
-        empty = self.prepare_groups(Table(*np.zeros((3, len(first))), (row[first],)))
-        own = self.group_rates(values, empty)._replace(support=REAL)
-        shared = own.draw(generator, (*shape[:-1], len(first))) - self.shift(values, row[first])
+        own = (*shape[:-1], len(first))
+        if self.counts is None:
+            shared = generator.normal(*self.inner.normal(values), own)
+        else:
+            empty = self.prepare_groups(Table(*np.zeros((3, len(first))), (row[first],)))  # type: ignore[call-arg]
+            rates = self.group_rates(values, empty)._replace(support=REAL)
+            shared = rates.draw(generator, own) - self.shift(values, row[first])
         log_odds = shared[..., place] + self.shift(values, row)
         return UNIT.value(log_odds).value, np.zeros(shape, bool)
 

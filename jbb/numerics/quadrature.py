@@ -95,7 +95,7 @@ def _integrate(
 ) -> Integral:
     def one_pass(window: Window) -> tuple[Integral, Array]:
         nodes, steps = rule.place(window, max(sizes[0], getattr(guess, "least_nodes", 0)))
-        log_masses = axes[0].log_factor((*outer, nodes)) + special.log(steps)
+        log_masses = log_factor((*outer, nodes)) + special.log(steps)
         inner = Integral(0.0)
         if axes[1:]:
             inner = _integrate(
@@ -103,7 +103,9 @@ def _integrate(
             )
         return _with_axis(inner, nodes, steps, log_masses, checks)
 
-    guess = axes[0].guess(outer)
+    guess, log_factor = axes[0].guess(outer), axes[0].log_factor
+    if outer and not axes[1:] and not in_jax(tolerance) and tolerance.shape == (1,):
+        log_factor = _where_moved(log_factor)
     if checks < ErrorChecks.ALL:
         shape = np.broadcast_shapes(*map(np.shape, guess), (1,) * outer_log_mass.ndim)
         return one_pass(Window(*(xp.broadcast_to(end, shape) for end in guess)))[0]
@@ -140,6 +142,25 @@ def _integrate(
     while unfinished(state):
         state = improve(state)
     return state[3]
+
+
+def _where_moved(log_factor: Callable[..., Array]) -> Callable[..., Array]:
+    """On NumPy, for one integrand: a later pass computes just the lanes whose nodes have moved."""
+    last: list[np.ndarray] = []
+
+    def again(nodes: tuple[np.ndarray, ...]) -> np.ndarray:
+        *outer, inner = nodes
+        moved = (inner != last[0]).any(axis=0)[..., 0] if last else np.ones(1, bool)
+        if moved.mean() > 0.5 or not moved.any():
+            last[:] = inner, log_factor(nodes)
+            return last[1]
+        own = [np.broadcast_to(x, inner.shape[1:])[moved] for x in outer]
+        logs = np.array(np.broadcast_to(last[1], inner.shape))
+        logs[:, moved] = log_factor((*own, inner[:, moved]))
+        last[:] = inner, logs
+        return logs
+
+    return again
 
 
 def _with_axis(

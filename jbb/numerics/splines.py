@@ -192,25 +192,32 @@ def from_trapezoid(nodes: np.ndarray, masses: np.ndarray) -> LogSpline:
 
 
 @cache
-def _smoother(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Whittaker's, from the pieces between even scores to the scores; and its derivative by place."""
-    place = np.linspace(-1, 1, 2 * size - 1)
-    at_middles, third = np.eye(len(place))[1::2], np.diff(np.eye(len(place)), 3, axis=0)
-    weighted = at_middles.T * np.exp(-4 * place[1::2] ** 2)
-    matrix = np.linalg.solve(weighted @ at_middles + 600 * third.T @ third, weighted)
-    return matrix[::2], 2 * np.gradient(matrix, axis=0)[::2]
+def _smoother(size: int, end: float) -> tuple[np.ndarray, np.ndarray]:
+    """Whittaker's, from the pieces between even scores to the scores; and its derivative. A piece
+    weighs as much as the draws that fall into it."""
+    scores = np.linspace(-end, end, 2 * size - 1)
+    unit, middles = np.eye(len(scores)), scores[1::2]
+    weighted = unit[1::2].T * np.exp(-0.5 * middles**2) * (np.abs(middles) < 3.2)
+    second, third = (np.diff(unit, order, axis=0) for order in (2, 3))
+    matrix = np.linalg.solve(
+        weighted @ unit[1::2] + 0.3 * second.T @ second + 30 * third.T @ third, weighted
+    )
+    return matrix[::2], np.gradient(matrix, scores, axis=0)[::2]
 
 
 def from_quantiles(nodes: np.ndarray, scores: np.ndarray) -> LogSpline | None:
     """From a column of a sample's quantiles at even normal scores, for each density. None unless
     the logs of their gaps are smooth but for noise, as they are not between two modes."""
-    step, (smoother, derivative) = scores[1] - scores[0], _smoother(len(scores))
-    logs = np.log(np.maximum(np.diff(nodes, axis=0), 1e-4 * np.ptp(nodes, axis=0) / len(nodes)) / step)
-    stretch, bend = np.exp(smoother @ logs), derivative @ logs / step
-    smooth = np.cumulative_sum(np.sqrt(stretch[1:] * stretch[:-1]) * step, axis=0, include_initial=True)
+    gaps, step = np.diff(nodes, axis=0), scores[1] - scores[0]
+    smoother, derivative = _smoother(len(scores), scores[-1])
+    logs = np.log(np.maximum(gaps, 0.1 * np.median(gaps, axis=0) + 1e-300) / step)
+    stretch, bend = np.exp(smoother @ logs), derivative @ logs
+    smooth = np.cumulative_sum(
+        np.sqrt(stretch[1:] * stretch[:-1]) * step, axis=0, include_initial=True
+    )
     core = np.abs(scores) < 2.4
-    smooth += (nodes - smooth)[core].mean(axis=0)
-    if not (np.abs(nodes - smooth)[core] < 0.012 * stretch[core]).all():
+    smooth += np.average(nodes - smooth, 0, np.exp(-0.5 * scores**2) * core)
+    if not (np.abs(nodes - smooth) < 0.006 * (1 + scores[:, None] ** 2) * stretch)[core].all():
         return None
     density = np.exp(-0.5 * scores[:, None] ** 2) / stretch
     return LogSpline(smooth.T, density.T, (-density * (scores[:, None] + bend) / stretch).T)

@@ -50,9 +50,9 @@ def _is_built_in(tree: Any) -> bool:
 class Kernel:
     """A function of pytrees, in float64.
 
-    Keyword arguments are static, and their `repr` names the kernel on disk. The exception is
-    `cost`, the seconds that a call is expected to take on NumPy: the function runs there until
-    compiling `repays`. Without a cost it is compiled at once, and with a cost of 0 never.
+    Keyword arguments are static, and their `repr` names the kernel on disk. The exceptions are
+    `cost`, the seconds that a call is expected to take on NumPy, and `passes`: the function runs
+    there until compiling `repays`. Without a cost it is compiled at once, and with a cost of 0 never.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -60,9 +60,13 @@ class Kernel:
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._locks: dict[Any, threading.Lock] = defaultdict(threading.Lock)
 
-    def __call__(self, *arguments: Any, cost: float = np.inf, **static: Any) -> Any:
+    def __call__(
+        self, *arguments: Any, cost: float = np.inf, passes: int = 1, **static: Any
+    ) -> Any:
         """The results as NumPy's arrays."""
-        if cost == np.inf or (cost and repays((self, _form(arguments, static)[1]), cost)):
+        if cost == np.inf or (
+            cost and repays((self, _form(arguments, static)[1]), cost, 1, passes)
+        ):
             return jax.tree.map(np.asarray, self.on_device(*arguments, **static))
         with np.errstate(all="ignore"):
             return self._function(*arguments, **static)

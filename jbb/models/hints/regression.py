@@ -145,7 +145,10 @@ class RegressionHints(Hints):
         mean, spread = model.inner.normal(values)
         total, gradient, hessian = 0.0, 0.0, 0.0
         for own, clusters in model.clusters_at(values, rows, 1):
-            given, (y, f, shifts) = clusters.given(mean, spread, ROUGH), clusters.log_likelihood.rows
+            given, (y, f, shifts) = (
+                clusters.given(mean, spread, ROUGH),
+                clusters.log_likelihood.rows,
+            )
             y, f, shifts = (x.reshape(*own.shape, -1) for x in (y, f, shifts))
             rates = expit(
                 shifts + mean + given.shift + np.sqrt(given.variance) * _NODES[:, None, None, None]
