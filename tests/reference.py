@@ -128,3 +128,29 @@ def hierarchical_grid(
 
 def hierarchical_evidence(y, n, **priors):
     return float(log_sum(hierarchical_grid(y, n, **priors)[2].ravel()))
+
+
+def one_factor_evidence(successes, trials, levels):
+    """Binomial regression on one factor under the default priors, however many its levels.
+
+    Given the t prior's variance v, the levels' log odds are independent Normal(m, v / 2) with m
+    flat, times the intercept's prior at their mean. That prior's Fourier transform is sech(pi t),
+    which makes the whole a product over the levels.
+    """
+    y, n = (np.bincount(levels, counts) for counts in (successes, trials))
+    theta, t = np.arange(-140, 140, 0.07), np.arange(0, 4.5, 0.06)
+    logs = y[:, None] * special.log_expit(theta) + (n - y)[:, None] * special.log_expit(-theta)
+    tops, turns = logs.max(axis=1), np.exp(1j * np.outer(theta, t) / len(y))
+    waves = np.exp(logs - tops[:, None]).T[..., None] * turns[:, None]
+    transform = np.where(t, 2, 1) * 0.06 / np.cosh(np.pi * t) / (2 * np.pi)
+    log_variances, each = np.arange(-3.6, 8.5, 0.35), []
+    centre = np.log((y.sum() + 0.5) / ((n - y).sum() + 0.5))
+    for variance in np.exp(log_variances):
+        u = np.linspace(-1, 1, 161) * np.arcsinh(100 / (scale := 2 * (variance / len(y)) ** 0.5))
+        m, steps = centre + scale * np.sinh(u), scale * np.cosh(u) * (u[1] - u[0])
+        normal = 0.07 * stats.norm.pdf(theta, m[:, None], (variance / 2) ** 0.5)
+        means = (normal @ waves.reshape(len(theta), -1).view(float)).view(complex)
+        inner = means.reshape(len(m), len(y), -1).prod(axis=1).real @ transform @ steps
+        each.append(inner * stats.invgamma.pdf(variance, 1.5, scale=1.5) * variance * 0.35)
+    ways = stats.binom.logpmf(successes, trials, 0.5) + trials * np.log(2)
+    return np.log(np.sum(each)) + tops.sum() + ways.sum()

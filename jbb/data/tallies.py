@@ -15,7 +15,9 @@ from jbb.numerics.rule import FLOOR
 MOST_ROWS = 128  # for more distinct groups than these, tallies are faster
 
 
-def _interpolation(counts: np.ndarray, largest: float, size: int) -> tuple[np.ndarray, np.ndarray]:
+def interpolation_in_counts(
+    counts: np.ndarray, largest: float, size: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Basis counts k_j, and the matrix that gives g(count) from g(k_j), for smooth g.
 
     g(k) / k is interpolated at Chebyshev points in log k. The gamma function's poles lie at
@@ -50,18 +52,18 @@ class Basis(NamedTuple):
 
     @property
     def counts(self) -> np.ndarray:
-        return _interpolation(np.zeros(0), *self)[0]
+        return interpolation_in_counts(np.zeros(0), *self)[0]
 
     def rows(self, counts: Array) -> Array:
         """The weights that stand for each count, along a further axis."""
         if self.largest < 2**12:
             return xp.take(_every_row(self), counts.astype(np.int32), axis=0, mode="clip")
-        return _interpolation(counts.ravel(), *self)[1].reshape(*counts.shape, -1)
+        return interpolation_in_counts(counts.ravel(), *self)[1].reshape(*counts.shape, -1)
 
 
 @cache
 def _every_row(basis: Basis) -> np.ndarray:
-    return _interpolation(np.arange(basis.largest + 1.0), *basis)[1]
+    return interpolation_in_counts(np.arange(basis.largest + 1.0), *basis)[1]
 
 
 def at_basis(likelihood: Separable, counts: Array, shape: tuple[int, ...]) -> Array:
@@ -103,7 +105,7 @@ class Tallies(NamedTuple):
             repeats = np.bincount(place, weight)
             for start in range(0, len(counts), 2**9):
                 part = slice(start, start + 2**9)
-                basis, matrix = _interpolation(counts[part], largest, size)
+                basis, matrix = interpolation_in_counts(counts[part], largest, size)
                 total += repeats[part] @ matrix
         totals = columns @ weight
         typical = (columns**2 @ weight + 1) / (totals + 1)

@@ -20,7 +20,7 @@ from jbb.inference.ladder import Ladder
 from jbb.inference.modes import climb, starts
 from jbb.inference.points import Blocks, Engine, Points
 from jbb.inference.problem import Problem
-from jbb.inference.proposals import DEFENSIVE, Calibration, StudentMixture, Warp, sobol_points
+from jbb.inference.proposals import Calibration, StudentMixture, Warp, sobol_points
 from jbb.inference.transport import Transport
 from jbb.models.normal import NormalModel
 from jbb.numerics import special
@@ -29,13 +29,14 @@ from jbb.numerics.convolution import ROUGH
 from jbb.numerics.rule import FLOOR, Window
 from jbb.runtime.threads import map_threads
 
-_SIZES = 2 ** np.array([12, 12, 13, 13, 14, 15, 17, 18, 19])  # of the samples, in turn
+_SIZES = 2 ** np.array([12, 12, 13, 14, 14, 15, 17, 18, 19])  # of the samples, in turn
 _CALIBRATED_SIZES = (2**10, 2**11, 2**12, 2**13)
 _LEAST_SIZES = {False: 2**15, True: 2**17}  # from the modes: for an integral, and for quantiles
 _AIM = 0.8 * LARGEST_ERROR
 # A quantile's error is the weights' sd over the root of their number, once the proposal's own
 # quantiles are known from so many further points; these keep it within 0.02 sd.
 _POINTS_A_VARIANCE, _CONTROLS = 30_000, 2**14
+_DEFENSIVE = 0.05  # the weight of a component as wide as the priors
 _VALUES_A_PASS = 2**15  # points times groups
 
 
@@ -73,7 +74,7 @@ def _first_mixture(
     )
     jitter = np.linalg.cholesky(scales) @ generator.normal(size=(len(points), size, 1))
     points = points + 0.7 * jitter[..., 0] * np.repeat(copies > 1, copies)[:, None]
-    weights = np.append(DEFENSIVE, (1 - DEFENSIVE) * (shares + 0.02) / (shares + 0.02).sum())
+    weights = np.append(_DEFENSIVE, (1 - _DEFENSIVE) * (shares + 0.02) / (shares + 0.02).sum())
     centres = np.vstack([windows.centre, points])
     return StudentMixture(
         weights, centres, np.vstack([np.diag(widths**2)[None], 1.2 * scales])
@@ -134,7 +135,7 @@ class _Proposal:
         step = 2 ** int(np.log2(max(_VALUES_A_PASS // groups, 64))) if groups else 4096
         parts = np.array_split(x[..., None], max(len(logs) // step, 1), axis=1)
         densities = map_threads(partial(self.problem.evaluate, effort=self.effort), parts)
-        return z, x, np.concatenate(densities)[:, 0] - logs
+        return z, x, np.fmax(np.concatenate(densities)[:, 0] - logs, FLOOR)
 
     def with_least_effort(self) -> tuple["_Proposal", float]:
         """Where the likelihood takes integrals; with the error that they then add."""
@@ -150,11 +151,16 @@ class _Proposal:
         mixture, warp = self.mixture or StudentMixture.standard(size), self.warp
         if self.transport:
             z = (warp := Warp.fitted(z, weights)).inverse(z)
-        if error > 4 * _AIM and len(mixture.weights) * size**2 < min(len(z) / 16, 1500):
+        is_poor = error > 4 * _AIM
+        if self.transport and (is_poor := _variance(logs) > 0.4 + size / 40):
+            mixture, is_poor = mixture.with_heavy_tails(), mixture.freedom == 7
+        if is_poor and len(mixture.weights) * size**2 < min(
+            len(z) / (8 if self.transport else 16), 2000
+        ):
             mixture = mixture.split()
         # Each fitted number adds its own noise to the weights.
-        if not self.transport or size**2 * (weights @ weights) < _variance(logs):
-            for _ in range(3):
+        if not self.transport or size**2 * (weights @ weights) < 2 * _variance(logs):
+            for _ in range(3 if len(z) < 2**17 else 1):
                 mixture = mixture.refitted(z, weights)
         return replace(self, mixture=mixture, warp=warp)
 
@@ -243,8 +249,6 @@ def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float)
         z, x, logs = np.vstack([z, more[0]]), np.hstack([x, more[1]]), np.append(logs, more[2])
         calibration = _calibration(problem.dimension, size)
         log_evidence, error = calibration.estimate(logs)
-        if DEBUG:
-            print("cal", size, _variance(logs), error, added)
         if error + added < _AIM and size >= fine * _POINTS_A_VARIANCE * _variance(logs):
             evidence = with_rounding(problem, np.array([log_evidence]), error + added, sampled=True)
             shares = calibration.shares.clip(1e-3 / size)
@@ -275,13 +279,6 @@ def _sample(problem: Problem, fine: bool) -> Draws:
         z, x, logs = proposal.weighted(size, seed)
         log_evidence, error = Replicates(logs[:, None] - np.log(size)).reweighted(0.0)
         needed = min(fine * _POINTS_A_VARIANCE * _variance(logs), _LEAST_SIZES[True])
-        if DEBUG:
-            print(
-                size,
-                _variance(logs),
-                error,
-                len(proposal.mixture.weights) if proposal.mixture else 0,
-            )
         is_enough = size >= (needed if ladder else _LEAST_SIZES[fine])
         if size == _SIZES[-1] or (is_enough and error[0] + unseen < _AIM):
             break
@@ -289,9 +286,6 @@ def _sample(problem: Problem, fine: bool) -> Draws:
     log_evidence = np.where(log_evidence > FLOOR / 2, log_evidence, -np.inf)
     evidence = with_rounding(problem, log_evidence, error + unseen, sampled=True)
     return _Sample.at(problem, x, logs, evidence, proposal)
-
-
-DEBUG = False
 
 
 class ImportanceSampling(Engine):

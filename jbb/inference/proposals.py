@@ -13,7 +13,6 @@ from jbb.inference.draws import REPLICATES
 from jbb.numerics import special
 from jbb.numerics.rule import FLOOR
 
-DEFENSIVE = 0.03  # the weight of a wide component that is never fitted, which bounds the weights
 _BITS, _MOST_CONTROLS = 30, 128
 _SCORES, _KNOTS = np.linspace(-3, 3, 13), np.linspace(-10, 10, 101)
 
@@ -30,24 +29,42 @@ def sobol_points(dimension: int, size: int, seed: int, replicates: int = REPLICA
     return (shifted.reshape(size, dimension) + 0.5) / 2**_BITS
 
 
+@lru_cache(8)
+def _log_chi_squares(freedom: float) -> tuple[np.ndarray, np.ndarray]:
+    """By their normal scores. Straight lines between these change no mean by more than 1e-6."""
+    scores = np.linspace(-6.5, 6.5, 2001)
+    return scores, np.log(2 * gammaincinv(freedom / 2, ndtr(scores)))
+
+
 class StudentMixture(NamedTuple):
-    """Multivariate t densities, along a first axis. The first is the defensive one."""
+    """Multivariate t densities, along a first axis.
+
+    The first is never fitted, and bounds the weights. Its axes are independent t variables with 2
+    degrees of freedom, which cover a prior's tail along any one of them; a joint t would not.
+    """
 
     weights: np.ndarray
     centres: np.ndarray
     scales: np.ndarray  # matrices
-    freedom: tuple[float, float] = (7, 7)  # the degrees of the defensive one, and of the others
+    freedom: float = 7
 
     @classmethod
     def standard(cls, size: int) -> "StudentMixture":
         """For a posterior that is close to a standard normal."""
-        scales = np.array([1.5, 1.0])[:, None, None] * np.eye(size)
-        weights = np.array([DEFENSIVE, 1 - DEFENSIVE])
-        return cls(weights, np.zeros((2, size)), scales, (3, 16 + 4 * size))
+        scales = np.array([0.7, 1.0])[:, None, None] * np.eye(size)
+        return cls(np.array([0.03, 0.97]), np.zeros((2, size)), scales, 16 + 4 * size)
 
-    @property
-    def _freedoms(self) -> np.ndarray:
-        return np.where(np.arange(len(self.weights)), *self.freedom[::-1])
+    def with_heavy_tails(self) -> "StudentMixture":
+        """For one that has turned out not to be. The rest become a narrow, a middling and a wide
+        one, for a term whose coefficients may all be small or all be large."""
+        if self.freedom == 7:
+            return self
+        scales = np.vstack(
+            [self.scales[:1], self.scales[1] * np.array([0.4, 1, 2.5])[:, None, None]]
+        )
+        return StudentMixture(
+            np.array([0.15, 0.25, 0.35, 0.25]), self.centres[[0, 1, 1, 1]], scales
+        )
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return special.log_sum_exp(self.components(x)[0], axis=0)
@@ -59,17 +76,21 @@ class StudentMixture(NamedTuple):
         squares = np.array(
             [np.einsum("ni,ni->n", z := (x - c) @ inverse.T, z) for c, inverse in each]
         )
-        freedom = self._freedoms
-        log_norm = gammaln((freedom + size) / 2) - gammaln(freedom / 2)
-        log_norm -= size / 2 * np.log(freedom * np.pi) + np.log(np.einsum("kii->ki", roots)).sum(1)
-        logs = -(freedom + size)[:, None] / 2 * np.log1p(squares / freedom[:, None])
+        log_norm = gammaln((self.freedom + size) / 2) - gammaln(self.freedom / 2)
+        logs = log_norm - size / 2 * np.log(self.freedom * np.pi)
+        logs = logs - (self.freedom + size) / 2 * np.log1p(squares / self.freedom)
+        logs[0] = -1.5 * np.log(2 + (x - self.centres[0]) ** 2 / np.diag(self.scales[0])).sum(
+            axis=1
+        )
+        log_norm = -np.log(np.einsum("kii->ki", roots)).sum(axis=1)
         return logs + (np.log(self.weights) + log_norm)[:, None], squares
 
     def at(self, uniform: np.ndarray) -> np.ndarray:
         """From points in a unit cube: a component, a chi-square, and then a normal vector."""
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], uniform[:, 0])
-        freedom = self._freedoms[chosen, None]
-        x = ndtri(uniform[:, 2:]) * np.sqrt(freedom / 2 / gammaincinv(freedom / 2, uniform[:, 1:2]))
+        square = np.exp(np.interp(ndtri(uniform[:, 1:2]), *_log_chi_squares(self.freedom)))
+        x, first = ndtri(uniform[:, 2:]) * np.sqrt(self.freedom / square), uniform[chosen == 0, 2:]
+        x[chosen == 0] = (2 * first - 1) / np.sqrt(2 * first * (1 - first))
         for k, root in enumerate(np.linalg.cholesky(self.scales)):
             x[chosen == k] = self.centres[k] + x[chosen == k] @ root.T
         return x
@@ -93,13 +114,13 @@ class StudentMixture(NamedTuple):
         centres, scales = self.centres.copy(), self.scales.copy()
         for k in range(1, len(masses)):
             shares = masses[k] / masses[k].sum()
-            robust = shares * (self.freedom[1] + size) / (self.freedom[1] + squares[k])
+            robust = shares * (self.freedom + size) / (self.freedom + squares[k])
             trust = 1 / (1 + 3 * size * shares @ shares)
             away = x - (centre := robust @ x / robust.sum())
             centres[k] += trust * (centre - centres[k])
             scales[k] += trust * ((robust * away.T) @ away / robust.sum() - scales[k])
         fitted = masses[1:].sum(axis=1) + 0.01 / len(masses)
-        weights = np.append(DEFENSIVE, (1 - DEFENSIVE) * fitted / fitted.sum())
+        weights = np.append(self.weights[0], (1 - self.weights[0]) * fitted / fitted.sum())
         return StudentMixture(weights, centres, scales, self.freedom)
 
 
@@ -166,9 +187,11 @@ class Warp(NamedTuple):
 
     def apply(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The warped points (N, d), and their log Jacobians."""
-        piece, axis = np.searchsorted(_KNOTS[1:-1], u), np.arange(u.shape[1])
-        slopes = (np.diff(self.values) / np.diff(_KNOTS))[axis, piece]
-        return self.values[axis, piece] + slopes * (u - _KNOTS[piece]), np.log(slopes).sum(axis=1)
+        step = _KNOTS[1] - _KNOTS[0]
+        piece = ((u - _KNOTS[0]) / step).clip(0, len(_KNOTS) - 2).astype(np.intp)
+        flat = piece + len(_KNOTS) * np.arange(u.shape[1])
+        slopes = (self.values.take(flat + 1) - (left := self.values.take(flat))) / step
+        return left + slopes * (u - _KNOTS[piece]), np.log(slopes).sum(axis=1)
 
     def inverse(self, z: np.ndarray) -> np.ndarray:
         return np.column_stack(

@@ -9,6 +9,7 @@ import numpy as np
 
 from jbb.data.counts import Counts
 from jbb.data.design import design_for
+from jbb.data.design_tallies import DesignTallies
 from jbb.data.formulas import parse_formula
 from jbb.data.tables import Likelihood, Rows, Table
 from jbb.distributions.group_rates import GroupRates
@@ -17,16 +18,18 @@ from jbb.models.base import Model, Values, scalar_names
 from jbb.models.hierarchical import Hierarchical
 from jbb.models.logit_normal import LogitNormal
 from jbb.models.normal import NormalModel, OwnLogOdds
+from jbb.models.pooled import Pooled
 from jbb.models.random_intercept import RowCounts, clusters_by_size, curved, rows_by_cluster
 from jbb.models.wrapper import Wrapper
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, is_traced, xp
+from jbb.numerics.arrays import Array, in_jax, is_traced, xp
 from jbb.priors.base import Fixed, Prior, Tails
 from jbb.priors.families import Normal, StudentT
 from jbb.priors.supports import REAL, UNIT, Support, Value
 
 COEFFICIENTS, INTERCEPT = "coefficients", "intercept"
 _STUDENT = StudentT(3, 0, 1).as_default()
+_FEWEST_TALLIED = 400
 _RESERVED = {"rate", "mean", "spread", "concentration", "alpha", "beta", "zero_share", INTERCEPT}
 _RESERVED |= {"overall_rate", "log_odds_ratio", "group_rate", COEFFICIENTS}
 _RESERVED |= {"common", "varying", "averaged", "new_group"}
@@ -189,9 +192,30 @@ class Regression(Wrapper):
         columns = [*(x[room] for x in counts), shifts]
         return [(own, curved(*(x[own] for x in columns))) for own in clusters_by_size(self.design)]
 
+    def tallies(self, rows: Rows, coefficients: Array) -> DesignTallies | None:
+        """On NumPy, for one data set of very many groups."""
+        is_separable = (
+            type(self.inner) in (Pooled, Hierarchical) and self.inner.location in self.free
+        )
+        if not is_separable or in_jax(rows.weight, coefficients) or rows.weight.shape[1:] != (1,):
+            return None
+        if rows.used < _FEWEST_TALLIED:
+            return None
+        columns = (rows.groups.row, rows.weight, rows.groups.successes, rows.groups.failures)
+        groups = np.array([column[: rows.used, 0] for column in columns], float)
+        return DesignTallies.suiting(self.design, groups, np.abs(coefficients).max(initial=0))
+
     def log_likelihood(
         self, values: Values, rows: Rows, shape: tuple[int, ...], effort: float = 1.0
     ) -> Array:
+        if effort <= 1 and (tallies := self.tallies(rows, values[COEFFICIENTS].value)):
+            shift = self.shift(
+                values,
+                np.arange(len(tallies.matrix)).reshape(-1, *[1] * len(shape)),
+                tallies.matrix,
+            )
+            likelihood: Any = self.inner.likelihood(self.inner.shifted(values, shift))
+            return tallies.each(likelihood, shape).sum(axis=0)
         if not self.clusters:
             options = {"effort": effort} if isinstance(self.inner, NormalModel) else {}
             return rows.sum(self.likelihood(values, **options), shape)

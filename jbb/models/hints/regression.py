@@ -87,11 +87,11 @@ class RegressionHints(Hints):
 
     def _interpolated(self, at: Any, nodes: list[np.ndarray], allowed: float) -> np.ndarray:
         """The nodes are innermost first."""
-        inner, *outer = nodes = [*np.broadcast_arrays(*nodes)]
         if sum(map(np.ptp, nodes)) < _NARROW_BOX:  # as with very many groups
             logs = on_a_box(lambda *own: at(*own[::-1]), nodes, allowed)
             if logs is not None:
                 return logs
+        inner, *outer = np.broadcast_arrays(*nodes)
         x, outer = inner.reshape(len(inner), -1), [own[0].ravel() for own in outer[::-1]]
         middle = x[len(x) // 2]
         height = at(*outer, middle)
@@ -121,17 +121,19 @@ class RegressionHints(Hints):
     def _by_rows(self, rows: Rows, scales: dict[str, Array], linear: np.ndarray) -> tuple:
         """The log likelihood, its gradient and its Hessian. Each group's is differenced in the
         intercept and in its own shift, which differ where the intercept moves the concentration."""
-        model, row, weight = self.model, rows.groups.row[: rows.used, 0], rows.weight[: rows.used]
-        values = self._values(scales, linear.T)
-        shift = model.shift(values, row[:, None])[:, None] + _STENCIL[1]
+        model, row = self.model, rows.groups.row[: rows.used, 0]
+        tallies = model.tallies(rows, linear[:, 1:])
+        matrix = tallies.matrix if tallies else model.design.matrix[row]
+        shift = (matrix[:, :-1] @ linear.T[1:] + matrix[:, -1:])[:, None] + _STENCIL[1]
         values = self._values(scales, linear.T[:1, None] + _STENCIL[0])
-        own = Rows(rows.groups.inner, rows.weight, rows.used)
-        logs = own.each(
-            model.inner.likelihood(model.inner.shifted(values, shift)), 2, slice(len(weight))
-        )
+        likelihood = model.inner.likelihood(model.inner.shifted(values, shift))
+        if tallies:
+            logs = tallies.each(likelihood, shift.shape[1:])
+        else:
+            logs = rows._replace(groups=rows.groups.inner).each(likelihood, 2, slice(rows.used))
         ahead, behind = logs[:, 1:4] - logs[:, :1], logs[:, 4:] - logs[:, :1]
         (first, second, _), bends = ((ahead + s * behind).swapaxes(0, 1) for s in (-1, 1))
-        across, x = (bends[2] - bends[0] - bends[1]) / 2, model.design.matrix[row, :-1]
+        across, x = (bends[2] - bends[0] - bends[1]) / 2, matrix[:, :-1]
         hessian = np.empty((len(linear), *[linear.shape[1]] * 2))
         hessian[:, 0, 0], hessian[:, 1:, 1:] = bends[0].sum(axis=0), (x.T * bends[1].T[:, None]) @ x
         hessian[:, 0, 1:] = hessian[:, 1:, 0] = across.T @ x
@@ -239,7 +241,9 @@ class RegressionHints(Hints):
             away = away + np.einsum("jkl,jl->jk", covariance, pull)
         fall = ((slopes + np.einsum("jkl,jl->jk", information, away) / 2) * away).sum(axis=1)
         height += self._prior(mode + away, np.einsum("jkk->jk", covariance))[0] - log_prior - fall
-        predictors = np.insert(self.model.design.matrix[1:, :-1], 0, 1.0, axis=1)
+        # A coefficient that the data leave to its prior has that prior's tails, along its own axis.
+        own = np.diag(30.0 * (np.diag(covariance[np.fmax(height, -np.inf).argmax()]) > 0.3))
+        predictors = np.vstack([np.insert(self.model.design.matrix[1:, :-1], 0, 1.0, axis=1), own])
         return Normals(
             height + np.linalg.slogdet(covariance)[1] / 2, mode + away, covariance, predictors
         )
