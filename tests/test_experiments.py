@@ -31,7 +31,8 @@ def study(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["evidence", "posterior", "regression", "two_arms", "screen", "calls", "waiting", "batches"]
+    "name",
+    ["evidence", "posterior", "regression", "two_arms", "screen", "calls", "waiting", "batches"],
 )
 def test_each_benchmark_runs(monkeypatch, tmp_path, name):
     monkeypatch.syspath_prepend(EXPERIMENTS)

@@ -23,6 +23,7 @@ from jbb.priors.supports import POSITIVE, REAL, Value
 from jbb.text.display import Block, number, probability
 from jbb.text.tables import show_estimates
 
+_STEPS = 200  # of a midpoint rule
 _ROWS = pd.Index(SCALES, name="quantity")
 
 
@@ -197,12 +198,9 @@ class JointContrast(Contrast):
 
     unit, independent = "level", False
     _rates = property(lambda self: self.rates)  # type: ignore[assignment]
-    shape, _takes_part, _raw_rates = (
-        JointChoice.shape,
-        JointChoice._takes_part,
-        JointChoice._raw_rates,
-    )  # type: ignore[assignment]
-    converged, model, inputs = JointChoice.converged, JointChoice.model, JointChoice.inputs  # type: ignore[assignment]
+    shape, converged, model = JointChoice.shape, JointChoice.converged, JointChoice.model  # type: ignore[assignment]
+    _takes_part, _raw_rates = JointChoice._takes_part, JointChoice._raw_rates  # type: ignore[assignment]
+    inputs = JointChoice.inputs  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         Choice.__post_init__(self)
@@ -225,10 +223,15 @@ class JointContrast(Contrast):
     @cached_property
     def _best(self) -> np.ndarray:
         gap = self["difference"]
-        short = self.rates[0].mean_of(lambda x: np.maximum(-self._gap("difference", x).value, 0))
-        both = np.array(
-            [[1 - gap.cdf(0.0), gap.cdf(0.0)], [short, np.maximum(short + gap.mean, 0)]]
-        )
+        chances = np.array([1 - gap.cdf(0.0), gap.cdf(0.0)])
+        # The mean of the part below 0, from its quantiles: a sample may have few points there.
+        t = (np.arange(_STEPS) + 0.5).reshape(-1, *[1] * len(self.shape)) / _STEPS
+        is_ahead = chances[0] > chances[1]
+        tail = np.maximum(chances.min(axis=0) * t**2, 1e-300)
+        beyond = np.abs(gap.quantile(np.where(is_ahead, tail, 1 - tail.clip(1e-16))))
+        less = 2 * chances.min(axis=0) * (t * beyond).mean(axis=0)
+        losses = less + np.maximum([-gap.mean, gap.mean] * np.array([~is_ahead, is_ahead]), 0)
+        both = np.array([chances, losses])
         return both[:, ::-1] if self.lower_is_better else both
 
     def summary(self, level: float | None = None) -> pd.DataFrame:

@@ -118,7 +118,9 @@ class Effect(Result):
             lacking = logsumexp(logs.reshape(prior.shape) + prior, axis=-1)
             error = (errors.reshape(prior.shape) + self._column("error", *names)).max(axis=-1)
             rows.append({"log_bayes_factor": full - lacking, "error": error})
-        columns = as_columns(rows) if rows else {"log_bayes_factor": [], "error": []}
+        columns = (
+            as_columns(rows) if rows else dict.fromkeys(["log_bayes_factor", "error"], np.zeros(0))
+        )
         return batch_frame(columns, pd.Index(self.without, name="term"), self.shape)
 
     @property

@@ -208,8 +208,9 @@ class Posterior(Result):
         return self._shaped(self.solution.rates(np.arange(count)), count)
 
     def groups(self, level: float | None = None, *, first: int | None = None) -> pd.DataFrame:
-        """A row for each group, or for the `first` so many: its counts, its `raw` rate, and its rate's posterior as in
-        `summary`. Zero-inflated models add the probability of a `structural_zero`."""
+        """A row for each group, or for the `first` so many: its counts, its `raw` rate, and its
+        rate's posterior as in `summary`. Zero-inflated models add the probability of a
+        `structural_zero`."""
 
         def describe(rates: Distribution) -> dict[str, Array]:
             zeros = {"structural_zero": rates.at_zero} if self.model.structural_zeros else {}

@@ -250,7 +250,7 @@ def rank(
         )
     if (count := length_hint(posteriors)) > MOST_INDEPENDENT:
         raise InputError(f"there are {count:,} arms to rank; the limit is {MOST_INDEPENDENT:,}")
-    arms = list(posteriors.values() if isinstance(posteriors, Mapping) else posteriors)
+    arms: list[Any] = list(posteriors.values() if isinstance(posteriors, Mapping) else posteriors)
     if len(arms) < 2:
         raise InputError(f"rank needs at least two arms, not {len(arms)}")
     names = list(posteriors) if isinstance(posteriors, Mapping) else default_names(arms)
@@ -267,7 +267,7 @@ def rank(
         ):
             raise InputError(
                 "the arms share groups, so they are ranked in one model, which cannot take each "
-                "fit's own priors; fit jbb.Regression('arm', clusters='group') and rank its rates_by"
+                "fit's own priors; rank the rates_by of jbb.Regression('arm', clusters='group')"
             )
         return ranked_within_groups(
             dict(zip(labels, counts, strict=True)), lower_is_better, level, {}

@@ -29,7 +29,7 @@ class TermComparison(Comparison):
 
     @property
     def terms(self) -> pd.DataFrame:
-        """A row for each question: the `log_bayes_factor` for yes, its `error`, and the `answer`."""
+        """For each question: the `log_bayes_factor` for yes, its `error`, and the `answer`."""
         others = self.evidence.drop(FULL)
         columns = {"log_bayes_factor": -others["log_bayes_factor"].to_numpy()}
         columns["error"] = others["error"].to_numpy() + self.evidence.loc[FULL, "error"]

@@ -51,7 +51,8 @@ def emit_by_arm(
 ) -> None:
     """Each arm's result under its heading, or with its name in an `arm` column.
 
-    `reasons` say why an arm got another model than the usual one. `remarks` are what its blocks warn of and its records have no room for.
+    `reasons` say why an arm got another model than the usual one. `remarks` are what its blocks
+    warn of and its records have no room for.
     """
 
     def why(arm: str | None) -> list[str]:

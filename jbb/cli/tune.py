@@ -67,4 +67,4 @@ def tune(
             chosen = options.models_for(names, priors, options.named_priors(prior, data, arm))
             results[arm] = jbb.tune(chosen, counts, **settings)
     save_plot(plot, results)
-    emit_by_arm(output, results, reading)
+    emit_by_arm(output, results, reading, {})

@@ -5,6 +5,7 @@ factor's levels are the corners of a regular simplex with sides of 1 (Rouder, Mo
 Province 2012). So neither units nor the order of levels matter.
 """
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -48,7 +49,7 @@ class Coding:
         self.levels: list[str] | None = None
         values, weights = self._values(covariates, place), covariates.weights
         if values.dtype == object:
-            reference = factor.reference or covariates.references.get(factor.columns[0])
+            reference: Any = factor.reference or covariates.references.get(factor.columns[0])
             self.levels = levels = levels_of(values, reference)
             if factor.reference not in (None, levels[0]):
                 raise InputError(f"{factor.name}: the levels are {listed(levels)}")
@@ -162,7 +163,7 @@ class Design:
         matrix[used + 1] = self.rows_for(with_trials, place, len(used))
         self._check_rank(matrix[used + 1, :-1])
         if len(empty := np.flatnonzero(covariates.weights == 0)):
-            matrix[empty + 1] = [self._row_if_known(row) for row in empty]
+            matrix[empty + 1] = [self._row_if_known(row) for row in empty.tolist()]
         self.matrix, self.row, self.cluster = matrix, np.arange(1, len(matrix)), None
         if clusters:
             _check_present(clusters, with_trials[clusters], place)
@@ -199,7 +200,7 @@ class Design:
     def _check_rank(self, columns: np.ndarray) -> None:
         """The prior alone would divide an effect between terms that say the same."""
         whole = np.hstack([np.ones((len(columns), 1)), columns])
-        sizes, root = np.linalg.norm(whole, axis=0), np.linalg.qr(whole, mode="r")
+        sizes, root = np.linalg.norm(whole, axis=0), np.asarray(np.linalg.qr(whole, mode="r"))
         left = np.pad(abs(np.diag(root)), (0, len(sizes) - len(root)))
         if not len(redundant := np.flatnonzero(left <= 1e-7 * sizes)):
             return
@@ -210,7 +211,8 @@ class Design:
         if first >= len(columns):
             raise InputError(
                 f"the formula has {self.size} coefficients and an intercept, which are more than "
-                f"the {len(columns)} groups with trials can tell apart; leave {owners[first - 1]!r} out"
+                f"the {len(columns)} groups with trials can tell apart; leave "
+                f"{owners[first - 1]!r} out"
             )
         shares = np.linalg.solve(root[:first, :first], root[:first, first])[1:]
         others = [n for n, share in zip(owners, shares, strict=False) if abs(share) > 1e-6]
@@ -238,6 +240,22 @@ class Design:
         intercept = weights.pop(frozenset(), np.zeros(self.size))
         names.pop(frozenset(), None)
         return {names[key][0]: row for key, row in weights.items()}, dict(names.values()), intercept
+
+    @property
+    def to_reported(self) -> np.ndarray:
+        return np.reshape([*self.reported.values()], (-1, self.size))
+
+    def as_reported(self) -> "Design":
+        """With coefficients that are multiples of the reported ones, if there are as many."""
+        if not len(self.reported) == self.size > 0:
+            return self
+        design, scales = copy.copy(self), np.linalg.norm(self.to_reported, axis=1)
+        design.__dict__.pop("_digest", None)
+        inverse = np.linalg.inv(self.to_reported / scales[:, None])
+        design.matrix = np.hstack([self.matrix[:, :-1] @ inverse, self.matrix[:, -1:]])
+        design.intercept = self.intercept @ inverse
+        design.reported = dict(zip(self.reported, np.diag(scales), strict=True))
+        return design
 
     @cached_property
     def _digest(self) -> str:

@@ -18,11 +18,10 @@ from jbb.data.covariates import as_level
 from jbb.errors import InputError
 from jbb.text.wording import listed
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: np.power},
-    **{ast.Div: np.divide, ast.USub: operator.neg, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq, ast.NotEq: operator.ne},
-}
+_OPERATORS: dict[type, Any] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.USub: operator.neg}
+_OPERATORS |= {ast.Mult: operator.mul, ast.Div: np.divide, ast.Pow: np.power}
+_OPERATORS |= {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Eq: operator.eq}
+_OPERATORS |= {ast.Gt: operator.gt, ast.GtE: operator.ge, ast.NotEq: operator.ne}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")},
     **{"sin": np.sin, "cos": np.cos, "logit": logit, "I": np.asarray, "offset": np.asarray},
@@ -131,8 +130,8 @@ class _Evaluation:
             case ast.Call(_, [first, *_]) if _function(node) in _LEARNT:
                 return self._transformed(node, self._number(first))
         raise InputError(
-            f"a formula cannot compute {self.factor.name}; it takes arithmetic, comparisons and the "
-            f"functions {', '.join([*_FUNCTIONS, *_LEARNT, *_FACTORS])}"
+            f"a formula cannot compute {self.factor.name}; it takes arithmetic, comparisons and "
+            f"the functions {', '.join([*_FUNCTIONS, *_LEARNT, *_FACTORS])}"
         )
 
     def _number(self, node: ast.expr) -> np.ndarray:

@@ -118,7 +118,7 @@ class _Proposal:
     effort: float = 1.0
 
     def points(self, size: int, seed: int = 0, first: int = 0) -> tuple[np.ndarray, ...]:
-        """From the `first` on: before they are carried (N, d), after (d, N), and the log density."""
+        """From the `first` on: before they are carried (N, d), after (d, N), and log densities."""
         if self.mixture:
             z = self.mixture.at(sobol_points(self.problem.dimension + 2, size, seed))
             logs = self.mixture.log_density(z)
@@ -203,8 +203,8 @@ class _Sample(Draws):
         return self.at(self.problem, x, np.zeros(_CONTROLS), self.evidence, self.proposal)
 
     def quantiles(self, coordinate: Callable[[Points], Array], chances: np.ndarray) -> np.ndarray:
-        """The weights say at what share of the proposal a quantile lies. More points of the proposal,
-        which need no likelihood, say where that is."""
+        """The weights say at what share of the proposal a quantile lies. More points of the
+        proposal, which need no likelihood, say where that is."""
         if len(self.weights) >= _CONTROLS:
             return super().quantiles(coordinate, chances)
         order = np.argsort(coordinate(self)[:, 0])
@@ -241,8 +241,8 @@ class _Sample(Draws):
 
 
 def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float) -> tuple[Any, ...]:
-    """A small sample, where the posterior is so close to its approximation that this serves, or else
-    None; and the points that were tried, with their log weights."""
+    """A small sample, where the posterior is so close to its approximation that this serves, or
+    else None; and the points that were tried, with their log weights."""
     z, x, logs = np.empty((0, problem.dimension)), np.empty((problem.dimension, 0)), np.empty(0)
     for size in _CALIBRATED_SIZES:
         more = proposal.weighted(size, first=len(logs))

@@ -108,7 +108,7 @@ class Model(Pytree):
         """Further quantities to report. "overall_rate" is the rate averaged over all groups."""
         if type(self.core).group_rates is Model.group_rates:
             return {}
-        new = self.group_rates(values, Groups(0.0, 0.0, 0.0))
+        new = self.group_rates(values, self.prepare_groups(Table(*np.zeros(3))))
         between = 1 - new.at_zero - new.at_one
         rate = Value.of(between * new.mean + new.at_one)
         rest = Value.of(between * new.complement + new.at_zero)

@@ -44,7 +44,7 @@ class RowCounts(NamedTuple):
     def of(cls, design: Design, row: Array, weight: Array, y: Array, f: Array) -> "RowCounts":
         """From arrays that are groups by data sets, in any order."""
         each = weight * xp.stack([y, f, special.log_choose(y, f)])
-        at = (slice(None), row.astype(int), *np.indices(weight.shape, sparse=True)[1:])
+        at: Array = (slice(None), row.astype(int), *np.indices(weight.shape, sparse=True)[1:])
         totals = np.zeros((3, len(design.matrix), *weight.shape[1:]))
         if in_jax(each):
             return cls(*jnp.asarray(totals).at[at].add(each))

@@ -1,6 +1,5 @@
 """Covariates that move each group's log odds."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -22,9 +21,10 @@ from jbb.models.pooled import Pooled
 from jbb.models.random_intercept import RowCounts, clusters_by_size, curved, rows_by_cluster
 from jbb.models.wrapper import Wrapper
 from jbb.numerics import special
-from jbb.numerics.arrays import Array, in_jax, is_traced, xp
+from jbb.numerics.arrays import Array, in_jax, xp
+from jbb.priors import spherical
 from jbb.priors.base import Fixed, Prior, Tails
-from jbb.priors.families import Normal, StudentT
+from jbb.priors.families import StudentT
 from jbb.priors.supports import REAL, UNIT, Support, Value
 
 COEFFICIENTS, INTERCEPT = "coefficients", "intercept"
@@ -46,8 +46,17 @@ class DesignGroups(NamedTuple):
     inner: Any
     row: Array
 
-    successes = property(lambda self: self.inner.successes)
-    failures = property(lambda self: self.inner.failures)
+    @property
+    def successes(self) -> Array:
+        return self.inner.successes
+
+    @property
+    def failures(self) -> Array:
+        return self.inner.failures
+
+    @property
+    def log_ways(self) -> Array:
+        return self.inner.log_ways
 
 
 class Regression(Wrapper):
@@ -107,15 +116,11 @@ class Regression(Wrapper):
     def bound(self, data: Counts) -> Self:
         design, prior = design_for(self.formula, self.clusters, data), self.coefficients
         is_joint = any(span.stop - span.start > 1 for span in design.spans)
-        if is_joint and not isinstance(prior, Fixed):
-            is_central = isinstance(prior, StudentT | Normal) and (
-                is_traced(prior) or not prior.loc
+        if is_joint and not spherical.can_be_spherical(prior):
+            raise InputError(
+                f"under {prior}, the results would depend on the order of a term's levels; "
+                "give the coefficients a StudentT or a Normal prior around 0"
             )
-            if not is_central:
-                raise InputError(
-                    f"under {prior}, the results would depend on the order of a term's levels; give "
-                    "the coefficients a StudentT or a Normal prior around 0"
-                )
         return self._replace(design=design, _parameters=((COEFFICIENTS, REAL, (design.size,)),))
 
     def table_of(self, data: Counts) -> Table:
@@ -141,10 +146,8 @@ class Regression(Wrapper):
         b = values[COEFFICIENTS].value
         points = b.shape[1:]
         if np.shape(row)[1:] == (1,) * len(points) and np.ndim(row):  # every row at every point
-            return (
-                xp.tensordot(columns[(slice(None), *[0] * len(points), slice(-1))], b, 1)
-                + columns[..., -1]
-            )
+            flat = columns.reshape(len(columns), -1)
+            return xp.tensordot(flat[:, :-1], b, 1) + columns[..., -1]
         return xp.einsum("...k,k...->...", columns[..., :-1], b) + columns[..., -1]
 
     def _moved(self, values: Values, groups: Any) -> tuple[Values, Any]:
@@ -177,11 +180,10 @@ class Regression(Wrapper):
         rows = rows_by_cluster(self.design)[:, self.design.cluster[row]]
         y, f = groups.successes, groups.failures
         own = (less * (rows == row) * x for x in (y, f, special.log_choose(y, f)))
-        counts = (
+        y, f, ways = (
             np.maximum(x[rows] - one, 0) for x, one in zip(self.counts or (), own, strict=True)
         )
-        shifts = self.shift(values, rows) - self.shift(values, row)
-        return curved(*counts, shifts)
+        return curved(y, f, ways, self.shift(values, rows) - self.shift(values, row))
 
     def clusters_at(self, values: Values, rows: Rows, axes: int) -> list[tuple[np.ndarray, Any]]:
         """For each set of clusters: their rows of the design, and their likelihoods at values of so
@@ -194,12 +196,10 @@ class Regression(Wrapper):
 
     def tallies(self, rows: Rows, coefficients: Array) -> DesignTallies | None:
         """On NumPy, for one data set of very many groups."""
-        is_separable = (
-            type(self.inner) in (Pooled, Hierarchical) and self.inner.location in self.free
-        )
-        if not is_separable or in_jax(rows.weight, coefficients) or rows.weight.shape[1:] != (1,):
+        if type(self.inner) not in (Pooled, Hierarchical) or self.inner.location not in self.free:
             return None
-        if rows.used < _FEWEST_TALLIED:
+        is_plain = not in_jax(rows.weight, coefficients) and rows.weight.shape[1:] == (1,)
+        if not is_plain or rows.used < _FEWEST_TALLIED:
             return None
         columns = (rows.groups.row, rows.weight, rows.groups.successes, rows.groups.failures)
         groups = np.array([column[: rows.used, 0] for column in columns], float)
@@ -209,11 +209,8 @@ class Regression(Wrapper):
         self, values: Values, rows: Rows, shape: tuple[int, ...], effort: float = 1.0
     ) -> Array:
         if effort <= 1 and (tallies := self.tallies(rows, values[COEFFICIENTS].value)):
-            shift = self.shift(
-                values,
-                np.arange(len(tallies.matrix)).reshape(-1, *[1] * len(shape)),
-                tallies.matrix,
-            )
+            each = np.arange(len(tallies.matrix)).reshape(-1, *[1] * len(shape))
+            shift = self.shift(values, each, tallies.matrix)
             likelihood: Any = self.inner.likelihood(self.inner.shifted(values, shift))
             return tallies.each(likelihood, shape).sum(axis=0)
         if not self.clusters:
@@ -227,8 +224,8 @@ class Regression(Wrapper):
         moved, own = self._moved(values, groups)
         if self.counts is None or not isinstance(groups, DesignGroups):
             return self.inner.group_rates(moved, own)
-        cluster = self._cluster(values, groups, 0)
-        return OwnLogOdds(NotImplemented, *self.inner.normal(moved), groups=cluster)
+        mean, spread = self.inner.normal(moved)
+        return OwnLogOdds(NotImplemented, mean, spread, groups=self._cluster(values, groups, 0))
 
     def new_group(self, values: Values, empty: Table) -> tuple[Array, Array]:
         moved = self._moved(values, self.prepare_groups(empty))[0]
@@ -246,41 +243,30 @@ class Regression(Wrapper):
         _, first, place = np.unique(cluster, return_index=True, return_inverse=True)
         own = (*shape[:-1], len(first))
         if self.counts is None:
-            shared = generator.normal(*self.inner.normal(values), own)
+            mean, spread = self.inner.normal(values)
+            shared = generator.normal(mean, spread, own)
         else:
             empty = self.prepare_groups(Table(*np.zeros((3, len(first))), (row[first],)))  # type: ignore[call-arg]
-            rates = self.group_rates(values, empty)._replace(support=REAL)
-            shared = rates.draw(generator, own) - self.shift(values, row[first])
+            rates: Any = self.group_rates(values, empty)
+            shared = rates._replace(support=REAL).draw(generator, own)
+            shared = shared - self.shift(values, row[first])
         log_odds = shared[..., place] + self.shift(values, row)
         return UNIT.value(log_odds).value, np.zeros(shape, bool)
-
-    def _log_coefficient_prior(self, b: Array) -> Array:
-        prior = self.coefficients
-        if not isinstance(prior, StudentT):
-            return prior.log_prob(b).sum(axis=0)
-        terms = self.design.membership
-        sizes, squares = terms.sum(axis=1), xp.tensordot(terms, (b - prior.loc) ** 2, 1)
-        log_norm = special.log_beta(prior.df / 2, sizes / 2) - special.log_gamma(sizes / 2)
-        log_norm += sizes / 2 * xp.log(np.pi * prior.df * prior.scale**2)
-        logs = xp.log1p(squares / (prior.df * prior.scale**2))
-        return -xp.tensordot((prior.df + sizes) / 2, logs, 1) - log_norm.sum()
 
     def log_prior(self, coordinates: Mapping[str, Array]) -> Array:
         total, names = self.inner.log_prior(coordinates), self.coefficient_scalars
         if not names:
             return total
-        x, support = (
-            xp.stack(xp.broadcast_arrays(*map(coordinates.get, names))),
-            self.coefficients.support,
-        )
-        return (
-            total + self._log_coefficient_prior(support.natural(x)) + support.log_jacobian(x).sum(0)
-        )
+        support = self.coefficients.support
+        x = xp.stack(xp.broadcast_arrays(*map(coordinates.get, names)))
+        own = self.log_prob(COEFFICIENTS, support.natural(x))
+        return total + own + support.log_jacobian(x).sum(axis=0)
 
     def log_prob(self, name: str, value: Array) -> Array:
         if name != COEFFICIENTS:
             return self.inner.log_prob(name, value)
-        return self._log_coefficient_prior(value) if self.design.size else 0.0
+        terms = self.design.membership
+        return spherical.log_prob(self.coefficients, terms, value) if terms.size else 0.0
 
     @property
     def coefficient_scalars(self) -> list[str]:
@@ -291,29 +277,22 @@ class Regression(Wrapper):
     def draw_prior(
         self, generator: np.random.Generator, shape: tuple[int, ...]
     ) -> dict[str, Array]:
-        drawn, prior = super().draw_prior(generator, shape), self.coefficients
-        for span in self.design.spans if isinstance(prior, StudentT) else ():
-            normal = generator.normal(0, prior.scale, drawn[COEFFICIENTS][span].shape)
-            size = np.sqrt(generator.chisquare(prior.df, shape) / prior.df)
-            drawn[COEFFICIENTS][span] = prior.loc + normal / size
-        return drawn
+        own = spherical.sample(self.coefficients, self.design.membership, generator, shape)
+        return self.inner.draw_prior(generator, shape) | {COEFFICIENTS: own}
 
     def values_of(self, parameters: Mapping[str, Array]) -> dict[str, Value]:
-        """The standardised `coefficients` may be given instead by their names, as `mle` has them."""
+        """The `coefficients` are the standardised ones; or they go by name, as `mle` has them."""
         rest, names = dict(parameters), [*map(shown_name, self.design.reported)]
         b = rest.pop(COEFFICIENTS, getattr(self.coefficients, "value", None))
         if rest.keys() >= set(names) and (names or b is None):
             rest.pop(INTERCEPT, None)
             named = [rest.pop(name) for name in names]
-            b = jnp.tensordot(np.linalg.pinv(self._weights), jnp.array(named), 1) if names else []
+            inverse = np.linalg.pinv(self.design.to_reported) if names else np.zeros((0, 0))
+            b = jnp.tensordot(inverse, jnp.array(named), 1)
         elif b is None or np.shape(b)[:1] not in ((), (self.design.size,)):
             raise InputError(f"{self.name} needs {', '.join(names)}; or those as {COEFFICIENTS}")
         b = jnp.asarray(b, float) + (0 if np.ndim(b) else np.zeros(self.design.size))
         return self.inner.values_of(rest) | {COEFFICIENTS: Value.real(b)}
-
-    @property
-    def _weights(self) -> np.ndarray:
-        return np.reshape([*self.design.reported.values()], (-1, self.design.size))
 
     def derived(self, values: Values) -> dict[str, Value]:
         derived = self.inner.dispersion(values)
@@ -322,7 +301,7 @@ class Regression(Wrapper):
         b = values[COEFFICIENTS].value
         origin = self.inner.log_odds(values) + xp.tensordot(self.design.intercept, b, 1)
         derived[INTERCEPT] = Value.real(origin)
-        each = zip(self.design.reported, xp.tensordot(self._weights, b, 1), strict=True)
+        each = zip(self.design.reported, xp.tensordot(self.design.to_reported, b, 1), strict=True)
         return derived | {shown_name(name): Value.real(x) for name, x in each}
 
     def is_shown(self, name: str) -> bool:
@@ -342,21 +321,12 @@ class Regression(Wrapper):
         return inner | dict.fromkeys(names, linear)
 
     def reparametrisations(self) -> list[Model]:
-        """With coefficients that are multiples of the reported ones."""
-        design, size = copy.copy(self.design), self.design.size
-        design.__dict__.pop("_digest", None)
-        if len(design.reported) == size > 0:
-            scales = np.linalg.norm(self._weights, axis=1)
-            inverse = np.linalg.inv(self._weights / scales[:, None])
-            design.matrix = np.hstack([design.matrix[:, :-1] @ inverse, design.matrix[:, -1:]])
-            design.intercept = design.intercept @ inverse
-            design.reported = dict(zip(design.reported, np.diag(scales), strict=True))
-        inners = self.inner.reparametrisations()[:2]
+        design, inners = self.design.as_reported(), self.inner.reparametrisations()[:2]
         return [self._replace(inner=inner, design=design) for inner in inners]
 
     def in_own_units(self, rows: dict[str, Array], best: Values) -> dict[str, Array]:
-        """For one of the `reparametrisations`: from estimates and intervals of the `free_scalars`, to
-        those of the reported coefficients. Others of the `best` values get no interval."""
+        """For one of the `reparametrisations`: from estimates and intervals of the `free_scalars`,
+        to those of the reported coefficients. Others of the `best` values get no interval."""
         own = [rows.pop(name) for name in self.coefficient_scalars]
         for name, weights in {INTERCEPT: None, **self.design.reported}.items() if own else ():
             shown = name if weights is None else shown_name(name)

@@ -77,7 +77,8 @@ def choose_models(
         if isinstance(model, str):
             if (name := model.strip().replace("-", "_")) not in standard:
                 raise InputError(
-                    f"there is no model {model!r}; the models are {', '.join(NAMES)} and logit_normal"
+                    f"there is no model {model!r}; the models are {', '.join(NAMES)} and "
+                    "logit_normal"
                 )
             if name in chosen and not labels:
                 raise InputError(f"the model {name} is named twice")

@@ -97,7 +97,8 @@ class ZeroInflated(Wrapper):
         return self.inner.log_prior(coordinates) + own
 
     def log_prob(self, name: str, value: Array) -> Array:
-        return (super() if name == "zero_share" else self.inner).log_prob(name, value)
+        log_prob = super().log_prob if name == "zero_share" else self.inner.log_prob
+        return log_prob(name, value)
 
     def draw_prior(
         self, generator: np.random.Generator, shape: tuple[int, ...]
@@ -106,7 +107,8 @@ class ZeroInflated(Wrapper):
         return drawn | {"zero_share": self.zero_share.sample(generator, shape)}
 
     def support_of(self, name: str) -> Support:
-        return (super() if name in ("zero_share", self.overall) else self.inner).support_of(name)
+        is_own = name in ("zero_share", self.overall)
+        return super().support_of(name) if is_own else self.inner.support_of(name)
 
     def is_shown(self, name: str) -> bool:
         return self.inner.is_shown(name)

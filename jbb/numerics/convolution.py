@@ -102,7 +102,7 @@ def _wide(f: Curves, effort: float, *columns: Array) -> Array:
     members, mean, sd, offset, width = map(stop_gradient, columns)
     depth, sides = _DEPTH + 6 * (effort - 1), np.array([[-1.0], [1.0]])
     probes = offset + np.array([[0.0], [-1.0], [1.0]]) * width * np.sqrt(2 * depth)
-    values, slopes = f(members, mean + probes, 1)
+    values, slopes = map(stop_gradient, f(members, mean + probes, 1))
     values -= 0.5 * (probes / sd) ** 2
     fall = xp.maximum(sides * (probes / sd**2 - slopes)[1:], 1e-300)
     # A concave function lies below its tangents, and this one below the normal's parabola too.
@@ -138,7 +138,7 @@ def convolve(
     own = np.zeros(sd.shape)  # the part of the curvature that is f's
 
     def derivatives(offset: Array, some: Array) -> tuple[Array, Array]:
-        _, slope, half = f(members[some], centre[some] + offset, 2)
+        _, slope, half = map(stop_gradient, f(members[some], centre[some] + offset, 2))
         if not in_jax(half):
             own[some] = np.maximum(-2 * half, 0)
         return slope - offset / variance[some], xp.maximum(-2 * half, 0) + 1 / variance[some]

@@ -21,8 +21,8 @@ from jbb.text.display import number
 from jbb.text.tables import describe_priors
 
 _STANDARDISED = (
-    "Numbers were centred and divided by twice their standard deviation, any two levels of a factor "
-    "lay one unit apart, and the coefficients of a term had a joint, spherical prior."
+    "Numbers were centred and divided by twice their standard deviation, any two levels of a "
+    "factor lay one unit apart, and the coefficients of a term had a joint, spherical prior."
 )
 
 
@@ -167,8 +167,8 @@ def _of_a_regression(study: RegressionStudy) -> str:
     return (
         f"{'T' if study.arm is None else f'In {study.arm}, t'}he rates were described by a {kind} "
         f"logistic regression with the terms {model.core.formula}{clusters}. {_STANDARDISED} The "
-        f"priors were {describe_priors({'': model})}. Each term, and any variation that is left, was "
-        "tested by the Bayes factor against the model without it."
+        f"priors were {describe_priors({'': model})}. Each term, and any variation that is left, "
+        "was tested by the Bayes factor against the model without it."
     )
 
 
@@ -208,7 +208,8 @@ def method(
     )
     if tables := [
         *(e.table for e in effects),
-        *(s.comparison.evidence for s in [*studies, *regressions]),
+        *(s.comparison.evidence for s in studies),
+        *(s.comparison.evidence for s in regressions),
     ]:
         said.append(
             "The largest estimated error in a log marginal likelihood was "

@@ -52,7 +52,8 @@ class Kernel:
 
     Keyword arguments are static, and their `repr` names the kernel on disk. The exceptions are
     `cost`, the seconds that a call is expected to take on NumPy, and `passes`: the function runs
-    there until compiling `repays`. Without a cost it is compiled at once, and with a cost of 0 never.
+    there until compiling `repays`. Without a cost it is compiled at once, and with a cost of 0
+    never.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -255,8 +255,9 @@ def details(result: "Effect") -> list[Block]:
     (first, second), table, spread = result.names, result.table, result["spread"]
     lower, upper = (number(end, 3) for end in spread.interval(result.level))
     a, b, c, d = 1.0 * result.data.cells @ result.data.frequency
+    where = ", at average moderators" * bool(result.design)
     return [
-        f"Odds ratios for {first} against {second}{', at average moderators' * bool(result.design)}:",
+        f"Odds ratios for {first} against {second}{where}:",
         _odds_ratios(result.summary().drop(result.coefficients).rename_axis(""), result.level),
         "common: one odds ratio for all groups. varying: the centre of odds ratios that vary; "
         f"their logs have standard deviation (spread) {number(spread.median, 3)}, interval {lower} "

@@ -42,7 +42,7 @@ def sentences(
         coding = design.codings[term[0]]
         if any(set(term) <= set(other) and len(other) > 1 for other in design.formula.terms):
             continue
-        for label, own in zip(coding.labels, (coding.levels or [None, None])[1:], strict=False):
+        for label, own in zip(coding.labels, (coding.levels or ["", ""])[1:], strict=False):
             logs = quantity(shown_name(label))
             median, lower, upper = odds_ratios(logs.median, *logs.interval(level))
             estimate = f"{median} ({100 * level:g}% interval {lower} to {upper})"
@@ -76,6 +76,8 @@ def coefficient_blocks(
             " An interaction multiplies the main effects, each of which holds where the others "
             "are at their reference levels, or at 0."
         )
+    if any(len(own.labels) > 1 and not own.levels for own in design.codings.values()):
+        said += " Those with [1], [2] and so on make up one curve, and say little one at a time."
     return [said, pd.DataFrame.from_dict(rows, "index", columns=titles)]
 
 

@@ -36,7 +36,7 @@ def described(model: Model) -> str:
 
 
 def with_scaled(solutions: Mapping[str, Solution], name: str, scale: float) -> LogEvidence | None:
-    """Each one's log evidence with one prior scaled, or with the spread's; None if it has no scale."""
+    """Each one's log evidence with one prior scaled; None if that prior has no scale."""
 
     def changed(model: Model) -> Model:
         if name != COEFFICIENTS:

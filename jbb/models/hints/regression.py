@@ -141,8 +141,8 @@ class RegressionHints(Hints):
         return logs[:, 0].sum(axis=0), gradient / (2 * _STEP), hessian / _STEP**2
 
     def _by_clusters(self, rows: Rows, scales: dict[str, Array], linear: np.ndarray) -> tuple:
-        """The same by Louis's identity. A cluster's slope and curvature in a common shift are exact,
-        and its rows share them as they would if its deviation were normal."""
+        """The same by Louis's identity. A cluster's slope and curvature in a common shift are
+        exact, and its rows share them as they would if its deviation were normal."""
         model, values = self.model, self._values(scales, linear.T)
         mean, spread = model.inner.normal(values)
         total, gradient, hessian = 0.0, 0.0, 0.0
@@ -232,7 +232,7 @@ class RegressionHints(Hints):
         sizes, axes = np.linalg.eigh(np.nan_to_num(-hessian - precisions[..., None] * unit))
         information = (axes * np.maximum(sizes, 0)[:, None]) @ axes.swapaxes(1, 2)
         is_joint, away = len(self.model.design.spans) < self.model.design.size, 0 * mode
-        prior = (log_prior, slopes, precisions)
+        prior: tuple[np.ndarray, ...] = (log_prior, slopes, precisions)
         for _ in range(6 if is_joint else 1):
             covariance = np.linalg.inv(information + prior[2][..., None] * unit)
             prior = self._prior(mode + away, np.einsum("jkk->jk", covariance))
