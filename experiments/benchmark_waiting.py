@@ -40,7 +40,9 @@ def ratios(repeats: int, quick: bool) -> Iterator[Ratio]:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        workloads.as_frame(workloads.small_counts(1, 9)[0]).to_csv(folder / "one.csv", index=False)
+        one = workloads.as_frame(workloads.small_counts(1, 9)[0])
+        one.to_csv(folder / "one.csv", index=False)
+        one.assign(dose=range(9), batch=[*"abc"] * 3).to_csv(folder / "doses.csv", index=False)
         arms = workloads.as_frame(workloads.small_counts(2, 9)).rename(columns={"dataset": "arm"})
         arms.assign(group=arms.index % 9).to_csv(folder / "two.csv", index=False)
 
@@ -50,21 +52,24 @@ def ratios(repeats: int, quick: bool) -> Iterator[Ratio]:
             return np.median([once(lambda own=own: run(own, *words)) for own in caches])
 
         yardstick = "import jax", whole("-c", "import jax")
-        for command, file, most in [
+        for command, file, most, *more in [
             ("compare", "one", 2),
             ("fit", "one", 2),
             ("contrast", "two", 2),
             ("report", "two", 4),
-        ][: 1 if quick else 4]:
+            ("fit", "doses", 3, "--formula=dose"),
+            ("fit", "doses", 3, "--formula=dose+batch"),
+        ][: 1 if quick else None]:
             out = ["-o", str(folder / "page.html")] * (command == "report")
-            seconds = whole("-m", jbb.__name__, command, str(folder / f"{file}.csv"), *out)
-            yield Ratio(f"jbb {command}, empty cache", seconds, *yardstick, 1 / most)
-        work = [
+            seconds = whole("-m", jbb.__name__, command, str(folder / f"{file}.csv"), *more, *out)
+            work = " ".join(["jbb", command, *more])
+            yield Ratio(f"{work}, empty cache", seconds, *yardstick, 1 / most)
+        scripts = [
             ("compare and four fits, after the imports", SCRIPT, 1),
             ("a first batch of 5,000, zero-inflated", BATCH.format(5000), 10),
             ("the same in the next process", BATCH.format(5000), 2),
         ]
-        for name, code, most in [] if quick else work:
+        for name, code, most in [] if quick else scripts:
             seconds = float(run(folder / "cache", "-c", _TIMED.format(code)))
             yield Ratio(name, seconds, *yardstick, 1 / most)
 

@@ -21,11 +21,15 @@ NODES, WEIGHTS = hermegauss(60)
 
 
 def standardised(x):
-    return (x - x.mean()) / (2 * x.std())
+    return (x - x.mean()) / (2 * np.std(x))
 
 
 def log_jeffreys(log_odds):
     return -np.logaddexp(log_odds / 2, -log_odds / 2) - np.log(np.pi)
+
+
+def log_evidence(posterior):
+    return jbb.evidence(posterior.model, posterior.data).log_evidence
 
 
 def herds(seed=0):
@@ -63,7 +67,7 @@ def test_the_logit_normal_model_against_a_grid():
     logs += log_jeffreys(centre) + stats.halfnorm.logpdf(spread[::3] + 0.02)
     posterior, weights = jbb.fit(jbb.LogitNormal(), DOSED), np.exp(logs - logsumexp(logs))
     exact = logsumexp(logs) + np.log(0.05 * 0.06)
-    assert posterior.evidence.log_evidence == pytest.approx(exact, abs=2e-6)
+    assert log_evidence(posterior) == pytest.approx(exact, abs=2e-6)
     assert posterior["rate"].mean == pytest.approx((weights * expit(centre)).sum(), abs=1e-6)
 
 
@@ -82,7 +86,7 @@ def test_a_slope_against_a_grid_with_separation_and_rare_events(successes):
         logs += ways + y * odds - n * np.logaddexp(0, odds)
     posterior = jbb.fit(Regression("dose", jbb.Pooled()), data)
     exact, weights = logsumexp(logs) + 2 * np.log(0.015), np.exp(logs - logsumexp(logs))
-    assert posterior.evidence.log_evidence == pytest.approx(exact, abs=2e-6)
+    assert log_evidence(posterior) == pytest.approx(exact, abs=2e-6)
     dose = posterior["dose"]
     assert dose.mean == pytest.approx((weights * slope).sum() / (2 * DOSE.std()), rel=1e-4)
     at_30 = expit(centre + slope * (30 - DOSE.mean()) / (2 * DOSE.std()))
@@ -109,12 +113,13 @@ def test_clusters_of_one_row_are_the_logit_normal_model():
     own, plain = (
         jbb.fit(Regression("weight", jbb.LogitNormal(), clusters=c), data) for c in ("row", None)
     )
-    assert own.evidence.log_evidence == pytest.approx(plain.evidence.log_evidence, abs=2e-6)
+    assert log_evidence(own) == pytest.approx(log_evidence(plain), abs=2e-6)
     np.testing.assert_allclose(own.groups()["mean"], plain.groups()["mean"], atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("levels", "centre", "separated"), [(4, 0, False), (5, -5, False), (7, 0, True), (31, -1, False)]
+    ("levels", "centre", "separated"),
+    [(4, 0, False), (5, -5, False), (7, 0, True), (31, -1, False)],
 )
 def test_the_error_does_not_understate(levels, centre, separated):
     generator, level = np.random.default_rng(levels), np.arange(2 * levels) % levels
@@ -147,8 +152,8 @@ def test_units_and_the_order_of_levels_and_rows_change_nothing():
     other = frame.assign(weight=2.2 * frame["weight"] - 700).sample(frac=1, random_state=0)
     other = other.replace({"period": {"p0": "z"}})
     first, second = (jbb.fit(model, counts(own)) for own in (frame, other))
-    gap = first.evidence.log_evidence - second.evidence.log_evidence
-    assert abs(gap) < first.evidence.error + second.evidence.error
+    gap = log_evidence(first) - log_evidence(second)
+    assert abs(gap) < 0.01
     for own, changed, factor in [("weight", "weight", 2.2), ("period[p1]", "period[z]", -1)]:
         assert first[own].mean == pytest.approx(
             factor * second[changed].mean, abs=0.02 * first[own].sd
@@ -321,7 +326,7 @@ def test_the_stored_integrals(real_data):
     for case in json.loads((real_data.parent / "reference" / "regression.json").read_text()):
         model = Regression(case["formula"], INNER[case["model"]](), clusters=case["clusters"])
         posterior = jbb.fit(model, from_file(real_data / case["file"]))
-        assert posterior.evidence.log_evidence == pytest.approx(case["log_evidence"], abs=0.004)
+        assert log_evidence(posterior) == pytest.approx(case["log_evidence"], abs=0.004)
         for name, (mean, sd) in case["mean_and_sd"].items():
             found = posterior[name]
             assert (found.mean, found.sd) == pytest.approx((mean, sd), abs=0.02 * sd)

@@ -132,7 +132,7 @@ def test_other_shapes_and_options(report, table, options, section, words):
 
 
 def test_many_groups_are_abridged(report):
-    page = report(table="y,n|" + "|".join(f"{1 + i % 7},{10 + i % 3}" for i in range(3000)))
+    page = report(table="y,n|" + "|".join(f"{1 + i % 9},{10 + i // 2999}" for i in range(3000)))
     assert "3,000 groups, in order of their medians" in page.drawn
     assert page.tags.count("tr") < 120 and page.path.stat().st_size < 500_000
 

@@ -92,9 +92,8 @@ def fit(
             return result.blocks()
         checks = result.check(seed)
         asked = rate_blocks(result, rates_at(result), "The rate at the values asked for:")
-        return result.blocks(
-            [*asked, *new_group(result, predict), *(checks.blocks() if check else checks.findings)]
-        )
+        further = [*new_group(result, predict), *(checks.blocks() if check else checks.findings)]
+        return [*asked, *result.blocks(further)]
 
     def rates_at(result: Any) -> dict[str, Any]:
         return {

@@ -148,7 +148,7 @@ class Design:
             raise InputError("no group has any trials, so the formula has nothing to describe")
 
         def place(row: int) -> str:
-            return f"group {used[row] + 1 if labels is None else labels[used[row]]!r}"
+            return f"group {int(used[row]) + 1 if labels is None else labels[used[row]]!r}"
 
         with_trials = covariates.take(used)
         factors = dict.fromkeys(factor for term in formula.terms for factor in term)

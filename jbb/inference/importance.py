@@ -37,7 +37,7 @@ _AIM = 0.8 * LARGEST_ERROR
 # quantiles are known from so many further points; these keep it within 0.02 sd.
 _POINTS_A_VARIANCE, _CONTROLS = 30_000, 2**14
 _DEFENSIVE = 0.05  # the weight of a component as wide as the priors
-_VALUES_A_PASS = 2**15  # points times groups
+_VALUES_A_PASS = 2**16  # points times groups
 
 
 def _distinct_modes(problem: Problem, count: int, least_curvature: float) -> tuple[Any, ...]:

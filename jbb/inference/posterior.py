@@ -66,9 +66,8 @@ class Block:
         own = problem.table.map(lambda x: 0 * x[:, :1] if groups is None else x[:, groups])
         if new:
             own = own._replace(successes=0 * own.successes, failures=0 * own.failures)
-        return group_marginals(
-            self.points, problem.model.pinned() if new else problem.informed, own
-        )
+        model = problem.model.pinned()
+        return group_marginals(self.points, model if new else problem.informed, own)
 
 
 class Solution:

@@ -36,7 +36,7 @@ class LogitNormal(NormalModel):
     >>> import jbb
     >>> control = jbb.datasets.eczema().arm("control")
     >>> print(f"{jbb.evidence(jbb.LogitNormal(), control).log_evidence:.4f}")
-    -14.0000
+    -18.6303
     """
 
     location = "rate"

@@ -175,7 +175,8 @@ class Regression(Wrapper):
 
     def _cluster(self, values: Values, groups: DesignGroups, less: int) -> Any:
         """Each group's cluster, less so many of that group, in the group's own log odds."""
-        axes = max(np.ndim(groups.row), *(np.ndim(x) for x in self.inner.normal(values)))
+        axes = max(map(np.ndim, (groups.row, *self.inner.normal(values))))
+        axes = max(axes, np.ndim(values[COEFFICIENTS].value) - 1)
         row = np.reshape(groups.row, (1,) * (axes - np.ndim(groups.row)) + np.shape(groups.row))
         rows = rows_by_cluster(self.design)[:, self.design.cluster[row]]
         y, f = groups.successes, groups.failures

@@ -5,11 +5,13 @@ large arguments. Everything here is branch-free arithmetic, so that it fuses int
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial, wraps
+from functools import cache, lru_cache, partial, wraps
 
 import jax
 import numpy as np
+from scipy.special import gammaln
 
 from jbb.numerics.arrays import Array, in_jax, on_accelerator, xp
 
@@ -68,8 +70,9 @@ def _differentiated_as(plain: Callable[[Array], Array]) -> Callable[[Callable], 
 
 def _horner(coefficients: Sequence[float], x: Array) -> Array:
     total: Array = coefficients[-1] + 0 * x if len(coefficients) == 1 else coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
+    for step, coefficient in enumerate(coefficients[-2::-1]):
+        total = operator.imul(total, x) if step else total * x  # NumPy reuses the one array
+        total += coefficient
     return total
 
 
@@ -183,10 +186,21 @@ def _log_beta_above_one(a: Array, b: Array) -> Array:
 
 def log_beta(a: Array, b: Array) -> Array:
     """log B(a, b), to a few roundings of its own size."""
+    if in_jax(a, b) or np.ndim(a) or np.ndim(b):
+        return _log_beta(a, b)
+    return _constant_log_beta(np.float64(a), np.float64(b))  # a prior's, asked for again and again
+
+
+def _log_beta(a: Array, b: Array) -> Array:
     return _log_beta_above_one(a + 1, b + 1) + log(a + b) + log(a + b + 1) - log(a) - log(b)
 
 
+_constant_log_beta = lru_cache(256)(_log_beta)
+
+
 def log_gamma(x: Array) -> Array:
+    if not in_jax(x):
+        return gammaln(x)
     stirling = (x + 0.5) * xp.log1p(x) - (x + 1) + LOG_SQRT_TWO_PI
     return stirling + stirling_remainder(1 / (x + 1)) - xp.log(x)
 

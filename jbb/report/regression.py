@@ -23,7 +23,7 @@ from jbb.report.forest import SPAN, Estimates, forest
 from jbb.report.scales import padded, scale_for_rates, set_scale
 from jbb.text.regression import usual_values
 
-_DRAWS, _ALONG = 1000, 30
+_DRAWS, _ALONG = 2048, 30
 _MOST_PANELS, _MOST_CURVES, _MOST_BUBBLES = 6, 4, 5000
 
 
@@ -75,9 +75,16 @@ def _draw(
     areas = 4 + 130 / max(count / 30, 1) ** 0.5 * sizes / sizes[shown].max(initial=1e-300)
     style = {"lw": 0.8, "alpha": min(0.9, (60 / count) ** 0.4), "rasterized": count > 500}
     entries: dict[str, Any] = {}
-    bands = []
+    bands, whole = [], places
     for k, split in enumerate(splits):
-        drawn = [rate_at(solution, (), split | {name: own}).value(values).value for own in along]
+        own = shown
+        for other, value in split.items():
+            own = shown[design.covariates[other][shown] == value]
+        if split and not is_factor and len(own) and np.ptp(x[own]):  # no curve beyond its groups
+            along = places = np.unique(whole.clip(x[own].min(), x[own].max()))
+        elif not is_factor:
+            along = places = whole
+        drawn = [rate_at(solution, (), split | {name: at}).value(values).value for at in along]
         band = np.quantile(np.reshape(drawn, (len(along), -1)), [0.5, tail, 1 - tail], axis=1)
         bands.append(band := band if is_rate else np.exp(band))
         colour, offset = COLOURS[k], is_factor * 0.7 * ((k + 0.5) / len(splits) - 0.5)
@@ -88,9 +95,7 @@ def _draw(
             ax.fill_between(places, *band[1:], color=colour, alpha=0.17, lw=0)
             (mark,) = ax.plot(places, band[0], lw=1.8, zorder=4, **line_style(k))
         entries[short(as_level(*split.values()), 16) if split else "posterior median"] = mark
-        own, edge = shown, colour if split else ORANGE
-        for other, value in split.items():
-            own = shown[design.covariates[other][shown] == value]
+        edge = colour if split else ORANGE
         ax.scatter(x[own] + offset, raw[own], areas[own], "none", edgecolors=edge, **style)
     every = np.hstack(bands)
     scale = scale_for_rates(*every) if is_rate else POSITIVE
@@ -109,10 +114,11 @@ def _panels(solution: Solution, raw: np.ndarray, sizes: np.ndarray, level: float
     what = "rate" if solution.model.group_quantity == "rate" else "odds ratio"
     draw = partial(_draw, solution=solution, raw=raw, sizes=sizes, level=level)
     names = [*usual_values(solution.model.design)][:_MOST_PANELS]
-    panels = [
-        Panel(f"The {what} by {short(name, 22)}", partial(draw, name=name), 4.8, 3.5)
-        for name in names
-    ]
+    panels = []
+    for name in names:
+        is_adjusted = len(names) > 1 + len(_splits(solution.model.design, name)[0])
+        title = f"The {what} by {short(name, 22)}{', adjusted' * is_adjusted}"
+        panels.append(Panel(title, partial(draw, name=name), 4.8, 3.5))
     return panels or [Panel(f"The {what}", lambda ax: say(ax, "The formula has no term to draw."))]
 
 
