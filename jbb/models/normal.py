@@ -10,11 +10,13 @@ from jbb.data.tables import Likelihood, Table
 from jbb.distributions.group_rates import RateDensity
 from jbb.models.base import Model, Values
 from jbb.numerics.arrays import Array, xp
+from jbb.numerics.chebyshev import Tabulation
 from jbb.numerics.convolution import Convolution, Curves, convolve
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 from jbb.priors.supports import REAL
 
 SPREAD = "spread"
+_REACH = 32  # of a table, in log odds
 
 
 class CurvedGroups(NamedTuple):
@@ -29,6 +31,30 @@ class CurvedGroups(NamedTuple):
     def given(self, mean: Array, spread: Array, effort: float = 1.0) -> Convolution:
         """With their own log odds, which are Normal(mean, spread), integrated out."""
         return convolve(self.log_likelihood, self.members, mean, spread, self.precision, effort)
+
+
+class SpreadTable:
+    """The groups' log probabilities at a few spreads, interpolated in the mean; on NumPy."""
+
+    def __init__(self, groups: CurvedGroups, spreads: np.ndarray, effort: float) -> None:
+        self._curves, self._spreads, self._effort = groups.log_likelihood, spreads, effort
+        self._precision = np.zeros(len(self._curves.centres))
+        self._precision[groups.members] = groups.precision
+        centres = np.repeat(self._curves.centres, len(spreads))
+        self._table = Tabulation(self._exact, centres, _REACH + 1, np.zeros((2, len(centres))))
+
+    def _exact(self, entries: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        members, place = np.divmod(entries, len(self._spreads))
+        given = (mean, self._spreads[place], self._precision[members], self._effort)
+        return convolve(self._curves, members, *given).log_mean
+
+    def __call__(self, groups: CurvedGroups, mean: Array, spread: Array) -> np.ndarray:
+        place = np.searchsorted(self._spreads[1:] + self._spreads[:-1], 2 * spread)
+        entries, mean = np.broadcast_arrays(groups.members * len(self._spreads) + place, mean)
+        logs = self._table(entries, mean)[0]
+        if (far := np.abs(mean - self._curves.centres[groups.members]) > _REACH).any():
+            logs[far] = self._exact(entries[far], mean[far])
+        return logs
 
 
 def positions_of(array: Array) -> Array:

@@ -1,6 +1,7 @@
 """For `Regression`: given the spread, the posterior of the intercept and the coefficients is near
 a normal one, which Newton's method finds at the cost of a few passes over the groups."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from jbb.models.base import Values
 from jbb.models.hints.base import Hints, Normals, Summary, Term, hints_for
 from jbb.models.hints.layouts import Layout
 from jbb.models.hints.windows import spread_window
-from jbb.models.normal import SPREAD
+from jbb.models.normal import SPREAD, NormalModel, SpreadTable
 from jbb.models.regression import COEFFICIENTS, Regression
 from jbb.numerics.arrays import EPSILON, Array, in_jax
 from jbb.numerics.chebyshev import allowed_errors, by_columns, on_a_box
@@ -27,6 +28,8 @@ _STEP = 2e-3  # of the differences, in log odds
 # In the intercept and in a row's own shift: the point itself, three steps, and their opposites.
 _STENCIL = _STEP * np.array([[0, 1, 0, 1, -1, 0, -1], [0, 0, 1, 1, 0, -1, -1]])[..., None]
 _NODES, _WEIGHTS = hermegauss(5)
+_MOST_TABULATED = 5000  # groups
+_ROUGH_ERROR = 1e-4  # in a group's log likelihood, at that effort
 _NARROW_BOX = 1.0  # the sum of its sides, in log odds
 
 
@@ -64,17 +67,22 @@ class RegressionHints(Hints):
             scalars = model.scalars(values)
             return [model.free_scalars[s].support.coordinate_of(scalars[s]) for s in self.nesting]
 
-        def at(*nodes: Array) -> Array:
+        def at(*nodes: Array, effort: float = self.effort) -> Array:
             values = model.values_at(dict(zip(self.nesting, nodes, strict=True)))
             shape = np.broadcast_shapes((1,), *map(np.shape, nodes))
-            return model.log_likelihood(values, parts[0], shape, self.effort)
+            return model.log_likelihood(values, parts[0], shape, effort)
 
         def log_likelihood(values: Values, shape: tuple[int, ...]) -> Array:
             if len(shape) < 3 or shape[-1] > 1 or in_jax(summary.groups):
                 return model.log_likelihood(values, parts[0], shape, self.effort)
             nodes = [x[..., 0] for x in coordinates_of(values)][::-1]
             allowed = 1e-7 / self.effort**6 + 4 * EPSILON * summary.trials[0]
-            return self._interpolated(at, nodes, allowed)[..., None]
+            if sum(map(np.ptp, nodes)) < _NARROW_BOX:  # as with very many groups
+                logs = on_a_box(lambda *own: at(*own[::-1]), nodes, allowed)
+                if logs is not None:
+                    return logs[..., None]
+            own = self._by_table(parts[0], values) or at
+            return self._interpolated(own, nodes, allowed, summary.groups[0])[..., None]
 
         def dependence(values: Values, shape: tuple[int, ...]) -> Array:
             """Each axis has its own prior, and a term's coefficients have a joint one."""
@@ -85,21 +93,44 @@ class RegressionHints(Hints):
         is_joint = len(model.design.spans) < len(model.coefficient_scalars)
         return [Term(depth, log_likelihood), *[Term(depth, dependence, True)] * is_joint]
 
-    def _interpolated(self, at: Any, nodes: list[np.ndarray], allowed: float) -> np.ndarray:
+    def _by_table(self, rows: Rows, values: Values) -> Callable[..., Array] | None:
+        """The log likelihood on a grid of three axes, where each group takes an integral."""
+        model, inner = self.model, self.model.inner
+        is_suited = isinstance(inner, NormalModel) and SPREAD in inner.free and not model.clusters
+        if not is_suited or len(self.nesting) < 3 or rows.used > _MOST_TABULATED:
+            return None
+        table = SpreadTable(rows.groups.inner, np.unique(values[SPREAD].value), self.effort)
+
+        def at(*nodes: Array, effort: float) -> Array:
+            own = model.values_at(dict(zip(self.nesting, nodes, strict=True)))
+            mean, spread = inner.normal(own)
+            return rows.sum(
+                lambda groups: table(groups.inner, mean + model.shift(own, groups.row), spread),
+                np.broadcast_shapes(*map(np.shape, nodes)),
+            )
+
+        return at
+
+    def _interpolated(
+        self, at: Any, nodes: list[np.ndarray], allowed: float, groups: float
+    ) -> np.ndarray:
         """The nodes are innermost first."""
-        if sum(map(np.ptp, nodes)) < _NARROW_BOX:  # as with very many groups
-            logs = on_a_box(lambda *own: at(*own[::-1]), nodes, allowed)
-            if logs is not None:
-                return logs
         inner, *outer = np.broadcast_arrays(*nodes)
         x, outer = inner.reshape(len(inner), -1), [own[0].ravel() for own in outer[::-1]]
         middle = x[len(x) // 2]
-        height = at(*outer, middle)
+        height = at(*outer, middle, effort=ROUGH)
         mass = height + self.model.log_prior(dict(zip(self.nesting, (*outer, middle), strict=True)))
-        errors = allowed_errors(mass, height, allowed) / (1 + (np.ptp(x, axis=0) / np.pi) ** 2)
-        return by_columns(lambda x, i: at(*(own[i] for own in outer), x), x, errors).reshape(
-            inner.shape
-        )
+        errors, logs = allowed_errors(mass, height, allowed), np.empty(x.shape)
+        is_rough = errors > _ROUGH_ERROR * np.sqrt(groups)
+        errors /= 1 + (np.ptp(x, axis=0) / np.pi) ** 2
+
+        def column(effort: float, some: np.ndarray, x: np.ndarray, i: np.ndarray) -> np.ndarray:
+            return at(*(own[some][i] for own in outer), x, effort=effort)
+
+        for effort, some in [(ROUGH, is_rough), (self.effort, ~is_rough)]:
+            if some.any():
+                logs[:, some] = by_columns(partial(column, effort, some), x[:, some], errors[some])
+        return logs.reshape(inner.shape)
 
     @property
     def scales(self) -> tuple[str, ...] | None:
