@@ -140,7 +140,10 @@ def one_factor_evidence(successes, trials, levels):
     y, n = (np.bincount(levels, counts) for counts in (successes, trials))
     theta, t = np.arange(-140, 140, 0.07), np.arange(0, 4.5, 0.06)
     logs = y[:, None] * special.log_expit(theta) + (n - y)[:, None] * special.log_expit(-theta)
-    tops, turns = logs.max(axis=1), np.exp(1j * np.outer(theta, t) / len(y))
+    tops = logs.max(axis=1)
+    matters = (logs > tops[:, None] - 40).any(axis=0)
+    theta, logs = theta[matters], logs[:, matters]
+    turns = np.exp(1j * np.outer(theta, t) / len(y))
     waves = np.exp(logs - tops[:, None]).T[..., None] * turns[:, None]
     transform = np.where(t, 2, 1) * 0.06 / np.cosh(np.pi * t) / (2 * np.pi)
     log_variances, each = np.arange(-3.6, 8.5, 0.35), []

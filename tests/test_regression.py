@@ -57,16 +57,14 @@ def test_the_formula_1_is_the_inner_model(inner):
 
 
 def test_the_logit_normal_model_against_a_grid():
-    centre, spread = np.arange(-7, 7, 0.05)[:, None], np.arange(0.01, 6, 0.02)
-    theta = np.arange(-25, 25, 0.01)
+    centre, spread = np.arange(-8, 8, 0.1)[:, None], np.arange(0.03, 6, 0.06)
+    theta = np.arange(-15, 15, 0.025)
     each = stats.binom.pmf(DOSED.successes, DOSED.trials, expit(theta)[:, None])
-    logs = np.hstack(
-        [np.log(0.01 * stats.norm.pdf(theta, centre, s) @ each + 1e-300).sum(1, keepdims=True)
-         for s in spread[::3] + 0.02]
-    )  # fmt: skip
-    logs += log_jeffreys(centre) + stats.halfnorm.logpdf(spread[::3] + 0.02)
+    normals = (np.exp(-0.5 * ((theta - centre) / s) ** 2) / s / (2 * np.pi) ** 0.5 for s in spread)
+    logs = np.transpose([np.log(0.025 * own @ each + 1e-300).sum(axis=1) for own in normals])
+    logs += log_jeffreys(centre) + stats.halfnorm.logpdf(spread)
     posterior, weights = jbb.fit(jbb.LogitNormal(), DOSED), np.exp(logs - logsumexp(logs))
-    exact = logsumexp(logs) + np.log(0.05 * 0.06)
+    exact = logsumexp(logs) + np.log(0.1 * 0.06)
     assert log_evidence(posterior) == pytest.approx(exact, abs=2e-6)
     assert posterior["rate"].mean == pytest.approx((weights * expit(centre)).sum(), abs=1e-6)
 
@@ -111,7 +109,8 @@ def test_a_random_intercept_against_a_grid():
 def test_clusters_of_one_row_are_the_logit_normal_model():
     data = counts(herds().assign(row=np.arange(24)))
     own, plain = (
-        jbb.fit(Regression("weight", jbb.LogitNormal(), clusters=c), data) for c in ("row", None)
+        jbb.fit(Regression("weight", jbb.LogitNormal(0.25), clusters=c), data)
+        for c in ("row", None)
     )
     assert log_evidence(own) == pytest.approx(log_evidence(plain), abs=2e-6)
     np.testing.assert_allclose(own.groups()["mean"], plain.groups()["mean"], atol=1e-4)
@@ -181,7 +180,7 @@ def test_the_maximum_likelihood_of_a_factor_is_in_closed_form():
 @pytest.mark.parametrize(
     "model",
     [
-        Regression("weight"),
+        Regression("weight", jbb.Hierarchical(spread=0.5)),
         Regression("weight", jbb.LogitNormal(spread=0.6), clusters="herd"),
         jbb.ZeroInflated(Regression("weight", jbb.Pooled())),
     ],

@@ -1,6 +1,6 @@
 """A regression's rate at chosen covariates, averaged over the groups' other ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from jbb.distributions.scalar import Distribution
 from jbb.errors import InputError
 from jbb.inference.posterior import Solution
 from jbb.models.base import Values
+from jbb.numerics.arrays import Array
 from jbb.numerics.chebyshev import interpolation
 from jbb.priors.supports import REAL, UNIT, Value
 from jbb.text.wording import listed
@@ -108,6 +109,10 @@ class RateAt(Distribution):
         """That of any function of the same fit's parameters."""
         flat = self.solution.distributions(lambda block: block.marginal_of(function, support))
         return flat.take(np.arange(flat.mean.size).reshape(self.shape))
+
+    def mean_of(self, function: Callable[[Values], Array]) -> Array:
+        each = self.solution.by_blocks(lambda own: own.points.mean(function(own.points.values)))
+        return each.reshape(self.shape)[()]
 
     @cached_property
     def marginal(self) -> Distribution:
