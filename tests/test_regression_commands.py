@@ -122,5 +122,5 @@ def test_the_average_user_and_the_average_visit(jbb_command, real_data):
     said = words(jbb_command("contrast", real_data.parent / "faults" / "visits.csv"))
     assert "average group" in said and "average trial" in said
     rates = records(jbb_command("contrast", real_data.parent / "faults/visits.csv", "--format=csv"))
-    medians = rates[rates["quantity"].str.endswith("rate")]["median"]
+    medians = rates[rates["quantity"].str.startswith("rate")]["median"]
     np.testing.assert_allclose(sorted(medians), [0.054, 0.073, 0.075, 0.092], atol=0.002)

@@ -260,6 +260,6 @@ def model_for(
     if formula is None:
         return model, why
     regression = jbb.Regression(formula, model.core, clusters=clusters, **own)
-    return regression if model.core is model else jbb.ZeroInflated(
-        regression, model.zero_share
-    ), why
+    if model.core is model:
+        return regression, why
+    return jbb.ZeroInflated(regression, model.zero_share), why

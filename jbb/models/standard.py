@@ -65,17 +65,15 @@ def choose_models(
         labels, given = [], list(default if models is None else models)
     if not given:
         raise InputError("there are no models to compare")
-    if "logit_normal" in [
-        str(model).strip().replace("-", "_") for model in given if isinstance(model, str)
-    ]:
-        spread = standard["hierarchical"].priors.get("spread")
-        if spread is None:
+    given = [own.strip().replace("-", "_") if isinstance(own, str) else own for own in given]
+    if any(isinstance(own, str) and own == "logit_normal" for own in given):
+        if (spread := standard["hierarchical"].priors.get("spread")) is None:
             raise InputError("logit_normal takes priors on rate and spread, and no others")
         standard["logit_normal"] = LogitNormal(standard["pooled"].rate, spread)
     chosen: dict[str, Model] = {}
     for index, model in enumerate(given):
         if isinstance(model, str):
-            if (name := model.strip().replace("-", "_")) not in standard:
+            if (name := model) not in standard:
                 raise InputError(
                     f"there is no model {model!r}; the models are {', '.join(NAMES)} and "
                     "logit_normal"
@@ -86,6 +84,8 @@ def choose_models(
         elif priors is not None:
             raise InputError("priors= sets those of models given by name; a model has its own")
         name = check_model(model, "models=").name
+        if (formula := getattr(model.core, "formula", None)) is not None and len(given) > 1:
+            name = f"{name} on {formula}"
         if labels or name in chosen:
             name = labels[index] if labels else f"{name}_{index + 1}"
         chosen[name] = model
