@@ -60,6 +60,11 @@ def test_single_trials_are_added_up_within_their_covariates():
     assert data.covariates["dose"].tolist() == [1, 2, 4]
 
 
+def test_a_typeset_minus_is_a_minus():
+    data = jbb.read(StringIO("x,y,n\n\N{MINUS SIGN}1.5,1,9\n2,3,9\n"), covariates=["x"])
+    assert data.covariates["x"].tolist() == [-1.5, 2]
+
+
 @pytest.mark.parametrize(
     ("cell", "message"),
     [("", "line 4, column 'x': the value is missing"), ("3 mg", "line 4.*'3 mg' is not a number")],

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jbb.errors import InputError
 from jbb.io import cells
@@ -24,7 +25,8 @@ def read_covariate(
         )
     marks = [decimal] if decimal else [usual, "," if usual == "." else "."]
     marks = marks if cells.is_text(column) else ["."]
-    readings = [cells.read_counts(labels.names, mark)[labels.codes] for mark in marks]
+    typed = pc.replace_substring(labels.names, "\N{MINUS SIGN}", "-")
+    readings = [cells.read_counts(typed, mark)[labels.codes] for mark in marks]
     numbers = min(readings, key=lambda own: np.isnan(own).sum())
     unread = np.isnan(numbers)
     if 2 * unread.sum() >= len(unread):
