@@ -13,6 +13,8 @@ from scipy.special import expit, logit, logsumexp
 
 import jbb
 from jbb import Regression
+from jbb.inference.importance import ImportanceSampling
+from jbb.inference.problem import Problem
 
 DOSE = np.array([0.0, 5, 10, 20, 40, 60])
 DOSED = jbb.Counts([2, 5, 4, 9, 15, 14], [20, 22, 18, 20, 21, 16], covariates={"dose": DOSE})
@@ -296,6 +298,9 @@ def changed(**columns):
         ("weight + x", changed(x=lambda f: f.weight / 2), "'x' is collinear.*from 'weight'"),
         ("log(x)", changed(x=np.arange(24)), "group 1: log.x. is not finite where x is 0"),
         ("herd * period + weight", changed(), "more than the 24 groups"),
+        ("weight + weight:period", changed(), "without period, the term weight:period"),
+        ("weight^2", changed(), r"is written I\(dose"),
+        ("x", changed(x=pd.date_range("2024-01-01", periods=24)), "'x' holds dates"),
         ("weight +", changed(), "formula"),
         ("I(__import__('os').getpid() * weight)", changed(), "cannot compute|no covariate"),
         ("C(x)", jbb.Counts(np.ones(300), 2, covariates={"x": range(300)}), "limit is 100"),
@@ -310,6 +315,22 @@ def test_a_new_level_is_refused():
     posterior = jbb.fit(Regression("period", jbb.Pooled()), counts(herds()))
     with pytest.raises(jbb.InputError, match="'p9' is a new level of 'period'"):
         posterior.at(period="p9")
+
+
+def test_a_spline_names_its_range_and_a_truth_value_has_its_spellings():
+    posterior = jbb.fit(Regression("bs(dose, df=3)", jbb.Pooled()), DOSED)
+    with pytest.raises(jbb.InputError, match="defined only from 0 to 60"):
+        posterior.at(dose=61)
+    posterior = jbb.fit(Regression("x", jbb.Pooled()), changed(x=[True, False] * 12))
+    assert len({posterior.at(x=own).mean for own in (True, "true", 1)}) == 1
+
+
+def test_a_formula_that_leaves_the_spread_nothing_to_go_on():
+    """Far from the mode, the slope has a peak for each group."""
+    data = jbb.Counts([100, 200], 1000, covariates={"x": [0, 1]})
+    found = jbb.evidence(Regression("x"), data)
+    drawn = ImportanceSampling().evidence(Problem.of(Regression("x"), data, "evidence"))
+    assert found.error < 1e-6 and abs(found.log_evidence - drawn.log_evidence[0]) < drawn.error[0]
 
 
 def test_names_and_cells_are_never_evaluated():

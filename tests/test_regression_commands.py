@@ -1,5 +1,6 @@
 """Covariates, moderators and leaderboards, from a file to what is printed and drawn."""
 
+import re
 from io import StringIO
 
 import numpy as np
@@ -53,11 +54,37 @@ def test_fit_prints_odds_ratios_and_draws_the_curves(jbb_command, saved, tmp_pat
     np.testing.assert_allclose(by_period, [rate.median for rate in rates], atol=0.005)
 
 
-def test_single_trials_are_added_up_within_their_covariates():
-    rows = [(dose, int(k < dose)) for dose in (1, 2, 4) for k in range(5)]
-    data = jbb.read(pd.DataFrame(rows, columns=["dose", "outcome"]), covariates=["dose"])
-    assert (data.successes.tolist(), data.trials.tolist()) == ([1, 2, 4], [5, 5, 5])
-    assert data.covariates["dose"].tolist() == [1, 2, 4]
+@pytest.mark.parametrize("as_rows", [True, False])
+def test_two_sets_of_single_trials_get_a_plain_logistic_regression(jbb_command, saved, as_rows):
+    frame = pd.DataFrame({"smokes": ["no", "yes"], "y": [100, 200], "n": 1000})
+    exact = jbb.evidence(jbb.Regression("smokes", jbb.Pooled()), counts(frame)).log_evidence
+    exact -= jbb.evidence(jbb.Pooled(), counts(frame)).log_evidence
+    if as_rows:
+        cells = pd.DataFrame({"smokes": ["no", "yes"] * 2, "outcome": [1, 1, 0, 0]})
+        frame = cells.loc[cells.index.repeat([100, 200, 900, 800])]
+        found = jbb.compare_terms("smokes", jbb.read(frame, covariates=["smokes"])).terms
+        assert found.loc["smokes", "log_bayes_factor"] == pytest.approx(exact, abs=1e-5)
+    table = records(jbb_command("compare", saved(frame), "--formula=smokes", "--format=csv"))
+    assert table["log_bayes_factor"].tolist() == pytest.approx([0, -exact], abs=1e-5)
+
+
+def test_what_holds_only_somewhere_is_not_said_to_hold_everywhere(jbb_command, saved):
+    file = saved(
+        pd.DataFrame({"x": range(5), "y": [10**5 + 10**4 * k for k in range(5)], "n": 10**6})
+    )
+    curved = words(jbb_command("fit", file, "--formula=x + I(x ** 2)", "--model=pooled"))
+    assert "For each unit more" not in curved
+    straight = words(jbb_command("fit", file, "--formula=x", "--model=pooled", "--at=x=9"))
+    assert "x 9 is beyond the data, which run from 0 to 4" in straight
+    lower, upper = re.search(r"interval ([\d.]+) to ([\d.]+)\)", straight).groups()
+    assert float(lower) < float(upper)
+
+
+def test_an_open_class_makes_a_factor():
+    data = jbb.read(
+        StringIO("children,y,n\n0,1,9\n1,3,9\n2,3,9\n3+,4,9\n"), covariates=["children"]
+    )
+    assert data.covariates["children"].tolist() == ["0", "1", "2", "3+"]
 
 
 def test_a_typeset_minus_is_a_minus():

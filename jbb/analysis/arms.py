@@ -270,7 +270,10 @@ def compare_arms(
     if prior_odds is not None and not within:
         raise InputError("prior odds are for the models of a comparison within shared groups")
     if moderators and apart:
-        raise InputError("moderators are for arms that share their groups, and these do not")
+        raise InputError(
+            "moderators are for arms that share their groups, and these do not; to adjust the "
+            f'comparison, use jbb fit --formula "arm + {moderators}"'
+        )
 
     priors_of = {name: priors(name) if callable(priors) else priors for name in arms}
     options: dict[str, Any] = {"lower_is_better": lower_is_better, "level": level}

@@ -68,7 +68,7 @@ def fit(
     from jbb.cli.output import emit_by_arm, save_plot
     from jbb.text.display import Block
     from jbb.text.posterior import new_group
-    from jbb.text.regression import rate_blocks
+    from jbb.text.regression import extrapolations, rate_blocks
 
     if method is not Method.quadrature and (predict is not None or check or plot or at):
         raise jbb.InputError("--predict, --at, --check and --plot need --method quadrature")
@@ -92,6 +92,8 @@ def fit(
             return result.blocks()
         checks = result.check(seed)
         asked = rate_blocks(result, rates_at(result), "The rate at the values asked for:")
+        for text in at or []:
+            asked += extrapolations(result.model.design, _values(text))
         further = [*new_group(result, predict), *(checks.blocks() if check else checks.findings)]
         return [*asked, *result.blocks(further)]
 

@@ -249,12 +249,15 @@ def model_for(
     priors: PriorSet,
     by_name: dict[str, str],
 ) -> "tuple[Model, str]":
-    """The one model that the options ask for; and why, where the counts chose a regression."""
-    from jbb.text.notes import ON_TRIALS, follows_trials
+    """The one model that the options ask for; and why, where the counts chose it."""
+    from jbb.text.notes import ON_TRIALS, follows_trials, hides_variation
 
     why = "" if name or formula is not None or clusters else follows_trials(counts)
     formula = ON_TRIALS if why else "1" if clusters and formula is None else formula
     own = {n: by_name.pop(n) for n in ["coefficients"] if formula is not None and n in by_name}
+    if formula is not None and not (name or clusters or by_name.keys() - {"rate"}):
+        name = "pooled" if (cause := hides_variation(formula, counts)) else None
+        why = cause or why
     name = name or ("logit_normal" if clusters else "hierarchical")
     (model,) = models_for([name], priors, by_name).values()
     if formula is None:

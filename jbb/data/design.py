@@ -7,6 +7,7 @@ Province 2012). So neither units nor the order of levels matter.
 
 import copy
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache, reduce
@@ -25,6 +26,7 @@ from jbb.runtime import digest
 from jbb.text.wording import listed
 
 Columns = Mapping[str, np.ndarray]
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
 Place = Callable[[int], str]  # names a row in a message
 
 
@@ -55,6 +57,11 @@ class Coding:
                 raise InputError(f"{factor.name}: the levels are {listed(levels)}")
             if len(levels) == 1:
                 raise InputError(f"{factor.name!r} has just one level, {levels[0]!r}; leave it out")
+            if factor.is_column and len(levels) > 2 and all(map(_DATE.match, levels)):
+                raise InputError(
+                    f"{factor.name!r} holds dates. For a trend, give a column of numbers such as "
+                    f"the days since the first; for a level each, write C({factor.text})"
+                )
             _check_size(len(levels) - 1, f"; {factor.name!r} has {len(levels):,} levels")
             self.labels = [f"{factor.name}[{level}]" for level in levels[1:]]
             # Helmert's contrasts.
@@ -80,6 +87,9 @@ class Coding:
         if self.levels is None:
             return self.to_prior[0] + values * np.diag(self.to_prior[1:])
         known = {level: k for k, level in enumerate(self.levels)}
+        if [level.lower() for level in sorted(known)] == ["false", "true"]:
+            for level, digit in zip(sorted(known), "01", strict=True):
+                known |= dict.fromkeys([level.lower(), level.title(), digit], known[level])
         cells = values if values.dtype == object else [*map(as_level, values[:, 0])]
         codes = np.array([known.get(cell, -1) for cell in cells])
         if (codes < 0).any():
@@ -108,6 +118,19 @@ def _check_size(count: int, why: str = "") -> None:
             f"the formula has {count:,} coefficients or more, and the limit is "
             f"{MOST_COEFFICIENTS}{why}. Many levels can be --clusters instead"
         )
+
+
+def _check_margins(formula: Formula, codings: Mapping[Factor, Coding]) -> None:
+    """Without the rest of an interaction, its lines would have to cross at the number's origin."""
+    terms = {frozenset(term) for term in formula.terms}
+    for term in formula.terms:
+        for number in (factor for factor in term if not codings[factor].levels):
+            rest = tuple(factor for factor in term if factor != number)
+            if rest and frozenset(rest) not in terms:
+                raise InputError(
+                    f"without {term_name(rest)}, the term {term_name(term)} would depend on where "
+                    f"{number.name} is 0; add that, or write {term_name(term).replace(':', ' * ')}"
+                )
 
 
 def _products(formula: Formula, codings: Mapping[Factor, Coding]) -> list[list[Term]]:
@@ -153,6 +176,7 @@ class Design:
         with_trials = covariates.take(used)
         factors = dict.fromkeys(factor for term in formula.terms for factor in term)
         self.codings = {factor: Coding(factor, with_trials, place) for factor in factors}
+        _check_margins(formula, self.codings)
         self._products = _products(formula, self.codings)
         sizes = [sum(map(self._size, own)) for own in self._products]
         _check_size(sum(sizes))

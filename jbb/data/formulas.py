@@ -150,6 +150,9 @@ class _Evaluation:
         # The natural splines would otherwise span the intercept too.
         usual = {"cr": {"constraints": "center"}, "bs": {"extrapolation": "raise"}}.get(name, {})
         state = self.learnt.setdefault(ast.unparse(call), {})
+        low, high = state.get("lower_bound", -np.inf), state.get("upper_bound", np.inf)
+        if (usual | options).get("extrapolation") == "raise" and ((x < low) | (x > high)).any():
+            raise InputError(f"{self.factor.name} is defined only from {low:g} to {high:g}")
         basis = TRANSFORMS[name](x, *given, **usual | options, _state=state)
         return np.column_stack([*basis.values()]) if isinstance(basis, dict) else np.asarray(basis)
 
@@ -194,6 +197,11 @@ def _parsed(text: str) -> Formula:
         raise refuse("the counts are the response, so give just the part after ~")
     if len(text) > _LONGEST or bare.count("*") > 12 or re.search(r"(\*\*|\^)\s*\d\d", bare):
         raise refuse("it is too long, or has too many interactions")
+    outside = bare
+    while (flatter := re.sub(r"[({][^(){}]*[)}]", "#", outside)) != outside:
+        outside = flatter
+    if re.search(r"\w#?\s*(\^|\*\*)", outside):
+        raise refuse("a power of a covariate is written I(dose ** 2), and a curve poly(dose, 2)")
     try:
         parsed: Any = formulaic.Formula(text)
     except (formulaic.errors.FormulaicError, SyntaxError, ValueError) as error:

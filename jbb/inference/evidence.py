@@ -50,6 +50,12 @@ def evidence_of(problem: Problem) -> Evidence:
     )
 
 
+def rough_log_evidence(problem: Problem) -> np.ndarray:
+    """As much as a verdict needs of a check on its priors, which spares a sample's last rounds."""
+    is_sampled = isinstance(engine_for(problem), ImportanceSampling)
+    return (ImportanceSampling(0.1).evidence if is_sampled else evidence_of)(problem).log_evidence
+
+
 def evidence(model: Model, data: Counts) -> Evidence:
     """The log evidence of `model` for one data set or a batch, with an estimate of its error.
 

@@ -240,7 +240,9 @@ class _Sample(Draws):
         )
 
 
-def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float) -> tuple[Any, ...]:
+def _calibrated(
+    problem: Problem, proposal: _Proposal, fine: bool, added: float, aim: float
+) -> tuple[Any, ...]:
     """A small sample, where the posterior is so close to its approximation that this serves, or
     else None; and the points that were tried, with their log weights."""
     z, x, logs = np.empty((0, problem.dimension)), np.empty((problem.dimension, 0)), np.empty(0)
@@ -249,7 +251,7 @@ def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float)
         z, x, logs = np.vstack([z, more[0]]), np.hstack([x, more[1]]), np.append(logs, more[2])
         calibration = _calibration(problem.dimension, size)
         log_evidence, error = calibration.estimate(logs)
-        if error + added < _AIM and size >= fine * _POINTS_A_VARIANCE * _variance(logs):
+        if error + added < aim and size >= fine * _POINTS_A_VARIANCE * _variance(logs):
             evidence = with_rounding(problem, np.array([log_evidence]), error + added, sampled=True)
             shares = calibration.shares.clip(1e-3 / size)
             return (
@@ -257,18 +259,18 @@ def _calibrated(problem: Problem, proposal: _Proposal, fine: bool, added: float)
                 z,
                 logs,
             )
-        if size > _CALIBRATED_SIZES[0] and error * (size / _CALIBRATED_SIZES[-1]) ** 0.5 > _AIM:
+        if size > _CALIBRATED_SIZES[0] and error * (size / _CALIBRATED_SIZES[-1]) ** 0.5 > aim:
             break
     return None, z, logs
 
 
-def _sample(problem: Problem, fine: bool) -> Draws:
+def _sample(problem: Problem, fine: bool, aim: float) -> Draws:
     compact = problem.compact()
     if ladder := Ladder.of(compact):
         proposal, unseen = _Proposal(
             compact, None, Transport.of(compact, ladder)
         ).with_least_effort()
-        sample, z, logs = _calibrated(problem, proposal, fine, unseen)
+        sample, z, logs = _calibrated(problem, proposal, fine, unseen, aim)
         if sample:
             return sample
         proposal = proposal.refitted(z, logs, 0.0)
@@ -280,7 +282,7 @@ def _sample(problem: Problem, fine: bool) -> Draws:
         log_evidence, error = Replicates(logs[:, None] - np.log(size)).reweighted(0.0)
         needed = min(fine * _POINTS_A_VARIANCE * _variance(logs), _LEAST_SIZES[True])
         is_enough = size >= (needed if ladder else _LEAST_SIZES[fine])
-        if size == _SIZES[-1] or (is_enough and error[0] + unseen < _AIM):
+        if size == _SIZES[-1] or (is_enough and error[0] + unseen < aim):
             break
         proposal = proposal.refitted(z, logs, error[0])
     log_evidence = np.where(log_evidence > FLOOR / 2, log_evidence, -np.inf)
@@ -288,8 +290,11 @@ def _sample(problem: Problem, fine: bool) -> Draws:
     return _Sample.at(problem, x, logs, evidence, proposal)
 
 
+@dataclass(frozen=True)
 class ImportanceSampling(Engine):
+    aim: float = _AIM  # for the error of the log evidence
+
     def points(self, problem: Problem, *, fine: bool) -> list[Blocks]:
         each = np.arange(problem.size)[:, None]
         # One job, since each sample takes all the cores.
-        return [((one, _sample(problem.take(one), fine)) for one in each)]
+        return [((one, _sample(problem.take(one), fine, self.aim)) for one in each)]

@@ -29,7 +29,8 @@ def read_covariate(
     readings = [cells.read_counts(typed, mark)[labels.codes] for mark in marks]
     numbers = min(readings, key=lambda own: np.isnan(own).sum())
     unread = np.isnan(numbers)
-    if 2 * unread.sum() >= len(unread):
+    is_open_class = cells.matches(labels.names, r"^\d+\+$")[labels.codes]  # as in 0, 1, 2, 3+
+    if 2 * unread.sum() >= len(unread) or (unread.any() and is_open_class[unread].all()):
         check_spelling(labels, name, None)
         return labels.text.astype(object)
     if unread.any():

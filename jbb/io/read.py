@@ -168,6 +168,9 @@ def _read(table: TextTable, columns: Columns) -> Counts:
     present = [labels for labels in (groups, arms) if labels]
     present += [labels_of(name).take(source) for name in known.values()]
     if layout.has("outcome"):
+        # Trials that just share their covariates are no group, with a rate of its own to vary.
+        if are_single := bool(known) and not groups:
+            present.append(Labels.of(pa.array(counts["successes"] > 0).cast(pa.string())))
         codes = combinations(present, int(kept.sum()))
         counts = {role: np.bincount(codes, column) for role, column in counts.items()}
         unused = len(batch.columns) > len(layout.count_columns) + len(present)
@@ -187,6 +190,9 @@ def _read(table: TextTable, columns: Columns) -> Counts:
                 "successes, give --trials with the column of trials; if a row is one trial, give "
                 f"--outcome {outcome!r}"
             )
+        if are_single:
+            counts["frequency"] = counts["trials"]
+            counts |= {role: np.minimum(counts[role], 1) for role in ("successes", "trials")}
         notes += passed
         # Codes are numbered as they appear, so their running maximum rises at each new one.
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
@@ -298,6 +304,7 @@ def _groups_of_one_analysis(
             raise InputError(
                 f"column {splits[0]!r} tells apart rows that may be different analyses, models or "
                 f"arms ({listed(values, 3)}). {advice}"
+                + ". It can also be a term of the formula" * bool(covariates)
             )
     # Pooled rows keep labels of their own, by which their arms are matched.
     stay_apart = pooled and not layout.has("outcome") and columns.group != ""

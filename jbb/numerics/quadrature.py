@@ -19,6 +19,7 @@ from jbb.numerics.arrays import Array, in_jax, materialised, xp
 from jbb.numerics.rule import FLOOR, Window
 
 MOST_PASSES = 16
+_SEARCHES, _REMOTE = 3, 28.0  # passes, and a deficit in log mass; see `_without_remote_errors`
 _FAINTEST = -200.0  # of a log weight; products with denormal numbers are very slow
 
 
@@ -36,6 +37,7 @@ class Axis(NamedTuple):
     guess: Callable[[tuple[Array, ...]], Window]  # of the axes outside this one
     log_factor: Callable[[tuple[Array, ...]], Array]  # of those and this one
     shared: bool = False  # on NumPy: whether the batch has one window, which adapts to all of it
+    is_located: bool = False  # on NumPy: whether the guesses follow a mode that was searched for
 
 
 class Integral(NamedTuple):
@@ -120,6 +122,8 @@ def _integrate(
     def improve(state: _State) -> _State:
         passes, _, window, _ = state
         integral, log_masses = one_pass(window)
+        if axes[0].is_located and passes >= _SEARCHES:
+            integral = _without_remote_errors(integral, outer_log_mass)
         short = _falls_short(integral, outer_log_mass, tolerance)
         move = partial(moved, window, short, integral.nodes[0], integral.steps[0], log_masses)
         if in_jax(short):
@@ -247,3 +251,11 @@ def _falls_short(integral: Integral, outer_log_mass: Array, tolerance: Array) ->
     log_error = integral.log_errors[0]
     allowed = special.log(tolerance / 8**log_mass.ndim * 4)
     return log_error > xp.minimum(allowed + deficit, 1 + 0.01 * deficit)
+
+
+def _without_remote_errors(integral: Integral, outer_log_mass: Array) -> Integral:
+    """A lane far from the mode may have several peaks and slopes, on which no window settles. One
+    that has found next to no mass after some searching is taken to be within a factor of e."""
+    log_mass = outer_log_mass + integral.log_value
+    own = np.where(log_mass < log_mass.max() - _REMOTE, 0.0, np.inf)
+    return integral._replace(log_errors=tuple(np.minimum(e, own) for e in integral.log_errors))

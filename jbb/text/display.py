@@ -55,8 +55,10 @@ def factor(logarithm: float) -> str:
 
 
 def odds_ratios(*logs: float) -> list[str]:
-    """From their logs; near 1, with two digits of the largest distance from it."""
+    """From their logs; with two digits of the largest distance from 1, or between them."""
     size = max(map(abs, logs))
+    if 0 < (apart := max(logs) - min(logs)) < 0.03 and 0.03 < size < 4:
+        size = apart
     places = min(1 - math.floor(math.log10(size)), 15) if 0 < size < math.inf else 0
     return [f"{math.exp(log):.{places}f}" if places > 2 else factor(log) for log in logs]
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import chdtr
 
 from jbb.data.counts import Counts
+from jbb.data.design import design_for
 from jbb.data.tables import Table
 from jbb.inference.modes import highest_modes
 from jbb.inference.problem import Problem
@@ -182,3 +183,12 @@ def rest_on_single_trials(model: Model, data: Counts) -> bool:
     ]
     most = data.trials[data.frequency > 0].max(initial=0)
     return most == 1 and any(prior.is_default for prior in unlearnt)
+
+
+def hides_variation(formula: str, counts: Counts) -> str:
+    """A sentence if these counts could show no variation beside the formula, and else none."""
+    so = "so no further variation can be seen, and this is a plain logistic regression."
+    if counts.trials.max() <= 1:
+        return f"The trials are not in groups, {so}"
+    is_saturated = design_for(formula, None, counts).size + 1 >= counts.weights.sum()
+    return f"The formula gives each group a rate of its own, {so}" * bool(is_saturated)

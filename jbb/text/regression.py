@@ -36,11 +36,12 @@ def usual_values(design: Design) -> dict[str, list[Any]]:
 def sentences(
     design: Design, quantity: Callable[[str], Distribution], level: float, what: str
 ) -> list[str]:
-    """On each coefficient of a main effect that is in no interaction, and is no spline's."""
+    """On each coefficient of a covariate that is in no other term, and is no spline's."""
     said = []
     for term in design.formula.terms:
         coding = design.codings[term[0]]
-        if any(set(term) <= set(other) and len(other) > 1 for other in design.formula.terms):
+        others = [factor for own in design.formula.terms if own != term for factor in own]
+        if len(term) > 1 or any({*own.columns} & {*coding.factor.columns} for own in others):
             continue
         for label, own in zip(coding.labels, (coding.levels or ["", ""])[1:], strict=False):
             logs = quantity(shown_name(label))
@@ -90,6 +91,17 @@ def rate_blocks(
     return [
         title,
         *abridged(frame, lambda rows: show_summary(rows, posterior.level), "see rates_by()"),
+    ]
+
+
+def extrapolations(design: Design, given: Mapping[str, Any]) -> list[str]:
+    """On the numbers that lie beyond those of the groups."""
+    return [
+        f"Note: {name} {value} is beyond the data, which run from {known[0]:g} to {known[-1]:g}, "
+        "so the rate there rests on the formula alone."
+        for name, value in given.items()
+        if (known := usual_values(design).get(name)) and not isinstance(known[0], str)
+        if not known[0] <= float(value) <= known[-1]
     ]
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from jbb.data.formulas import Term, term_name
 from jbb.distributions.scalar import Distribution
 from jbb.errors import InputError
-from jbb.inference.evidence import evidence_of
+from jbb.inference.evidence import rough_log_evidence
 from jbb.inference.posterior import Solution
 from jbb.models.base import Model
 from jbb.models.regression import COEFFICIENTS, shown_name
@@ -49,9 +49,9 @@ def with_scaled(solutions: Mapping[str, Solution], name: str, scale: float) -> L
     except InputError:
         return None
     return {
-        label: (
-            own.evidence if model == own.model else evidence_of(own.problem.with_model(model))
-        ).log_evidence[0]
+        label: own.evidence.log_evidence[0]
+        if model == own.model
+        else rough_log_evidence(own.problem.with_model(model))[0]
         for (label, own), model in zip(solutions.items(), models.values(), strict=True)
     }
 

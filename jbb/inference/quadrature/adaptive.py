@@ -92,7 +92,10 @@ def _until_accurate(integrand: Integrand, sizes: tuple[int, ...], extras: Extras
             return outputs
         # All axes grow together at first, which keeps the compiled shapes few.
         larger = tuple(size * 3 if len(sizes) < 3 else size * 2 for size in sizes)
-        if math.prod(larger) * len(aim) > MOST_NODES // 8:
+        if isinstance(integrand.peak, Ladder) and len(sizes) == 3:  # never compiled
+            factors = np.select([shares[:-1] <= 0.8 / 3, shares[:-1] < 20], [1, 1.5], 2)
+            larger = tuple((2 * np.ceil(factors * sizes / 2)).astype(int).tolist())
+        elif math.prod(larger) * len(aim) > MOST_NODES // 8:
             # Noise from an inner axis looks like error on the outer ones, so it goes first.
             larger = tuple(
                 size * (3 if axis == short[-1] else 1) for axis, size in enumerate(sizes)

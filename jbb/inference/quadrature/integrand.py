@@ -109,7 +109,7 @@ class Integrand(NamedTuple):
         constant = self.log_factor(()) + xp.zeros_like(aim)
         if not sizes:
             return Integral(constant)
-        axis = Axis(guess, self.log_factor, shared=united)
+        axis = Axis(guess, self.log_factor, united, isinstance(self.peak, Ladder) and not self.tilt)
         return _plus(quadrature.integrate([axis] * len(sizes), sizes, aim, checks), constant)
 
     def integrate_at(self, placed: Integral) -> tuple[Integral, np.ndarray]:

@@ -28,6 +28,7 @@ _STEP = 2e-3  # of the differences, in log odds
 # In the intercept and in a row's own shift: the point itself, three steps, and their opposites.
 _STENCIL = _STEP * np.array([[0, 1, 0, 1, -1, 0, -1], [0, 0, 1, 1, 0, -1, -1]])[..., None]
 _NODES, _WEIGHTS = hermegauss(5)
+_WIDE_COLUMN = 5.0  # beyond which a polynomial needs as many points as the column has
 _MOST_TABULATED = 5000  # groups
 _ROUGH_ERROR = 1e-4  # in a group's log likelihood, at that effort
 _NARROW_BOX = 1.0  # the sum of its sides, in log odds
@@ -124,10 +125,12 @@ class RegressionHints(Hints):
         is_rough = errors > _ROUGH_ERROR * np.sqrt(groups)
         errors /= 1 + (np.ptp(x, axis=0) / np.pi) ** 2
 
-        def column(effort: float, some: np.ndarray, x: np.ndarray, i: np.ndarray) -> np.ndarray:
+        def column(effort: float, some: np.ndarray, x: np.ndarray, i: Any) -> np.ndarray:
             return at(*(own[some][i] for own in outer), x, effort=effort)
 
-        for effort, some in [(ROUGH, is_rough), (self.effort, ~is_rough)]:
+        if (is_wide := ~is_rough & (np.ptp(x, axis=0) > _WIDE_COLUMN)).any():
+            logs[:, is_wide] = column(self.effort, is_wide, x[:, is_wide], slice(None))
+        for effort, some in [(ROUGH, is_rough), (self.effort, ~is_rough & ~is_wide)]:
             if some.any():
                 logs[:, some] = by_columns(partial(column, effort, some), x[:, some], errors[some])
         return logs.reshape(inner.shape)
