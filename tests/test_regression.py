@@ -250,6 +250,16 @@ def test_levels_are_contrasted_under_their_joint_posterior():
     )
 
 
+def test_an_average_rate_is_over_the_rows_and_the_groups_own_deviations():
+    x, z = np.random.default_rng(0).normal(size=(2, 40))
+    data = jbb.Counts(np.rint(30 * expit(x - z)), 30, covariates={"x": x, "z": z})
+    posterior = jbb.fit(Regression("x + z", jbb.LogitNormal(0.5, 0.8)), data)
+    draws = posterior.draws(4000)
+    odds = draws["intercept"][:, None] + np.outer(draws["x"], x) + np.outer(draws["z"], z)
+    exact = (expit(odds[..., None] + 0.8 * NODES) @ WEIGHTS).mean() / WEIGHTS.sum()
+    assert posterior.overall_rate.mean == pytest.approx(exact, abs=3e-4)
+
+
 def test_terms_are_tested_against_the_model_without_them():
     result = jbb.compare_terms("dose", DOSED)
     full, without, pooled = (

@@ -1,11 +1,13 @@
 """A regression's rate at chosen covariates, averaged over the groups' other ones."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from jbb.data.covariates import as_level, levels_of
 from jbb.data.design import Design, distinct_rows
@@ -13,9 +15,12 @@ from jbb.distributions.scalar import Distribution
 from jbb.errors import InputError
 from jbb.inference.posterior import Solution
 from jbb.models.base import Values
+from jbb.models.logit_normal import LogitNormal, average_log_odds
+from jbb.models.regression import COEFFICIENTS
 from jbb.numerics.arrays import Array
-from jbb.numerics.chebyshev import interpolation
+from jbb.numerics.chebyshev import by_columns, interpolation
 from jbb.priors.supports import REAL, UNIT, Value
+from jbb.runtime.threads import map_threads
 from jbb.text.wording import listed
 
 _VALUES_A_PASS = 2**18
@@ -76,15 +81,11 @@ class RateAt(Distribution):
     shares: np.ndarray
     typical: bool = False
 
-    def value(self, values: Values) -> Value:
-        """At the parameters' values."""
+    def _sums(self, values: Values, points: tuple[int, ...]) -> np.ndarray:
+        """Over the rows: of the quantity, and of its complement."""
         model: Any = self.solution.model.core
         inner = model.inner
-        sizes = [
-            np.shape(v.value)[len(model.parameter_shapes.get(n, ())) :] for n, v in values.items()
-        ]
-        points = np.broadcast_shapes((1,), *sizes)
-        step, sums = max(_VALUES_A_PASS // int(np.prod(points)), 1), np.zeros((2, *points))
+        step, sums = max(_VALUES_A_PASS // math.prod(points), 1), np.zeros((2, *points))
         for rows in np.split(np.arange(len(self.shares)), range(step, len(self.shares), step)):
             shift = model.shift(values, rows.reshape(-1, *[1] * len(points)), self.matrix)
             if self.support is REAL:
@@ -95,6 +96,33 @@ class RateAt(Distribution):
                 own = inner.average_rate(inner.shifted(values, shift))
             for total, each in zip(sums, own[::2], strict=True):
                 total += np.tensordot(self.shares[rows], each, 1)
+        return sums
+
+    def _interpolated_sums(self, values: Values, points: tuple[int, ...]) -> np.ndarray:
+        """The same for many rows, where each one's average would take an integral."""
+        model: Any = self.solution.model.core
+        numbers = (*model.inner.normal(values), *values[COEFFICIENTS].value)
+        flat = np.array([np.broadcast_to(x, points).ravel() for x in numbers])
+
+        def part(own: np.ndarray) -> np.ndarray:
+            means = own[0] + self.matrix[:, :-1] @ own[2:] + self.matrix[:, -1:]
+            allowed = np.full(own.shape[1], 1e-6)
+            odds = by_columns(lambda x, i: average_log_odds(x, own[1, i]), means, allowed)
+            return self.shares @ expit([odds, -odds])
+
+        parts = np.array_split(flat, flat.shape[1] * len(self.shares) // _VALUES_A_PASS + 1, 1)
+        return np.hstack(map_threads(part, parts)).reshape(2, *points)
+
+    def value(self, values: Values) -> Value:
+        """At the parameters' values."""
+        model: Any = self.solution.model.core
+        shapes = model.parameter_shapes
+        sizes = [np.shape(v.value)[len(shapes.get(name, ())) :] for name, v in values.items()]
+        is_costly = isinstance(model.inner, LogitNormal) and not self.typical
+        summed = (
+            self._interpolated_sums if is_costly and len(self.shares) > _MOST_ROWS else self._sums
+        )
+        sums = summed(values, np.broadcast_shapes((1,), *sizes))
         if self.support is REAL:
             return Value.real(sums[0])
         share = values["zero_share"].value if "zero_share" in values else 0.0

@@ -304,7 +304,8 @@ def _groups_of_one_analysis(
             raise InputError(
                 f"column {splits[0]!r} tells apart rows that may be different analyses, models or "
                 f"arms ({listed(values, 3)}). {advice}"
-                + ". It can also be a term of the formula" * bool(covariates)
+                + ". It can also be a term of the formula"
+                * bool(covariates)
             )
     # Pooled rows keep labels of their own, by which their arms are matched.
     stay_apart = pooled and not layout.has("outcome") and columns.group != ""

@@ -27,6 +27,14 @@ def _curved(successes: Array, failures: Array) -> CurvedGroups:
     return CurvedGroups(successes, failures, members, curves.precision[members], curves)
 
 
+def average_log_odds(mean: Array, spread: Array) -> Array:
+    """Of one success in one trial; from the probability of a failure where that is rarer."""
+    is_high = mean > 0
+    log = _curved(np.ones(()), np.zeros(())).given(xp.where(is_high, -mean, mean), spread)
+    odds = log.log_mean - special.log1p(-special.exp(log.log_mean))
+    return xp.where(is_high, -odds, odds)
+
+
 class LogitNormal(NormalModel):
     """Group i's log odds are logit(rate) + spread x z_i, with z_i standard normal.
 
@@ -70,12 +78,7 @@ class LogitNormal(NormalModel):
         return OwnLogOdds(NotImplemented, *self.normal(values), groups=own)
 
     def average_rate(self, values: Values) -> Value:
-        """The probability of one success in one trial, or of a failure where that is rarer."""
-        mean, spread = self.normal(values)
-        is_high = mean > 0
-        log = _curved(np.ones(()), np.zeros(())).given(xp.where(is_high, -mean, mean), spread)
-        odds = log.log_mean - special.log1p(-special.exp(log.log_mean))
-        return Value.of_log_odds(xp.where(is_high, -odds, odds))
+        return Value.of_log_odds(average_log_odds(*self.normal(values)))
 
     def derived(self, values: Values) -> dict[str, Value]:
         return {"overall_rate": self.average_rate(values)}
