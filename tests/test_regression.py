@@ -260,6 +260,17 @@ def test_an_average_rate_is_over_the_rows_and_the_groups_own_deviations():
     assert posterior.overall_rate.mean == pytest.approx(exact, abs=3e-4)
 
 
+def test_the_rates_of_many_groups_need_few_nodes(monkeypatch):
+    generator = np.random.default_rng(0)
+    x, trials = generator.normal(size=400), generator.integers(1, 300, 400)
+    successes = generator.binomial(trials, expit(x + generator.normal(size=400)))
+    posterior = jbb.fit(Regression("x"), jbb.Counts(successes, trials, covariates={"x": x}))
+    few = posterior.groups(first=8).loc[:, "mean":]
+    monkeypatch.setattr("jbb.inference.group_marginals._SLIGHT", 0)
+    every = posterior.groups(first=8).loc[:, "mean":]
+    assert 0 < (few - every).abs().div(every["sd"], axis=0).max(axis=None) < 1e-4
+
+
 def test_terms_are_tested_against_the_model_without_them():
     result = jbb.compare_terms("dose", DOSED)
     full, without, pooled = (

@@ -51,7 +51,8 @@ class Coding:
         self.levels: list[str] | None = None
         values, weights = self._values(covariates, place), covariates.weights
         if values.dtype == object:
-            reference: Any = factor.reference or covariates.references.get(factor.columns[0])
+            column: Any = factor.columns[0]
+            reference = factor.reference or covariates.references.get(column)
             self.levels = levels = levels_of(values, reference)
             if factor.reference not in (None, levels[0]):
                 raise InputError(f"{factor.name}: the levels are {listed(levels)}")

@@ -39,3 +39,16 @@ def few_nodes(
     chosen = nnls(basis[:, some], basis @ weights, maxiter=100 * most)[0]
     coordinates = dict(zip(grid.coordinates, x[:, some[chosen > 0]], strict=True))
     return coordinates, chosen[chosen > 0] / chosen.sum()
+
+
+class FewPoints(Points):
+    """Such nodes for one data set, as the components of a mixture that overlap widely."""
+
+    @classmethod
+    def of(cls, grid: Points, degree: int) -> "FewPoints":
+        nodes, weights = few_nodes(grid, math.comb(degree + grid.problem.dimension, degree))
+        coordinates = {name: x[:, None] for name, x in nodes.items()}
+        return cls(grid.problem, coordinates, weights[:, None], grid.evidence, None)
+
+    def thinned(self, x: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones(1), 0 * sd

@@ -10,6 +10,7 @@ from jbb.distributions.group_rates import NARROW, Rates
 from jbb.distributions.mixture import Kernels, mixture_spline
 from jbb.distributions.scalar import Distribution, Point, Tabulated, concatenated
 from jbb.distributions.shared_mixture import single_precision
+from jbb.inference.few_nodes import FewPoints
 from jbb.inference.new_group import NewGroup
 from jbb.inference.points import Points
 from jbb.models.base import Model
@@ -22,6 +23,8 @@ from jbb.runtime.threads import map_threads
 
 _VALUES_A_BLOCK, _VALUES_TOGETHER = 2**15, 2**20  # groups times points
 _MOST_KINDS, _ALIKE = 16, 0.45  # rows of a design that stand for the others, and how closely
+# Where the parameters move a group's density by so little of its width, this degree serves.
+_SLIGHT, _DEGREE = 0.2, 10
 _FEWEST_TOGETHER, _MASS_ERROR_TOGETHER = 48, 1e-5
 
 
@@ -190,12 +193,23 @@ class _Groups:
         return map_threads(lambda rows: memo[NewGroup].rates(*given(rows)), blocks)
 
 
+def _as_many_as_needed(points: Points, row: int) -> Points:
+    """Of a regression's points, for the mixtures of groups like those in this row."""
+    x, sd = _new_in(points, row)
+    between, within = points.mean((x - points.mean(x)) ** 2)[0], points.mean(sd)[0]
+    if points.is_sampled:
+        return points.for_mixtures(float(between / (between + within**2)))
+    moves = between + 2 * points.mean((sd - within) ** 2)[0]
+    if not (points.problem.size == 1 and moves < (_SLIGHT * within) ** 2):
+        return points
+    if FewPoints not in points.memo:
+        points.memo[FewPoints] = FewPoints.of(points, _DEGREE)
+    return points.memo[FewPoints]
+
+
 @np.errstate(all="ignore")
 def _of_one_kind(points: Points, model: Model, table: Table, row: int = 0) -> Distribution:
-    if model.design and points.is_sampled:
-        x, sd = _new_in(points, row)
-        between = points.mean((x - points.mean(x)) ** 2)
-        points = points.for_mixtures(float((between / (between + points.mean(sd) ** 2))[0]))
+    points = _as_many_as_needed(points, row) if model.design else points
     groups = _Groups(points, model, table, row)
     positions = np.full(len(groups.data_sets), -1)
     found: list[Any] = []

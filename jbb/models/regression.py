@@ -210,8 +210,8 @@ class Regression(Wrapper):
         self, values: Values, rows: Rows, shape: tuple[int, ...], effort: float = 1.0
     ) -> Array:
         if effort <= 1 and (tallies := self.tallies(rows, values[COEFFICIENTS].value)):
-            each = np.arange(len(tallies.matrix)).reshape(-1, *[1] * len(shape))
-            shift = self.shift(values, each, tallies.matrix)
+            row = np.arange(len(tallies.matrix)).reshape(-1, *[1] * len(shape))
+            shift = self.shift(values, row, tallies.matrix)
             likelihood: Any = self.inner.likelihood(self.inner.shifted(values, shift))
             return tallies.each(likelihood, shape).sum(axis=0)
         if not self.clusters:
