@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def jbb_command(monkeypatch, capsys):
     """Runs the command line in this process."""
     from jbb.cli.main import main
 
-    monkeypatch.setattr("warnings.showwarning", None)
+    monkeypatch.setattr("warnings.showwarning", warnings.showwarning)  # which `main` replaces
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["jbb", *map(str, arguments)])

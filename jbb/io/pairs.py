@@ -1,7 +1,7 @@
 """Arms that have columns of their own, as in events_control and total_control."""
 
 import re
-from os.path import commonprefix
+from itertools import takewhile
 
 from jbb.errors import InputError
 from jbb.io.columns import USUAL_NAMES, words
@@ -97,7 +97,8 @@ def matching_pairs(roles: Roles, others: list[str]) -> dict[str, Roles]:
 def _by_arm(own: Roles, others: list[str], at_end: bool) -> tuple[str, dict[str, Roles]]:
     """The arm that ends (or starts) the names in `own`; and the `others` that differ only there."""
     step = -1 if at_end else 1
-    shared = commonprefix([name[::step] for name in own.values()])
+    letters = zip(*(name[::step] for name in own.values()), strict=False)
+    shared = "".join(same[0] for same in takewhile(lambda same: len(set(same)) == 1, letters))
     # In deaths_t and patients_t, the s is no part of the arm.
     shared = word[0] if (word := re.match(r".*[\W_]", shared)) else shared
     named = " ".join(words(shared[::step]))

@@ -63,7 +63,7 @@ def q_values(local_fdr: np.ndarray) -> np.ndarray:
     order = np.argsort(local_fdr)
     ranked = local_fdr[order]
     means = running_mean(ranked)
-    # Equal data sets are discovered together, so all take the mean at the last of them.
-    means[:-1][ranked[:-1] == ranked[1:]] = np.inf
+    # Data sets that are equal but for rounding are discovered together, at the last one's mean.
+    means[:-1][np.diff(ranked) <= 1e-12 * ranked[1:]] = np.inf
     ranked[order] = np.minimum.accumulate(means[::-1])[::-1]
     return ranked

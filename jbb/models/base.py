@@ -361,11 +361,8 @@ class Model(Pytree):
             values = model.values_at(dict(zip(model.free_scalars, point, strict=True)))
             return formula(model, values, Groups(*counts))
 
-        try:
-            point = np.ones((len(self.free_scalars), 1))
-            return digest.of_function(at, self.map_arrays(np.mean), point, np.ones((3, 1, 1)))
-        except Exception:  # no kernel can hold such a formula, and a call that needs one says why
-            return "untraceable"
+        point = np.ones((len(self.free_scalars), 1))
+        return digest.of_function(at, self.map_arrays(np.mean), point, np.ones((3, 1, 1)))
 
     def __repr__(self) -> str:
         priors = ", ".join(f"{name}={prior!r}" for name, prior in self.priors.items())

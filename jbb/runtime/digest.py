@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import Jaxpr, Literal
 
 
 def _leaf(value: Any) -> bytes:
@@ -28,10 +28,8 @@ def of_values(tree: Any) -> str:
 
 def _contents(part: Any) -> Iterator[Any]:
     """All that decides what a jaxpr computes. Its printed form leaves out the constant arrays."""
-    if isinstance(part, ClosedJaxpr):
+    if isinstance(part, Jaxpr):
         yield from part.consts
-        yield from _contents(part.jaxpr)
-    elif isinstance(part, Jaxpr):
         made = [*part.constvars, *part.invars, *(v for e in part.eqns for v in e.outvars)]
         place = {variable: index for index, variable in enumerate(made)}
         for operands in (*(equation.invars for equation in part.eqns), part.outvars):
@@ -49,7 +47,10 @@ def _contents(part: Any) -> Iterator[Any]:
 
 def of_function(function: Callable[..., Any], *arguments: Any) -> str:
     """What `function` computes now from arguments of these shapes, with every variable it reads."""
-    with jax.enable_x64():
-        # JAX remembers a function's trace, so each call gives it a new function.
-        traced = jax.make_jaxpr(lambda *own: function(*own))(*arguments)
+    try:
+        with jax.enable_x64():
+            # JAX remembers a function's trace, so each call gives it a new function.
+            traced = jax.make_jaxpr(lambda *own: function(*own))(*arguments)
+    except Exception:  # no kernel can hold such a function, and a call that needs one says why
+        return "untraceable"
     return of_values(list(_contents(traced)))
