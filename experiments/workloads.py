@@ -22,7 +22,7 @@ def paired(shape: tuple[int, ...], most_trials: int, seed: int = 0) -> list[jbb.
     effects = generator.normal(0, 0.6, (*shape[:-1], 1)) + generator.normal(0, 0.3, shape)
     trials = generator.integers(5, most_trials, (2, *shape))
     successes = generator.binomial(trials, expit([control + effects, control]))
-    return list(map(jbb.Counts, successes, trials))
+    return list(map(jbb.Counts, successes, trials, strict=True))
 
 
 def padded(path: Path) -> jbb.Counts:

@@ -1,9 +1,88 @@
 """Bayesian analysis of successes out of trials, counted in groups."""
 
-import lazy_loader
+# The public names load on first use, so that `import jbb` and `jbb --help` do not wait for JAX.
+lazy from jbb.analysis.arms import ArmComparison as ArmComparison
+lazy from jbb.analysis.arms import compare_arms as compare_arms
+lazy from jbb.analysis.checks import Checks as Checks
+lazy from jbb.analysis.compare import Comparison as Comparison
+lazy from jbb.analysis.compare import compare as compare
+lazy from jbb.analysis.contrast import Contrast as Contrast
+lazy from jbb.analysis.contrast import contrast as contrast
+lazy from jbb.analysis.effect import Effect as Effect
+lazy from jbb.analysis.effect import effect as effect
+lazy from jbb.analysis.fit import Posterior as Posterior
+lazy from jbb.analysis.fit import fit as fit
+lazy from jbb.analysis.joint import JointRanking as JointRanking
+lazy from jbb.analysis.mle import MaximumLikelihood as MaximumLikelihood
+lazy from jbb.analysis.mle import mle as mle
+lazy from jbb.analysis.rank import GroupRanking as GroupRanking
+lazy from jbb.analysis.rank import Ranking as Ranking
+lazy from jbb.analysis.rank import rank as rank
+lazy from jbb.analysis.result import ByArm as ByArm
+lazy from jbb.analysis.result import Result as Result
+lazy from jbb.analysis.screen import screen as screen
+lazy from jbb.analysis.sensitivity import Sensitivity as Sensitivity
+lazy from jbb.analysis.sensitivity import sensitivity as sensitivity
+lazy from jbb.analysis.terms import TermComparison as TermComparison
+lazy from jbb.analysis.terms import compare_terms as compare_terms
+lazy from jbb.analysis.tune import Tuning as Tuning
+lazy from jbb.analysis.tune import tune as tune
+lazy from jbb.data.counts import Counts as Counts
+lazy from jbb.data.paired import PairedCounts as PairedCounts
+lazy from jbb.data.tables import Groups as Groups
+lazy from jbb.data.tables import Separable as Separable
+lazy from jbb.distributions.group_rates import RateDensity as RateDensity
+lazy from jbb.distributions.group_rates import Rates as Rates
+lazy from jbb.distributions.predicted_counts import CountDistribution as CountDistribution
+lazy from jbb.distributions.scalar import Distribution as Distribution
+lazy from jbb.errors import ConvergenceWarning as ConvergenceWarning
+lazy from jbb.errors import InputError as InputError
+lazy from jbb.inference.accuracy import Evidence as Evidence
+lazy from jbb.inference.evidence import evidence as evidence
+lazy from jbb.inference.laplace import Laplace as Laplace
+lazy from jbb.inference.laplace import laplace as laplace
+lazy from jbb.inference.numpyro_program import numpyro_model as numpyro_model
+lazy from jbb.inference.sampling import sample as sample
+lazy from jbb.inference.simulation import simulate as simulate
+lazy from jbb.inference.traceable import log_evidence as log_evidence
+lazy from jbb.inference.traceable import log_joint as log_joint
+lazy from jbb.inference.traceable import log_likelihood as log_likelihood
+lazy from jbb.io.columns import USUAL_NAMES as USUAL_NAMES
+lazy from jbb.io.read import read as read
+lazy from jbb.models.base import Model as Model
+lazy from jbb.models.effects import CommonEffect as CommonEffect
+lazy from jbb.models.effects import NoEffect as NoEffect
+lazy from jbb.models.effects import VaryingAroundZero as VaryingAroundZero
+lazy from jbb.models.effects import VaryingEffect as VaryingEffect
+lazy from jbb.models.effects import effect_models as effect_models
+lazy from jbb.models.hierarchical import Hierarchical as Hierarchical
+lazy from jbb.models.hints.base import Hints as Hints
+lazy from jbb.models.logit_normal import LogitNormal as LogitNormal
+lazy from jbb.models.pooled import Pooled as Pooled
+lazy from jbb.models.regression import Regression as Regression
+lazy from jbb.models.separate import Separate as Separate
+lazy from jbb.models.standard import standard_models as standard_models
+lazy from jbb.models.zero_inflated import ZeroInflated as ZeroInflated
+lazy from jbb.numerics.arrays import xp as xp
+lazy from jbb.numerics.rule import Window as Window
+lazy from jbb.priors.base import Prior as Prior
+lazy from jbb.priors.beta_mixture import BetaMixture as BetaMixture
+lazy from jbb.priors.families import Beta as Beta
+lazy from jbb.priors.families import Exponential as Exponential
+lazy from jbb.priors.families import Gamma as Gamma
+lazy from jbb.priors.families import HalfCauchy as HalfCauchy
+lazy from jbb.priors.families import HalfNormal as HalfNormal
+lazy from jbb.priors.families import LogNormal as LogNormal
+lazy from jbb.priors.families import Normal as Normal
+lazy from jbb.priors.families import Pareto as Pareto
+lazy from jbb.priors.families import StudentT as StudentT
+lazy from jbb.priors.supports import POSITIVE as POSITIVE
+lazy from jbb.priors.supports import REAL as REAL
+lazy from jbb.priors.supports import UNIT as UNIT
+lazy from jbb.priors.supports import Value as Value
+lazy from jbb.report.plots import plot as plot
 
+lazy from . import datasets as datasets
+
+__all__ = [name for name in dir() if not name.startswith("_")]
 __version__ = "0.1.0"
-
-# The public names are in __init__.pyi, where type checkers see them. They load on first use, so
-# that `import jbb` and `jbb --help` do not wait for JAX.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -116,7 +116,10 @@ def test_fixed_parameters_and_separate_rates_under_any_prior():
         (jbb.Pooled(0.3), stats.binom.pmf(y, n, 0.3)),
         (jbb.Hierarchical(alpha=2, beta=3), stats.betabinom.pmf(y, n, 2, 3)),
         (jbb.Separate(jbb.Beta([1, 2, 3], 4)), stats.betabinom.pmf(y, n, [1, 2, 3], 4)),
-        (jbb.Separate(dist.TruncatedNormal(0.2, 0.2, low=0, high=1)), list(map(mixed, y, n))),
+        (
+            jbb.Separate(dist.TruncatedNormal(0.2, 0.2, low=0, high=1)),
+            list(map(mixed, y, n, strict=True)),
+        ),
     ]:
         found = jbb.evidence(model, jbb.Counts(y, n))
         assert found.log_evidence == pytest.approx(np.log(each).sum(), abs=1e-6)
@@ -156,7 +159,9 @@ def test_order_padding_and_swapping_successes_with_failures_change_nothing(pairs
 def test_closed_forms_at_the_limit_of_trials(seed):
     y, n = known.wild(np.random.default_rng(seed), 3, 1e3)
     data = jbb.Counts(y * 10**9 + seed * (y < n), n * 10**9)
-    ways = sum(map(mp.log, map(mp.binomial, data.trials.tolist(), data.successes.tolist())))
+    ways = sum(
+        map(mp.log, map(mp.binomial, data.trials.tolist(), data.successes.tolist(), strict=True))
+    )
     for model, (y, f) in (
         (jbb.Pooled(), ([data.successes.sum()], [data.failures.sum()])),
         (jbb.Separate(), (data.successes, data.failures)),

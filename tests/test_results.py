@@ -45,7 +45,7 @@ def test_results_share_one_shape(kind):
 
 def test_type_checkers_are_told_of_every_public_name():
     package = Path(jbb.__file__).parent
-    imports = ast.walk(ast.parse((package / "__init__.pyi").read_text()))
+    imports = ast.walk(ast.parse((package / "__init__.py").read_text()))
     assert {node.asname for node in imports if isinstance(node, ast.alias)} == set(jbb.__all__)
     assert (package / "py.typed").exists()
 

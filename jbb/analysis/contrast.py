@@ -245,7 +245,7 @@ def _thresholds(margin: Any, on: str) -> tuple[Array, Array]:
     """A margin, and its mirror image."""
     try:
         value = np.asarray(margin, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         value = np.asarray(np.nan)
     if on == "difference" and (np.abs(value) <= 1).all():
         return value, -value

@@ -49,7 +49,7 @@ def rows_at(
             raise InputError(f"give one value of {name!r}, not {value!r}")
         try:
             cell = as_level(value) if columns[name].dtype == object else float(value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"{name!r} is a number, not {value!r}") from None
         columns[name] = np.full(len(used), cell, columns[name].dtype)
     where = ", ".join(f"{name}={value}" for name, value in given.items())

@@ -17,7 +17,7 @@ from jbb.text.display import Block
 
 class SampledPosterior(Posterior):
     @classmethod
-    def of(cls, model: Model, data: Counts, level: float, engine: NUTS) -> "SampledPosterior":
+    def of(cls, model: Model, data: Counts, level: float, engine: NUTS) -> SampledPosterior:
         tail_of(level)
         problem = Problem.of(model, data, "sample", batch=False)
         return cls(problem.model, data, level, solve(problem.for_estimates(), engine))

@@ -110,7 +110,7 @@ class Posterior(Result):
     @overload
     def __getitem__(self, key: str) -> Distribution: ...
     @overload
-    def __getitem__(self, key: int | slice | tuple[Any, ...] | np.ndarray) -> "Posterior": ...
+    def __getitem__(self, key: int | slice | tuple[Any, ...] | np.ndarray) -> Posterior: ...
     def __getitem__(self, key: Any) -> Any:
         if self.shape and not isinstance(key, str):
             return fit(self.given_model, self.data[key], level=self.level)
@@ -132,7 +132,7 @@ class Posterior(Result):
     def __bool__(self) -> bool:
         return True
 
-    def __iter__(self) -> Iterator["Posterior"]:
+    def __iter__(self) -> Iterator[Posterior]:
         return (self[index] for index in range(len(self)))
 
     def check_overall(self) -> None:

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array
 from jbb.text.display import Block, Heading, as_html, as_text
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -48,7 +46,7 @@ class Result:
         """The results as one flat table, as the commands write it in CSV and JSON."""
         return self.table.reset_index()
 
-    def plot(self, kind: str | None = None, *, ax: Any = None) -> "Figure":
+    def plot(self, kind: str | None = None, *, ax: Any = None) -> Figure:
         """A matplotlib figure of this result, drawn on `ax` if one is given."""
         # By name, as plots are a layer above, and matplotlib is slow to import.
         return import_module("jbb.report.plots").plot(self, kind, ax=ax)

@@ -49,7 +49,7 @@ class _Known(NamedTuple):
     evaluations: Sequence[Evaluation]
     second: np.ndarray
 
-    def part(self, span: slice) -> "_Known":
+    def part(self, span: slice) -> _Known:
         evaluations = [Evaluation(*(array[..., span] for array in one)) for one in self.evaluations]
         return _Known(evaluations, self.second[span])
 

@@ -76,7 +76,7 @@ def _verdict(curve: pd.Series, labels: Sequence[str]) -> str:
 def _checked(scales: Any) -> np.ndarray:
     try:
         factors = np.unique(np.array(_SCALES if scales is None else scales, float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         factors = np.empty(0)
     if not len(factors) or not (np.isfinite(factors) & (factors > 0)).all():
         raise InputError(f"scales must be numbers above 0, as in [0.25, 1, 4], not {scales!r}")

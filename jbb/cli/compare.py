@@ -6,6 +6,8 @@ import jbb
 from jbb.cli import options
 from jbb.cli.options import Format, PriorSet
 from jbb.io.columns import Columns
+lazy from jbb.cli.output import emit_by_arm, save_plot
+lazy from jbb.text.notes import follows_trials
 
 
 @options.reads_counts
@@ -24,9 +26,6 @@ def compare(
     columns: Columns,
 ) -> None:
     """Is there one rate or many, and are some zeros structural? Or does each term matter?"""
-    from jbb.cli.output import emit_by_arm, save_plot
-    from jbb.text.notes import follows_trials
-
     data = options.load(file, example, columns, formula, clusters)
     names, odds = options.split_names(models), options.named_numbers(prior_odds, "--prior-odds")
     has_terms = formula is not None or clusters is not None

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,9 +11,10 @@ from jbb.cli import options
 from jbb.cli.options import Format, PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
-
-if TYPE_CHECKING:
-    from jbb.data.counts import Counts
+lazy from jbb.analysis.arms import compare_arms, with_arms
+lazy from jbb.analysis.choice import default_names, distinct_names
+lazy from jbb.cli.output import emit, save_plot
+lazy from jbb.data.counts import Counts
 
 _NUMBER = r"\s*([-+]?[\d.,_]+(?:[eE][-+]?\d+)?)\s*"
 _FRACTION = re.compile(rf"(?:(.+)=)?{_NUMBER}/{_NUMBER}")
@@ -28,7 +29,7 @@ Sources = Annotated[
 ]
 
 
-def _typed_counts(words: list[str]) -> "Counts":
+def _typed_counts(words: list[str]) -> Counts:
     matches = [_FRACTION.fullmatch(word) for word in words]
     rows = [match.groups() for match in matches if match]
     if len(rows) < len(words):
@@ -38,8 +39,6 @@ def _typed_counts(words: list[str]) -> "Counts":
         )
     if len(rows) < 2:
         raise InputError(f"give the counts of two arms or more, as in {words[0]} 15/20")
-    from jbb.analysis.choice import default_names, distinct_names
-
     given = zip(rows, default_names(rows), strict=True)
     names = distinct_names([(row[0] or "").strip() or letter for row, letter in given], len(rows))
 
@@ -85,9 +84,6 @@ def contrast(
     columns: Columns,
 ) -> None:
     """Is one arm better than another?"""
-    from jbb.analysis.arms import compare_arms, with_arms
-    from jbb.cli.output import emit, save_plot
-
     words = sources or []
     typed = len(words) > 1 or any(_FRACTION.fullmatch(w) and not Path(w).exists() for w in words)
     if typed and example is None:

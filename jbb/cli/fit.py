@@ -4,10 +4,18 @@ import re
 from enum import StrEnum
 from typing import Annotated, Any
 
+lazy import pandas as pd
+
 import jbb
 from jbb.cli import options
 from jbb.cli.options import Format, PriorSet, option
 from jbb.io.columns import Columns
+lazy from jbb.analysis.draws import SampledPosterior
+lazy from jbb.cli.output import emit_by_arm, save_plot
+lazy from jbb.inference.nuts import NUTS
+lazy from jbb.text.display import Block
+lazy from jbb.text.posterior import new_group
+lazy from jbb.text.regression import extrapolations, rate_blocks
 
 
 class Method(StrEnum):
@@ -63,13 +71,6 @@ def fit(
     columns: Columns,
 ) -> None:
     """What are the rates, and does the model fit?"""
-    import pandas as pd
-
-    from jbb.cli.output import emit_by_arm, save_plot
-    from jbb.text.display import Block
-    from jbb.text.posterior import new_group
-    from jbb.text.regression import extrapolations, rate_blocks
-
     if method is not Method.quadrature and (predict is not None or check or plot or at):
         raise jbb.InputError("--predict, --at, --check and --plot need --method quadrature")
     data = options.load(file, example, columns, formula, clusters)
@@ -81,9 +82,6 @@ def fit(
         if why:
             reasons[arm] = why
         if method is Method.nuts:
-            from jbb.analysis.draws import SampledPosterior
-            from jbb.inference.nuts import NUTS
-
             return SampledPosterior.of(chosen, counts, level, NUTS(seed, draws))
         return (jbb.mle if method is Method.mle else jbb.fit)(chosen, counts, level=level)
 

@@ -7,17 +7,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import jbb
 from jbb.errors import InputError
 from jbb.io.columns import Columns
-
-if TYPE_CHECKING:
-    from jbb.data.counts import Counts
-    from jbb.models.base import Model
+lazy from jbb.data.counts import Counts
+lazy from jbb.data.formulas import parse_formula
+lazy from jbb.models.base import Model
+lazy from jbb.models.standard import choose_models
+lazy from jbb.text.notes import ON_TRIALS, follows_trials, hides_variation
 
 
 class Format(StrEnum):
@@ -156,7 +157,7 @@ def load(
     columns: Columns,
     formula: str | None = None,
     clusters: str | None = None,
-) -> "Counts":
+) -> Counts:
     """With the covariates that a formula and the clusters name."""
     if (file is None) == (example is None):
         raise InputError("give either a FILE or --example NAME (germination, drinkers or eczema)")
@@ -164,8 +165,6 @@ def load(
         raise InputError("the options that name columns are for a FILE, not for --example")
     names = [clusters] if clusters else []
     if formula is not None:
-        from jbb.data.formulas import parse_formula
-
         names += parse_formula(formula).columns
     data = jbb.datasets.load(example) if example else jbb.read(file, columns, covariates=names)
     if "arm" in names and data.arms is not None:  # then they are not analysed apart
@@ -181,7 +180,7 @@ def load(
     return data
 
 
-def arms_of(data: "Counts") -> dict[str | None, "Counts"]:
+def arms_of(data: Counts) -> dict[str | None, Counts]:
     """Each arm's counts, or all of them under None where there is no arm column."""
     return dict(data.by_arm().items()) or {None: data}
 
@@ -204,7 +203,7 @@ def named_numbers(values: Sequence[str] | None, flag: str) -> dict[str, float] |
 
 
 def named_priors(
-    texts: Sequence[str] | None, data: "Counts | None" = None, arm: str | None = None
+    texts: Sequence[str] | None, data: Counts | None = None, arm: str | None = None
 ) -> dict[str, str]:
     """The `--prior` options that apply to an arm, by parameter. Those that name the arm win."""
     general, own = {}, {}
@@ -228,10 +227,8 @@ def named_priors(
 
 def models_for(
     names: Sequence[str] | None, priors: PriorSet, by_name: dict[str, str]
-) -> "dict[str, Model]":
+) -> dict[str, Model]:
     """The standard models with these names, or all five, under the priors of the options."""
-    from jbb.models.standard import choose_models
-
     models = choose_models(names, {"priors": priors.value} | by_name)
     used = {name for model in models.values() for name in model.priors}
     if used & {"rate", "mean"}:
@@ -242,16 +239,14 @@ def models_for(
 
 
 def model_for(
-    counts: "Counts",
+    counts: Counts,
     name: str | None,
     formula: str | None,
     clusters: str | None,
     priors: PriorSet,
     by_name: dict[str, str],
-) -> "tuple[Model, str]":
+) -> tuple[Model, str]:
     """The one model that the options ask for; and why, where the counts chose it."""
-    from jbb.text.notes import ON_TRIALS, follows_trials, hides_variation
-
     why = "" if name or formula is not None or clusters else follows_trials(counts)
     formula = ON_TRIALS if why else "1" if clusters and formula is None else formula
     own = {n: by_name.pop(n) for n in ["coefficients"] if formula is not None and n in by_name}

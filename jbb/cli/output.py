@@ -12,6 +12,7 @@ import pandas as pd
 from jbb.cli.options import Format
 from jbb.io.write import to_csv
 from jbb.text.display import Block, Heading, as_text
+lazy from jbb.report.plots import save
 
 
 def _plain(cell: Any) -> Any:
@@ -78,6 +79,4 @@ def emit_by_arm(
 def save_plot(path: Path | None, results: Mapping[str | None, Any]) -> None:
     """Draw each result in a panel of one figure."""
     if path is not None:
-        from jbb.report.plots import save
-
         save(path, results)

@@ -8,6 +8,13 @@ from jbb.cli import options
 from jbb.cli.options import PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
+lazy from jbb.io.write import whole_file
+lazy from jbb.models.effects import MEAN
+lazy from jbb.report.contents import described, sections
+lazy from jbb.report.page import render
+lazy from jbb.report.study import analyse
+lazy from jbb.text.display import as_text
+lazy from jbb.text.notes import follows_trials
 
 
 @options.reads_counts
@@ -38,20 +45,12 @@ def report(
     columns: Columns,
 ) -> None:
     """Write the whole analysis as one HTML page."""
-    from jbb.io.write import whole_file
-    from jbb.text.display import as_text
-
     if out.suffix.lower() not in (".html", ".htm", ""):
         raise InputError(f"cannot write {out}: end the name in .html")
     if moderators and (formula or clusters):
         raise InputError("--moderators are for the arms' odds ratio; give them or a --formula")
     with whole_file(out) as temporary:
         data = options.load(file, example, columns, moderators or formula, clusters)
-        from jbb.models.effects import MEAN
-        from jbb.report.contents import described, sections
-        from jbb.report.page import render
-        from jbb.report.study import analyse
-        from jbb.text.notes import follows_trials
 
         def priors_of(counts: Any, arm: str | None) -> dict[str, str]:
             return {"priors": priors.value} | options.named_priors(prior, counts, arm)

@@ -11,6 +11,11 @@ from jbb.cli import options
 from jbb.cli.options import Format, PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
+lazy from jbb.cli.output import emit, save_plot
+lazy from jbb.io.write import table_format, whole_file, write_table
+lazy from jbb.models.standard import ONE_RATE_OR_MANY
+lazy from jbb.text.display import as_text
+lazy from jbb.text.screen import strongest, summary
 
 Out = Annotated[
     Path | None, option("--out", "FILE", "Write every row, as .csv, .csv.gz or .parquet.", "-o")
@@ -40,12 +45,6 @@ def screen(
     The models' shares and one Beta prior on the rate are learnt from the batch, unless --shares
     and --prior give them. FILE may be a folder of Parquet files.
     """
-    from jbb.cli.output import emit, save_plot
-    from jbb.io.write import table_format, whole_file, write_table
-    from jbb.models.standard import ONE_RATE_OR_MANY
-    from jbb.text.display import as_text
-    from jbb.text.screen import strongest, summary
-
     if file is None:
         raise InputError("give a FILE with a row for each group, and --by with its key column")
     names, by_name = options.split_names(models) or ONE_RATE_OR_MANY, options.named_priors(prior)

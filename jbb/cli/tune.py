@@ -7,6 +7,7 @@ from jbb.cli import options
 from jbb.cli.options import Format, PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
+lazy from jbb.cli.output import emit_by_arm, save_plot
 
 Fix = Annotated[
     list[str] | None,
@@ -42,8 +43,6 @@ def tune(
     The model is hierarchical unless --models names others; several also get their shares. --prior
     sets a prior's family and where its tuning starts.
     """
-    from jbb.cli.output import emit_by_arm, save_plot
-
     names = options.split_names(models) or ["hierarchical"]
     settings: dict[str, Any] = {
         "fixed": options.split_names(fix) or (),

@@ -166,11 +166,11 @@ class Counts(Pytree):
             raise InputError(f"there is no arm {name!r}; {known}")
         return close[0]
 
-    def arm(self, name: Any) -> "Counts":
+    def arm(self, name: Any) -> Counts:
         """The groups of one arm."""
         return self.select(self.arms == self.find_arm(name))
 
-    def by_arm(self) -> dict[str, "Counts"]:
+    def by_arm(self) -> dict[str, Counts]:
         """The groups of each arm; empty where there is no arm column."""
         if len(names := self.arm_names) > MOST_ARMS:
             raise InputError(

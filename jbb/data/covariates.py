@@ -46,7 +46,7 @@ class Covariates(dict[str, np.ndarray]):
         self.weights, self.references = np.asarray(weights, float), dict(references)
 
     @classmethod
-    def of(cls, given: Mapping[Any, Any], weights: Array) -> "Covariates":
+    def of(cls, given: Mapping[Any, Any], weights: Array) -> Covariates:
         columns, references = {}, {}
         for name, cells in given.items():
             is_numeric = getattr(getattr(cells, "dtype", None), "kind", "O") in "iuf"
@@ -63,7 +63,7 @@ class Covariates(dict[str, np.ndarray]):
             columns[str(name)] = column
         return cls(columns, weights, references)
 
-    def take(self, index: Array) -> "Covariates":
+    def take(self, index: Array) -> Covariates:
         columns = {name: column[index] for name, column in self.items()}
         return Covariates(columns, self.weights[index], self.references)
 

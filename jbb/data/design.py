@@ -91,7 +91,7 @@ class Coding:
         if [level.lower() for level in sorted(known)] == ["false", "true"]:
             for level, digit in zip(sorted(known), "01", strict=True):
                 known |= dict.fromkeys([level.lower(), level.title(), digit], known[level])
-        cells = values if values.dtype == object else [*map(as_level, values[:, 0])]
+        cells: Any = values if values.dtype == object else [*map(as_level, values[:, 0])]
         codes = np.array([known.get(cell, -1) for cell in cells])
         if (codes < 0).any():
             raise InputError(
@@ -270,7 +270,7 @@ class Design:
     def to_reported(self) -> np.ndarray:
         return np.reshape([*self.reported.values()], (-1, self.size))
 
-    def as_reported(self) -> "Design":
+    def as_reported(self) -> Design:
         """With coefficients that are multiples of the reported ones, if there are as many."""
         if not len(self.reported) == self.size > 0:
             return self

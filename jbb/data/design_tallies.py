@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from jbb.data.design import Design
 from jbb.data.tables import Separable
@@ -28,7 +29,7 @@ class DesignTallies(NamedTuple):
     log_ways: float
 
     @classmethod
-    def suiting(cls, design: Design, groups: np.ndarray, steepest: float) -> "DesignTallies | None":
+    def suiting(cls, design: Design, groups: np.ndarray, steepest: float) -> DesignTallies | None:
         """For the rows, weights, successes and failures of one data set, and coefficients up to the
         `steepest`; None where that saves nothing."""
         trials, size = groups[1] @ (groups[2] + groups[3]), len(design.matrix)
@@ -56,8 +57,6 @@ class DesignTallies(NamedTuple):
 
 @lru_cache(8)
 def _tallies(design: Design, groups: bytes, size: int) -> DesignTallies:
-    from scipy.sparse import csr_array
-
     row, weight, y, f = np.frombuffer(groups).reshape(4, -1)
     matrix, to_rows = design.matrix, np.eye(size)
     if size != len(matrix):

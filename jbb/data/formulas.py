@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 from scipy.special import logit
+lazy import formulaic
+lazy from formulaic.transforms import TRANSFORMS
 
 from jbb.data.covariates import as_level
 from jbb.errors import InputError
@@ -141,8 +143,6 @@ class _Evaluation:
         return values.astype(float)
 
     def _transformed(self, call: ast.Call, x: np.ndarray) -> np.ndarray:
-        from formulaic.transforms import TRANSFORMS
-
         name, given = _function(call), [*map(ast.literal_eval, call.args[1:])]
         options = {str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
         if any(type(x) is int and x > _MOST_SPLINES for x in (*given, *options.values())):
@@ -185,8 +185,6 @@ class Formula:
 
 @lru_cache(64)
 def _parsed(text: str) -> Formula:
-    import formulaic
-
     def refuse(cause: str) -> InputError:
         return InputError(f"the formula {text[:200]!r}: {cause}")
 

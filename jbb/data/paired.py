@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ class PairedCounts(Counts):
         )
         try:
             self.successes = first.successes + second.successes
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             shapes = f"{first.batch_shape} and {second.batch_shape}"
             raise InputError(f"the arms' batches do not match: their shapes are {shapes}") from None
         self.trials, zeros = first.trials + second.trials, 0 * self.successes
@@ -171,5 +172,6 @@ def _added_up(arm: Counts, labels: set[str]) -> Counts:
     covariates = {name: column[kept] for name, column in (arm.covariates or {}).items()}
     for name, column in covariates.items():
         own = arm.covariates[name]  # type: ignore[index]
-        column[place[own != column[place]]] = None if column.dtype == object else np.nan
+        differs: Any = own != column[place]
+        column[place[differs]] = None if column.dtype == object else np.nan
     return Counts(*counts, frequency=frequency, groups=arm.labels[kept], covariates=covariates)

@@ -24,7 +24,7 @@ class Ragged:
     counts: tuple[np.ndarray, ...]
 
     @classmethod
-    def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
+    def joined(cls, parts: Sequence[Ragged]) -> Ragged:
         columns = zip(*(part.counts for part in parts), strict=True)
         return cls(np.concatenate([p.sizes for p in parts]), tuple(map(np.concatenate, columns)))
 
@@ -35,7 +35,7 @@ class Ragged:
     def starts(self) -> np.ndarray:
         return np.cumsum(self.sizes) - self.sizes
 
-    def take(self, data_sets: np.ndarray) -> "Ragged":
+    def take(self, data_sets: np.ndarray) -> Ragged:
         sizes = self.sizes[data_sets]
         shift = self.starts[data_sets] - (np.cumsum(sizes) - sizes)
         entries = np.repeat(shift, sizes) + np.arange(sizes.sum())

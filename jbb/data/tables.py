@@ -23,7 +23,7 @@ class Groups(NamedTuple):
     log_ways: Array  # the log binomial coefficient
 
     @classmethod
-    def of(cls, successes: Array, failures: Array) -> "Groups":
+    def of(cls, successes: Array, failures: Array) -> Groups:
         return cls(successes, failures, special.log_choose(successes, failures))
 
 
@@ -54,7 +54,7 @@ class Table(NamedTuple):
     columns: tuple[Array, ...] = ()  # whatever else a model needs to know of each group
 
     @classmethod
-    def of(cls, data: Counts) -> "Table":
+    def of(cls, data: Counts) -> Table:
         counted = data.informative
         table = cls(data.successes, data.failures, data.frequency, data.further_columns)
         table = table.map(lambda column: xp.where(counted, column, np.float64(0)))
@@ -68,13 +68,13 @@ class Table(NamedTuple):
     def width(self) -> int:
         return self.weight.shape[-1]
 
-    def map(self, function: Callable[[Array], Array]) -> "Table":
+    def map(self, function: Callable[[Array], Array]) -> Table:
         return Table._make([*map(function, self[:3]), tuple(map(function, self.columns))])
 
-    def take(self, data_sets: Any) -> "Table":
+    def take(self, data_sets: Any) -> Table:
         return self.map(lambda column: column[data_sets])
 
-    def where(self, keep: Array) -> "Table":
+    def where(self, keep: Array) -> Table:
         return self._replace(weight=self.weight * keep)
 
     def total(self, per_group: Array = None) -> Array:
@@ -85,7 +85,7 @@ class Table(NamedTuple):
             return np.einsum(",".join(["bg"] * len(factors)) + "->b", *factors)
         return (self.weight if per_group is None else self.weight * per_group).sum(axis=-1)
 
-    def packed(self) -> "Table":
+    def packed(self) -> Table:
         """The groups of weight 0 moved to the end, where a loop never reaches them."""
         unused = self.weight == 0
         if not in_jax(unused) and not (unused[:, :-1] & ~unused[:, 1:]).any():
@@ -93,11 +93,11 @@ class Table(NamedTuple):
         order = xp.argsort(unused, axis=-1, stable=True)
         return self.map(lambda column: xp.take_along_axis(column, order, axis=-1))
 
-    def resized(self, width: int) -> "Table":
+    def resized(self, width: int) -> Table:
         """A packed table, cut or padded to `width` groups."""
         return self.map(lambda column: pad(column[..., :width], width, axis=-1))
 
-    def distinct(self) -> tuple["Table", np.ndarray]:
+    def distinct(self) -> tuple[Table, np.ndarray]:
         """One data set with its equal groups merged, and the new place of each old group."""
         key: Array = np.zeros(self.width)
         for column in (self.successes, self.failures, *self.columns):
@@ -108,7 +108,7 @@ class Table(NamedTuple):
         merged = self.map(lambda column: column[:, first])
         return merged._replace(weight=np.bincount(place, self.weight[0])[None]), place
 
-    def repeated(self, width: int) -> "Table":
+    def repeated(self, width: int) -> Table:
         """Each group written out as often as its weight, in `width` places."""
         ends = xp.cumsum(self.weight, axis=-1)
         source = (ends[:, None, :] <= np.arange(width)[:, None]).sum(axis=-1)
@@ -133,7 +133,7 @@ class Rows(NamedTuple):
     used: Array  # the rows up to the last one with any weight
 
     @classmethod
-    def of(cls, table: Table, prepare: Callable[[Table], Any]) -> "Rows":
+    def of(cls, table: Table, prepare: Callable[[Table], Any]) -> Rows:
         table = table.map(lambda column: xp.moveaxis(column, -1, 0))
         has_weight = (table.weight > 0).any(axis=tuple(range(1, table.weight.ndim)))
         used = xp.max(np.arange(1, len(has_weight) + 1) * has_weight, initial=0)

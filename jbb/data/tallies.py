@@ -38,7 +38,7 @@ class Basis(NamedTuple):
     size: int
 
     @classmethod
-    def suiting(cls, table: Table) -> "Basis | None":
+    def suiting(cls, table: Table) -> Basis | None:
         """The smallest that costs these data sets' evidence under 1e-7, if any does."""
         largest = 2 ** max(int(table.trials.max()).bit_length(), 3) - 1
         total = table.total(table.trials).max()
@@ -93,7 +93,7 @@ class Tallies(NamedTuple):
         return bool(is_large and table.total(table.trials)[0] < 1e11)
 
     @classmethod
-    def of(cls, table: Table) -> "Tallies":
+    def of(cls, table: Table) -> Tallies:
         weight = table.weight[0]
         # With room to spare, since the interpolation magnifies rounding most at its very end.
         largest = 1.1 * max(table.trials.max(), 2.0)
@@ -142,7 +142,7 @@ class BlockTallies(NamedTuple):
     terms: Array = None  # `at_basis`, where many blocks have the same nodes
 
     @classmethod
-    def of(cls, table: Table, basis: Basis, terms: Array = None) -> "BlockTallies":
+    def of(cls, table: Table, basis: Basis, terms: Array = None) -> BlockTallies:
         counts, weight = [count.T for count in (*table[:2], table.trials)], table.weight.T
         weights = [xp.einsum("gbk,gb->kb", basis.rows(count), weight) for count in counts]
         if in_jax(weight):
@@ -167,7 +167,7 @@ class BlockZeros(NamedTuple):
     terms: Array = None
 
     @classmethod
-    def of(cls, table: Table, basis: Basis, terms: Array = None) -> "BlockZeros":
+    def of(cls, table: Table, basis: Basis, terms: Array = None) -> BlockZeros:
         weights = basis.rows(table.failures.T).swapaxes(1, 2)
         return cls(basis.counts, weights, xp.where(table.weight.T > 0, 0.0, -np.inf), terms)
 

@@ -8,6 +8,7 @@ those of both rates, so neither can be too narrow for it.
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit
@@ -48,7 +49,8 @@ class Side:
             knots = np.concatenate([knots[:, :-1:2], knots[:, -1:]], axis=1)
         self.knots = knots.clip(-_NEVER, _NEVER)
         widths = np.sort(np.diff(self.knots, prepend=-np.inf), axis=1)
-        self.log_step = np.log(np.minimum(widths[:, widths.shape[1] // 4, None] + 1e-300, 1.0))
+        quartile: Any = widths[:, widths.shape[1] // 4, None]
+        self.log_step = np.log((quartile + 1e-300).clip(max=1.0))
 
     def rows(self, array: np.ndarray, members: np.ndarray) -> np.ndarray:
         return array[members if self.is_batch else 0 * members]
@@ -113,7 +115,7 @@ def _beyond(
         _CUT - ceiling - low.rows(low.log_step, members),
     )
     knots = np.concatenate([from_high, from_low, *cuts], axis=1)
-    knots = np.minimum(np.maximum(knots, from_low[:, :1]), from_high[:, -1:])
+    knots = knots.clip(from_low[:, :1], from_high[:, -1:])
     knots.sort(axis=1)
     rule = RunningRule(knots)
     u = rule.nodes

@@ -37,7 +37,7 @@ class Kernels(NamedTuple):
     added: Array
 
     @classmethod
-    def of(cls, centre: Array, sd: Array, gaps: Array) -> "Kernels":
+    def of(cls, centre: Array, sd: Array, gaps: Array) -> Kernels:
         width = np.maximum(np.maximum(gaps, sd), 1e-12)
         return cls(*np.broadcast_arrays(centre, width, 1 - (sd / width) ** 2))
 
@@ -141,7 +141,7 @@ class Extent(NamedTuple):
     upper: Array
 
     @classmethod
-    def of(cls, parts: list[tuple[Array, Components]]) -> "Extent":
+    def of(cls, parts: list[tuple[Array, Components]]) -> Extent:
         columns = []
         for weights, components in parts:
             centre, sd = components.coordinate_moments()

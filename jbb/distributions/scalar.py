@@ -53,7 +53,7 @@ class Distribution:
     def coordinate_quantile(self, probability: Array) -> Array:
         raise NotImplementedError
 
-    def take(self, index: Array) -> "Distribution":
+    def take(self, index: Array) -> Distribution:
         """Those at these flat positions, in the shape of the index."""
         raise NotImplementedError
 
@@ -61,7 +61,7 @@ class Distribution:
         shape = np.shape(self.mean)
         return [np.broadcast_to(array, shape).ravel()[index] for array in arrays]
 
-    def in_log_odds(self) -> "Distribution":
+    def in_log_odds(self) -> Distribution:
         """A rate in its usual coordinate, which a prior on a narrower interval does not give it."""
         return _InLogOdds(self) if self.support.kind == "interval" else self
 
@@ -330,7 +330,7 @@ class BetaMixtureDistribution(Mixture):
     """A mixture of Betas, exactly; the components run along the first axis of the arguments."""
 
     def __init__(self, weights: np.ndarray, alpha: np.ndarray, beta: np.ndarray) -> None:
-        super().__init__(list(map(BetaDistribution, alpha, beta)), list(weights))
+        super().__init__(list(map(BetaDistribution, alpha, beta, strict=True)), list(weights))
         self.weights, self.alpha, self.beta = weights, alpha, beta
 
     def take(self, index: Array) -> Distribution:

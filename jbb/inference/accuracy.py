@@ -29,7 +29,7 @@ class Evidence(NamedTuple):
     error: Array
     converged: Array
 
-    def map(self, function: Callable[[Array], Array]) -> "Evidence":
+    def map(self, function: Callable[[Array], Array]) -> Evidence:
         return Evidence(*map(function, self))
 
     def __repr__(self) -> str:

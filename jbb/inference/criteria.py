@@ -33,9 +33,7 @@ class Criteria(NamedTuple):
     loo: np.ndarray  # for each group, its log probability given all the others
 
     @classmethod
-    def of(
-        cls, weight: Array, mean_log_likelihood: Array, at_mean: Array, loo: Array
-    ) -> "Criteria":
+    def of(cls, weight: Array, mean_log_likelihood: Array, at_mean: Array, loo: Array) -> Criteria:
         """From each group's mean log likelihood, and that at the posterior mean."""
         mean, plug_in = (
             -2 * special.times(weight, x).sum(-1) for x in (mean_log_likelihood, at_mean)

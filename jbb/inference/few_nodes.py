@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
+lazy from scipy.optimize import nnls
 
 from jbb.inference.points import Points
 
@@ -18,8 +19,6 @@ def few_nodes(
     These are polynomials in the parameters' `natural` values, as a likelihood nearly is; or else in
     a bounded function of their coordinates, as a probability is bounded.
     """
-    from scipy.optimize import nnls
-
     kept = grid.weights > 1e-9
     weights, nodes = grid.weights[kept], [*grid.coordinates.values()]
     if not nodes:
@@ -45,7 +44,7 @@ class FewPoints(Points):
     """Such nodes for one data set, as the components of a mixture that overlap widely."""
 
     @classmethod
-    def of(cls, grid: Points, degree: int) -> "FewPoints":
+    def of(cls, grid: Points, degree: int) -> FewPoints:
         nodes, weights = few_nodes(grid, math.comb(degree + grid.problem.dimension, degree))
         coordinates = {name: x[:, None] for name, x in nodes.items()}
         return cls(grid.problem, coordinates, weights[:, None], grid.evidence, None)

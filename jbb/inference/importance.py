@@ -137,7 +137,7 @@ class _Proposal:
         densities = map_threads(partial(self.problem.evaluate, effort=self.effort), parts)
         return z, x, np.fmax(np.concatenate(densities)[:, 0] - logs, FLOOR)
 
-    def with_least_effort(self) -> tuple["_Proposal", float]:
+    def with_least_effort(self) -> tuple[_Proposal, float]:
         """Where the likelihood takes integrals; with the error that they then add."""
         if not isinstance(getattr(self.problem.model, "inner", None), NormalModel):
             return self, 0.0
@@ -146,7 +146,7 @@ class _Proposal:
         error = 2 * np.abs(rough - exact).mean()
         return (replace(self, effort=ROUGH), error) if error < _AIM / 8 else (self, 0.0)
 
-    def refitted(self, z: np.ndarray, logs: np.ndarray, error: float) -> "_Proposal":
+    def refitted(self, z: np.ndarray, logs: np.ndarray, error: float) -> _Proposal:
         weights, size = _tempered(logs), self.problem.dimension
         mixture, warp = self.mixture or StudentMixture.standard(size), self.warp
         if self.transport:
@@ -186,7 +186,7 @@ class _Sample(Draws):
         evidence: Evidence,
         proposal: _Proposal,
         shares: np.ndarray | None = None,
-    ) -> "_Sample":
+    ) -> _Sample:
         coordinates = dict(zip(problem.model.free_scalars, x[..., None], strict=True))
         logs, shares = (
             logs - special.log_sum_exp(logs),
@@ -216,7 +216,7 @@ class _Sample(Draws):
             :, None
         ]
 
-    def _of_size(self, size: int) -> "_Sample":
+    def _of_size(self, size: int) -> _Sample:
         if size not in self.memo:
             x, logs = self.proposal.weighted(size)[1:]
             if not self.proposal.mixture:

@@ -41,7 +41,7 @@ class Ladder(NamedTuple):
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, problem: Problem) -> "Ladder | None":
+    def of(cls, problem: Problem) -> Ladder | None:
         """For one data set; None unless the hints give the normals."""
         hints, priors = hints_for(problem.model), problem.model.free_scalars
         if (scales := hints.scales) is None or not problem.table.weight.any():

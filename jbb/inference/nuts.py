@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
+lazy from arviz_stats.base import array_stats
 
 from jbb.arguments import generator_of, whole
 from jbb.errors import ConvergenceWarning, InputError
@@ -78,8 +79,6 @@ _steps = Kernel(_advance)
 def diagnose(draws: np.ndarray) -> tuple[Array, Array]:
     """ArviZ's rank-normalised, folded, split R-hat and bulk effective sample size, of
     (chains, draws, ...). It has no R-hat for one chain, so there the two halves are compared."""
-    from arviz_stats.base import array_stats
-
     half = draws.shape[1] // 2
     chains = draws if len(draws) > 1 else np.concatenate([draws[:, :half], draws[:, -half:]])
     with np.errstate(invalid="ignore", divide="ignore"):  # chains that never moved
@@ -111,7 +110,7 @@ class Chains(Draws):
         r_hat, size, divergences = self.diagnostics.values()
         troubles = []
         if divergences:
-            troubles.append(f"{divergences} draws diverged: raise target_accept, say to 0.999")
+            troubles.append(f"{divergences} draws diverged: raise target_accept towards 1")
         if not r_hat <= 1.01:
             troubles.append(f"R-hat is {r_hat:.3f}, above 1.01: raise warmup and draws")
         if not size >= 400:
@@ -131,7 +130,7 @@ class NUTS(Engine):
         target_accept: float | None = None,
         progress: bool = True,
     ) -> None:
-        self.targets = (0.9, 0.99) if target_accept is None else (float(target_accept),)
+        self.targets = (0.9, 0.99, 0.999) if target_accept is None else (float(target_accept),)
         if not 0 < self.targets[0] < 1:
             raise InputError(f"target_accept must be between 0 and 1, not {target_accept}")
         self.draws, self.warmup = draws, warmup = whole(draws, "draws", 4), whole(warmup, "warmup")
@@ -161,9 +160,10 @@ class NUTS(Engine):
             coordinates = dict(zip(problem.model.free_scalars, columns, strict=True))
             weights = np.full(columns.shape[1:], 1 / columns.shape[1])
             chains = Chains(problem, coordinates, weights, None, None, statistics)  # type: ignore[arg-type]
-            if not chains.troubles:
+            # The last target is slow, and cures only divergences.
+            if not (chains.troubles if target < 0.99 else chains.diagnostics["divergences"]):
                 break
-        else:
+        if chains.troubles:
             warnings.warn("; ".join(chains.troubles) + ". Or use fit.", ConvergenceWarning, 3)
         converged = np.full(problem.size, not chains.troubles)
         return replace(chains, evidence=Evidence(unknown, unknown, converged))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from jbb.numerics import special
 from jbb.numerics.arrays import Array
 from jbb.priors.supports import Value
 from jbb.runtime.threads import map_threads
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +73,11 @@ class Points:
             return shared.ravel() @ weights.reshape(-1, self.problem.size)
         return special.times(weights, array).reshape(-1, self.problem.size).sum(axis=0)
 
-    def sharpened(self) -> "Points":
+    def sharpened(self) -> Points:
         """With more points, where these would blur a quantile."""
         return self
 
-    def along(self, coordinate: Callable[["Points"], Array]) -> tuple[np.ndarray, np.ndarray]:
+    def along(self, coordinate: Callable[[Points], Array]) -> tuple[np.ndarray, np.ndarray]:
         """For a quantity's coordinate: values, and their weights."""
         return (x := coordinate(self)), self.weights_for(x)
 
@@ -87,7 +85,7 @@ class Points:
         """Between each of the values that `along` gives and its neighbours."""
         raise NotImplementedError
 
-    def for_mixtures(self, share: float) -> "Points":
+    def for_mixtures(self, share: float) -> Points:
         """As many as a mixture needs, of whose variance this share lies between its components."""
         return self
 
@@ -109,7 +107,7 @@ class Points:
             for name, x in self.coordinates.items()
         }
 
-    def each(self) -> list["Points"]:
+    def each(self) -> list[Points]:
         """Each data set's."""
         return [self]
 
@@ -130,7 +128,7 @@ class Engine(Protocol):
         return evidence_by(self.points(problem, fine=False))
 
 
-def run(jobs: list[Blocks], function: Callable[[Any], T]) -> list[tuple[np.ndarray, T]]:
+def run[T](jobs: list[Blocks], function: Callable[[Any], T]) -> list[tuple[np.ndarray, T]]:
     """A function of each block's points, which are then let go."""
     each = map_threads(lambda job: [(members, function(own)) for members, own in job], jobs)
     return [block for job in each for block in job]
@@ -141,7 +139,7 @@ def order_of(blocks: list[tuple[np.ndarray, Any]]) -> np.ndarray:
     return np.argsort(np.concatenate([members for members, _ in blocks]))
 
 
-def joined(blocks: list[tuple[np.ndarray, T]]) -> T:
+def joined[T](blocks: list[tuple[np.ndarray, T]]) -> T:
     """From each block's arrays, or tuples or dicts of them, with the data sets first."""
     order, results = order_of(blocks), [result for _, result in blocks]
 

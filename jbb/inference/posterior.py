@@ -5,7 +5,7 @@ Everything has the data sets along a first axis, but for draws, which have them 
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -34,7 +34,6 @@ from jbb.priors.beta_mixture import BetaMixture
 from jbb.priors.families import Beta
 from jbb.priors.supports import Support, Value
 
-T = TypeVar("T")
 _MOST_KEPT = 2**24  # weights; a batch with more is integrated again for each question
 
 
@@ -82,7 +81,7 @@ class Solution:
         self._evidence: Evidence | None = None
         self._quantities: dict[str, Distribution] = {}
 
-    def _each(self, function: Callable[[Block], T]) -> list[tuple[np.ndarray, T]]:
+    def _each[T](self, function: Callable[[Block], T]) -> list[tuple[np.ndarray, T]]:
         if self._kept:
             return run([iter(blocks) for blocks in self._kept], function)
         jobs = self._engine.points(self.problem, fine=self._fine)
@@ -99,11 +98,11 @@ class Solution:
                 if sum(sizes) > _MOST_KEPT:
                     own.clear()
 
-        results = run([*map(blocks, jobs, kept)], function)
+        results = run([*map(blocks, jobs, kept, strict=True)], function)
         self._evidence, self._kept = joined(evidences), kept * (sum(sizes) <= _MOST_KEPT)
         return results
 
-    def by_blocks(self, function: Callable[[Any], T]) -> T:
+    def by_blocks[T](self, function: Callable[[Any], T]) -> T:
         """A function of the `quantity`, `moment` and `rates` of some data sets at a time, so that
         their distributions need not all be in memory. It gives arrays, or a dict of them."""
 
@@ -198,7 +197,7 @@ class Conjugate(Solution):
     def evidence(self) -> Evidence:
         return evidence_of(self.problem)
 
-    def by_blocks(self, function: Callable[[Any], T]) -> T:
+    def by_blocks[T](self, function: Callable[[Any], T]) -> T:
         return function(self)
 
     def quantity(self, name: str) -> Distribution:
@@ -252,7 +251,7 @@ class PerGroup(Solution):
 
     points = property(lambda self: self.alone.points)
 
-    def by_blocks(self, function: Callable[[Any], T]) -> T:
+    def by_blocks[T](self, function: Callable[[Any], T]) -> T:
         return function(self)
 
     @cached_property

@@ -32,7 +32,7 @@ class Problem(Pytree):
         self.model, self.table, self.parts = model, table, parts
 
     @classmethod
-    def of(cls, model: Model, data: Counts, caller: str, *, batch: bool = True) -> "Problem":
+    def of(cls, model: Model, data: Counts, caller: str, *, batch: bool = True) -> Problem:
         """From the arguments of an everyday call: checked, and as NumPy arrays."""
         leaves = jax.tree.leaves((check_model(model, caller), one_arm(data, caller, batch=batch)))
         if is_traced(leaves):
@@ -58,26 +58,26 @@ class Problem(Pytree):
         """The rounding error of each data set's log density."""
         return EPSILON * (10 * self.table.total(self.table.trials) + 1000)
 
-    def with_model(self, model: Model) -> "Problem":
+    def with_model(self, model: Model) -> Problem:
         return Problem(model, self.table)
 
-    def for_estimates(self) -> "Problem":
+    def for_estimates(self) -> Problem:
         return self.with_model(self.model.for_estimates(self.table))
 
-    def take(self, data_sets: Any) -> "Problem":
+    def take(self, data_sets: Any) -> Problem:
         model = self.model.map_arrays(lambda x: x[data_sets])
         return Problem(model, self.table.take(data_sets), self.parts)
 
-    def each(self) -> list["Problem"]:
+    def each(self) -> list[Problem]:
         return [self] if self.size == 1 else [self.take([i]) for i in range(self.size)]
 
-    def one_group_each(self) -> "Problem":
+    def one_group_each(self) -> Problem:
         """Where the groups share no parameter: each of them as a data set of its own."""
         table = self.table.map(lambda column: column.reshape(-1, 1))
         model = self.model.map_arrays(lambda x: xp.tile(x, self.size))
         return Problem(model, table._replace(weight=1.0 * (table.trials > 0)))
 
-    def compact(self) -> "Problem":
+    def compact(self) -> Problem:
         """With fewer groups where that is possible, and padded to one of a few widths."""
         if self.parts:
             return self
@@ -135,7 +135,7 @@ def laid_out(hints: Hints, table: Table) -> tuple[Any, ...]:
             parts.append(part)
             continue
         part = (part.distinct()[0] if part.width > 8 else part).packed()
-        used = np.count_nonzero(part.weight, axis=1).max(initial=1)
+        used = int(np.count_nonzero(part.weight, axis=1).max(initial=1))
         if hints.separable and not parts and Tallies.suit(part):
             parts.append(Tallies.of(part))
         else:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
+lazy from scipy.optimize import brentq
+lazy from scipy.optimize.elementwise import find_root
 
 from jbb.data.tables import Groups, Table
 from jbb.distributions.binomial import binomial
@@ -81,8 +83,6 @@ class Surface:
 
     def interval(self, top: Maximum, axis: int, level: float) -> list[float]:
         """The coordinates at which the profile has dropped by half the chi-square quantile."""
-        from scipy.optimize import brentq
-
         floor = top.log_likelihood - ndtri(tail_of(level)) ** 2 / 2
         near = top.point
 
@@ -150,8 +150,6 @@ def estimates(problem: Problem, level: float) -> tuple[dict[str, np.ndarray], fl
 @np.errstate(all="ignore")
 def binomial_estimates(table: Table, level: float) -> tuple[np.ndarray, float]:
     """Each group's own rate with its interval, and the log likelihood."""
-    from scipy.optimize.elementwise import find_root
-
     groups = Groups.of(table.successes[0], table.failures[0])
     rate = groups.successes / table.trials[0]
     height = binomial(Value.of(np.nan_to_num(rate)))(groups)

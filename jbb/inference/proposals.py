@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 from scipy.special import gammaincinv, gammaln, ndtr, ndtri, softmax
+lazy from scipy.stats import qmc
 
 from jbb.inference.draws import REPLICATES
 from jbb.numerics import special
@@ -21,8 +22,6 @@ _SCORES, _KNOTS = np.linspace(-3, 3, 13), np.linspace(-10, 10, 101)
 def sobol_points(dimension: int, size: int, seed: int, replicates: int = REPLICATES) -> np.ndarray:
     """In the unit cube, a replicate at a time. Each is one scrambled net under a random digital
     shift of its own, so that their means are independent and unbiased."""
-    from scipy.stats import qmc
-
     generator = np.random.default_rng(seed)
     net = qmc.Sobol(dimension, bits=_BITS, rng=generator).random(size // replicates) * 2**_BITS
     shifted = net.astype(int) ^ generator.integers(2**_BITS, size=(replicates, 1, dimension))
@@ -49,12 +48,12 @@ class StudentMixture(NamedTuple):
     freedom: float = 7
 
     @classmethod
-    def standard(cls, size: int) -> "StudentMixture":
+    def standard(cls, size: int) -> StudentMixture:
         """For a posterior that is close to a standard normal."""
         scales = np.array([0.7, 1.0])[:, None, None] * np.eye(size)
         return cls(np.array([0.03, 0.97]), np.zeros((2, size)), scales, 16 + 4 * size)
 
-    def with_heavy_tails(self) -> "StudentMixture":
+    def with_heavy_tails(self) -> StudentMixture:
         """For one that has turned out not to be. The rest become a narrow, a middling and a wide
         one, for a term whose coefficients may all be small or all be large."""
         if self.freedom == 7:
@@ -95,7 +94,7 @@ class StudentMixture(NamedTuple):
             x[chosen == k] = self.centres[k] + x[chosen == k] @ root.T
         return x
 
-    def split(self) -> "StudentMixture":
+    def split(self) -> StudentMixture:
         """Each fitted component in two, along its longest axis, to follow a curved ridge."""
         variances, axes = np.linalg.eigh(self.scales[1:])
         shift = 0.6 * np.sqrt(variances[:, -1:]) * axes[..., -1]
@@ -107,7 +106,7 @@ class StudentMixture(NamedTuple):
             self.freedom,
         )
 
-    def refitted(self, x: np.ndarray, weights: np.ndarray) -> "StudentMixture":
+    def refitted(self, x: np.ndarray, weights: np.ndarray) -> StudentMixture:
         """One step of EM. A component that few points inform keeps most of its old shape."""
         (logs, squares), size = self.components(x), x.shape[1]
         masses = softmax(logs, axis=0) * weights + 1e-300
@@ -137,7 +136,7 @@ class Calibration(NamedTuple):
     basis: np.ndarray  # orthonormal columns, which span the constant and the control variates
 
     @classmethod
-    def of(cls, u: np.ndarray, log_density: np.ndarray) -> "Calibration":
+    def of(cls, u: np.ndarray, log_density: np.ndarray) -> Calibration:
         count, size = u.shape
         ratio = np.exp(-(u * u).sum(axis=1) / 2 - size * special.LOG_SQRT_TWO_PI - log_density)
         hermite, columns = hermevander(u, 3), [np.ones(count), ratio - 1]
@@ -171,7 +170,7 @@ class Warp(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def fitted(cls, z: np.ndarray, weights: np.ndarray) -> "Warp":
+    def fitted(cls, z: np.ndarray, weights: np.ndarray) -> Warp:
         """To weighted points. The log of the slope is a cubic through their quantiles, and beyond
         those it goes on rising if it does there, which makes a tail that falls as a power."""
         quantiles = np.quantile(z, ndtr(_SCORES), axis=0, weights=weights, method="inverted_cdf")

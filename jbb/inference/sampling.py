@@ -46,7 +46,8 @@ def sample(
     rate integrated out) and `observed_data`. A row with a frequency becomes that many groups. The
     tree's `attrs` hold the worst `r_hat` and `effective_sample_size` and the `divergences`, and
     `converged`; bad ones give a `ConvergenceWarning`. Unless `target_accept` is given it is 0.9,
-    and a bad run is first repeated at 0.99. The limits are 1,000 chains, and 1e7 steps in all.
+    and a bad run is first repeated at 0.99, and if it still diverges at 0.999. The limits are
+    1,000 chains, and 1e7 steps in all.
     """
     model = Problem.of(model, data, "sample", batch=False).for_estimates().model
     engine = NUTS(seed, draws, warmup, chains, target_accept, progress)

@@ -39,7 +39,7 @@ def _parameters(given: Any) -> dict[str, Array]:
         raise InputError(f"parameters must be a dict, as in {{'rate': 0.3}}, not {given!r}")
     try:
         return {name: jnp.asarray(value, float) for name, value in given.items()}
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"parameters must be numbers or arrays, not {given!r}") from None
 
 

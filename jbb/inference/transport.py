@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtr
+lazy from scipy.interpolate import CubicSpline
+lazy from scipy.linalg import qr
 
 from jbb.inference.ladder import Ladder
 from jbb.inference.modes import Modes, climb, guessed_window, highest_modes
@@ -60,8 +62,6 @@ def _climbed(problem: Problem) -> Ladder:
 
 def _quantiles(ladder: Ladder) -> np.ndarray:
     """Of the outermost parameter, at `_SCORES`."""
-    from scipy.interpolate import CubicSpline
-
     index, logs = np.arange(len(ladder.rungs)), ladder.normals.log_mass
     # Its log density is close to a straight line or a parabola. Far down, it is levelled off.
     logs = -40 * np.tanh((logs.max() - logs) / 40)
@@ -76,8 +76,6 @@ def _quantiles(ladder: Ladder) -> np.ndarray:
 def _aligned_root(covariance: np.ndarray, predictors: np.ndarray) -> np.ndarray:
     """The square root whose axes lie closest to the least certain predictors, along which the
     posterior is the most skewed."""
-    from scipy.linalg import qr
-
     if len(covariance) < 2:
         return np.sqrt(covariance)
     whitened = predictors @ (root := np.linalg.cholesky(covariance))
@@ -103,7 +101,7 @@ class Transport(NamedTuple):
     log_volume: Array  # of the axes
 
     @classmethod
-    def of(cls, problem: Problem, ladder: Ladder | None = None) -> "Transport":
+    def of(cls, problem: Problem, ladder: Ladder | None = None) -> Transport:
         ladder = ladder or Ladder.of(problem) or _climbed(problem)
         quantiles = _quantiles(ladder) if ladder.window else _SCORES
         centres, covariances = ladder.at(quantiles)
@@ -144,7 +142,7 @@ class Standardise(NamedTuple):
     scales: Array
 
     @classmethod
-    def of(cls, problem: Problem) -> "Standardise":
+    def of(cls, problem: Problem) -> Standardise:
         modes = highest_modes(problem)
         return cls(modes.point.T, np.sqrt(np.einsum("bii->ib", modes.normal(_LEAST_CURVATURE)[1])))
 

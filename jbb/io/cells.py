@@ -28,7 +28,7 @@ def as_text(cells: pa.Array) -> pa.Array:
     """Cells as text without surrounding spaces; "" where there is no value."""
     try:
         text = cells.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, bytes and the like
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:  # lists, bytes and the like
         text = pa.array([None if c is None else str(c) for c in cells.to_pylist()], pa.string())
     return pc.utf8_trim_whitespace(text).fill_null("")
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from jbb.errors import InputError
 from jbb.io.columns import Columns
@@ -23,7 +23,6 @@ try:
 except ImportError:
     raise InputError("a cluster needs Dask: install jbb with its `dask` extra") from None
 
-T = TypeVar("T")
 _CONNECTION_SECONDS = 10
 
 
@@ -79,7 +78,7 @@ class ClusterParts:
         parts = [dask.delayed(_gather)(*(s[index] for s in split)) for index in range(count)]
         self._parts = dask.persist(*parts, scheduler=client)
 
-    def map(
+    def map[T](
         self, function: Callable[[DataSets], T], advance: Callable[[float], None] | None = None
     ) -> list[T]:
         tasks = [dask.delayed(function)(part) for part in self._parts]

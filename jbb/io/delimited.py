@@ -130,7 +130,7 @@ def _check_expansion(raw: pa.NativeFile) -> None:
                 )
 
 
-def _bounded(lines: Iterable[AnyStr]) -> Iterator[AnyStr]:
+def _bounded[AnyStr: (bytes, str)](lines: Iterable[AnyStr]) -> Iterator[AnyStr]:
     for number, line in enumerate(lines, 1):
         if len(line) > MOST_LINE:
             raise InputError(f"line {number} is longer than the limit of {MOST_LINE:,} characters")

@@ -40,13 +40,13 @@ class KeyedRows:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def take(self, index: np.ndarray) -> "KeyedRows":
+    def take(self, index: np.ndarray) -> KeyedRows:
         return KeyedRows(self.keys.take(index), self.counts.take(index))
 
-    def copied(self) -> "KeyedRows":
+    def copied(self) -> KeyedRows:
         return self.take(np.arange(len(self)))
 
-    def dealt(self) -> "Dealt":
+    def dealt(self) -> Dealt:
         bucket = (keys.hashes(self.keys) % BUCKETS).astype(np.uint8)
         order = np.argsort(bucket, kind="stable")
         starts = np.cumsum([0, *np.bincount(bucket, minlength=BUCKETS)])
@@ -82,7 +82,7 @@ class DataSets:
     problems: pa.Array
 
     @classmethod
-    def of(cls, parts: Iterable[KeyedRows]) -> "DataSets":
+    def of(cls, parts: Iterable[KeyedRows]) -> DataSets:
         """From all the rows of some data sets."""
         if not (parts := list(parts)):
             raise InputError("the table has no rows with counts")
@@ -121,7 +121,7 @@ class DataSets:
         return cls(labels, Ragged(sizes, _sorted(codes, counts)), problems)
 
     @classmethod
-    def joined(cls, parts: Sequence["DataSets"]) -> "DataSets":
+    def joined(cls, parts: Sequence[DataSets]) -> DataSets:
         return cls(
             _joined([part.keys for part in parts]),
             Ragged.joined([part.counts for part in parts]),
@@ -135,14 +135,14 @@ class DataSets:
     def good(self) -> np.ndarray:
         return cells.to_numpy(self.problems.is_null())
 
-    def take(self, index: np.ndarray) -> "DataSets":
+    def take(self, index: np.ndarray) -> DataSets:
         return DataSets(self.keys.take(index), self.counts.take(index), self.problems.take(index))
 
-    def sample(self, share: float) -> "DataSets":
+    def sample(self, share: float) -> DataSets:
         """About this share of the data sets, chosen by their keys alone."""
         return self.take(np.flatnonzero(keys.hashes(self.keys, as_text=True) <= share * 2.0**64))
 
-    def shuffled(self) -> "DataSets":
+    def shuffled(self) -> DataSets:
         """In an order that depends on nothing but the keys."""
         return self.take(np.argsort(keys.hashes(self.keys, as_text=True)))
 

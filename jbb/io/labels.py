@@ -40,7 +40,7 @@ class Labels:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, column: pa.Array) -> "Labels":
+    def of(cls, column: pa.Array) -> Labels:
         encoded = cells.as_text(column).dictionary_encode()
         names, codes = encoded.dictionary, cells.to_numpy(encoded.indices)
         if not pc.all(pc.string_is_ascii(names)).as_py():
@@ -50,7 +50,7 @@ class Labels:
             names, codes = merged.dictionary, cells.to_numpy(merged.indices)[codes]
         return cls(names, codes.astype(np.int64))
 
-    def take(self, rows: np.ndarray) -> "Labels":
+    def take(self, rows: np.ndarray) -> Labels:
         return Labels(self.names, self.codes[rows])
 
     @property

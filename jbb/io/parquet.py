@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+lazy import pyarrow.parquet as pq
 
 from jbb.errors import InputError
 from jbb.io.table import SAMPLE_ROWS, Batches, TextTable, check_width, plain_type, plain_types
@@ -66,8 +67,6 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
 
 def open_parquet(files: list[File], piece_rows: int) -> TextTable:
-    import pyarrow.parquet as pq
-
     kinds: dict[str, set[pa.DataType]] = {}
     sections, rows = [], 0
     for file, constants in files:
@@ -115,8 +114,6 @@ def _pieces(
     rows: int,
     row_groups: list[int] | None = None,
 ) -> Batches:
-    import pyarrow.parquet as pq
-
     rows = min(rows, _PIECE_CELLS // len(wanted))
     for done, (file, constants) in enumerate(files):
         with pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:

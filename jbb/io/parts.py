@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -12,8 +12,8 @@ from jbb.io.long import read_long
 from jbb.io.table import PIECE_ROWS
 from jbb.runtime.progress import progress_bar
 from jbb.runtime.threads import map_threads
+lazy from jbb.io.cluster import cluster_parts
 
-T = TypeVar("T")
 Advance = Callable[[float], None]
 # Each part's kernels use every core; a few parts at once only hide the work between them.
 _PARTS_AT_ONCE = 4
@@ -27,7 +27,7 @@ def release_memory() -> None:
 class Parts(Protocol):
     reading: str  # how the table was understood
 
-    def map(self, function: Callable[[DataSets], T], advance: Advance | None = None) -> list[T]:
+    def map[T](self, function: Callable[[DataSets], T], advance: Advance | None = None) -> list[T]:
         """`function` of each part, in order. `advance` hears of each share of the work done."""
 
 
@@ -55,7 +55,7 @@ class LocalParts:
         dealt.clear()
         release_memory()
 
-    def map(self, function: Callable[[DataSets], T], advance: Advance | None = None) -> list[T]:
+    def map[T](self, function: Callable[[DataSets], T], advance: Advance | None = None) -> list[T]:
         def run(part: DataSets) -> T:
             result = function(part)
             if advance:
@@ -83,7 +83,5 @@ def open_parts(
     if scheduler is None and not hasattr(source, "__dask_graph__"):
         yield LocalParts(source, names, columns, progress)
         return
-    from jbb.io.cluster import cluster_parts
-
     with cluster_parts(source, names, columns, scheduler) as parts:
         yield parts

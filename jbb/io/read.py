@@ -158,7 +158,7 @@ def _read(table: TextTable, columns: Columns) -> Counts:
             batch[name].take(source),
             columns.decimal,
             table.usual_decimal,
-            lambda i: place(source[i]),
+            lambda i: place(int(source[i])),
         )
         for asked, name in known.items()
     }

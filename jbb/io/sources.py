@@ -120,7 +120,7 @@ def _from_pandas(series: Any) -> pa.Array:
     try:
         array = pa.array(series, from_pandas=True)
         native = not isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType)
-    except (pa.ArrowException, OverflowError):  # cells of several types
+    except pa.ArrowException, OverflowError:  # cells of several types
         native = False
     if not native:  # intervals and periods too, which only pandas can spell
         text = series.astype(object).map(str, na_action="ignore")

@@ -76,7 +76,7 @@ def splitting_columns(
         if _has_same_mix(own.codes, units):
             return True
         # A measurement differs from row to row too, but takes many values.
-        is_factor = is_text or own.distinct <= max(2 * sizes.max(), len(units) // 4)
+        is_factor = is_text or own.distinct <= max(2 * int(sizes.max()), len(units) // 4)
         return not by_trial and bool(is_factor) and pairs(own) == len(units)
 
     splitting = filter(splits, names)

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+lazy from pyarrow import csv, parquet
 
 from jbb.errors import InputError
 from jbb.io.cells import matches
@@ -75,8 +76,6 @@ def table_format(path: Path) -> str:
 
 def write_table(path: Path, suffix: str, frame: pd.DataFrame, metadata: Mapping[str, str]) -> None:
     """In the format that `suffix` names. CSV has no room for the metadata."""
-    from pyarrow import csv, parquet
-
     frame = frame if suffix == ".parquet" else safe_for_spreadsheets(frame)
     table = pa.Table.from_pandas(frame, preserve_index=False)
     with pa.output_stream(str(path), compression="gzip" if suffix == ".csv.gz" else None) as stream:

@@ -96,7 +96,7 @@ class Evaluation(NamedTuple):
     moments: np.ndarray  # a row for each of the extras' quantities
 
     @classmethod
-    def joined(cls, parts: list["Evaluation"]) -> "Evaluation":
+    def joined(cls, parts: list[Evaluation]) -> Evaluation:
         return cls(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.optimize import brentq
 
 from jbb.data.tables import Table
 from jbb.learning.gradients import Evaluation
@@ -59,7 +60,7 @@ class SecondOpinion:
     @classmethod
     def of(
         cls, models: Mapping[str, Model], tables: Sequence[Table], evaluations: Sequence[Evaluation]
-    ) -> "SecondOpinion":
+    ) -> SecondOpinion:
         """Fitted to a sample; `evaluations` holds each model's evaluation of all its tables."""
         listed = list(models.values())
         null = listed[null_of(models)]
@@ -155,8 +156,6 @@ def checked_against_misfit(
 
     def excess(log_factor: float) -> float:
         return probabilities(first_refused, moved(log_factor))[0][null].mean() - 1.001 * LEVEL
-
-    from scipy.optimize import brentq
 
     log_factor = brentq(excess, -600, 0, xtol=1e-6) if excess(-600) > 0 else -600
     return Shares(moved(log_factor), shares, float(actual[-1]), allowed)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy import optax
 
 from jbb.learning.search import Iterate, Maximiser, Objective
 from jbb.numerics.arrays import Array
@@ -37,8 +38,6 @@ def follow(
     size: int,
 ) -> Iterator[Iterate]:
     """The points of any optax optimiser, which sees the loss for each of `size` data sets."""
-    import optax
-
     optimizer, place = optax.with_extra_args_support(optimizer), start
     with jax.enable_x64():
         state = optimizer.init(jnp.asarray(start))

@@ -46,7 +46,7 @@ def checked_shares(
                 raise ValueError
             shares = [named[label] for label in labels]
         numbers = np.array(shares, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(advice) from None
     if numbers.shape != (len(labels),) or not (numbers.min() >= 0 and 0 < numbers.sum() < np.inf):
         raise InputError(advice)

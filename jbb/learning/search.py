@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.optimize import minimize
 
 _MOST_STEPS_A_RUN = 12  # before the curvature is estimated anew
 _LEAP = 4.0
@@ -70,8 +71,6 @@ class Maximiser:
     def _run(self, first: Iterate, steps: int, report: Report) -> tuple[Iterate, int]:
         """L-BFGS-B near `first`, in coordinates where the curvature there is 1. It ends at a bound,
         or at the edge of that neighbourhood. Returns the last point, and the steps taken."""
-        from scipy.optimize import minimize
-
         axes, roots = self._axes(first)
         accepted = trial = first
         level, trial_level, taken = 0.0, 0.0, 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import optax
 
 from jbb.data.tables import Table
 from jbb.learning.gradients import Evaluation, evaluate
@@ -50,7 +51,7 @@ class SummedEvidence:
     def __len__(self) -> int:
         return sum(len(table.weight) for table in self.tables)
 
-    def sample(self, size: int, generator: np.random.Generator) -> "SummedEvidence":
+    def sample(self, size: int, generator: np.random.Generator) -> SummedEvidence:
         chosen = np.sort(generator.choice(len(self), size, replace=False))
         starts = np.cumsum([0, *(len(table.weight) for table in self.tables)])
         parts = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
@@ -136,8 +137,6 @@ class Search:
         return self.maximiser.lbfgs(point, steps, report)
 
     def _followed(self, report: Report) -> Iterate:
-        import optax
-
         whole, size = self.objective, self.batch_size or len(self.objective)
         optimizer = self.optimizer or optax.adam(
             optax.cosine_decay_schedule(0.3, self.steps), b2=0.9

@@ -27,7 +27,7 @@ Values = Mapping[str, Value]
 RATES = ("rate", "mean")  # the names of a parameter that is the groups' one rate, or their mean
 
 # The methods that results take their numbers from, each with a call that exercises it.
-_FORMULAS: dict[str, Callable[["Model", Values, Groups], Any]] = {
+_FORMULAS: dict[str, Callable[[Model, Values, Groups], Any]] = {
     "likelihood": lambda model, values, groups: model.likelihood(values)(groups),
     "group_rates": lambda model, values, groups: model.group_rates(values, groups),
     "derived": lambda model, values, groups: model.derived(values),
@@ -119,16 +119,16 @@ class Model(Pytree):
         at least as fast as its prior."""
         return {name: prior.tails._replace(exact=False) for name, prior in self.priors.items()}
 
-    def for_estimates(self, table: Table) -> "Model":
+    def for_estimates(self, table: Table) -> Model:
         """The model that `fit` and `sample` use. Its default priors may take their scale from each
         data set's counts, which those of an evidence may not."""
         return self
 
-    def with_wider_spread(self, factor: float) -> "Model":
+    def with_wider_spread(self, factor: float) -> Model:
         """With the prior that makes the spread, if there is one, `factor` times as large."""
         return self
 
-    def reparametrisations(self) -> list["Model"]:
+    def reparametrisations(self) -> list[Model]:
         """The same likelihood in other parameters, the one best suited to maximising first."""
         return [self]
 
@@ -216,7 +216,7 @@ class Model(Pytree):
         return not self._keeps_attributes
 
     @property
-    def core(self) -> "Model":
+    def core(self) -> Model:
         """The model without any wrapper."""
         return self
 
@@ -356,7 +356,7 @@ class Model(Pytree):
             )
         return self._replace(_fingerprint=fingerprint)
 
-    def _trace(self, formula: Callable[["Model", Values, Groups], Any]) -> str:
+    def _trace(self, formula: Callable[[Model, Values, Groups], Any]) -> str:
         def at(model: Model, point: Array, counts: Array) -> Any:
             values = model.values_at(dict(zip(model.free_scalars, point, strict=True)))
             return formula(model, values, Groups(*counts))

@@ -124,7 +124,9 @@ class PairedModel(NormalModel):
         if MEAN in tails:  # the likelihood may confine it on both sides, whatever its prior
             confined = (table.total(sides[0]) > 0) & (table.total(sides[1]) > 0)
             confined &= tails.get(SPREAD, Tails()).upper >= 8
-            tails[MEAN] = Tails(*map(partial(np.where, confined), Tails(), tails[MEAN]))
+            tails[MEAN] = Tails(
+                *map(partial(np.where, confined), Tails(), tails[MEAN], strict=True)
+            )
         return tails
 
 

@@ -41,7 +41,7 @@ class RowCounts(NamedTuple):
     log_ways: Array
 
     @classmethod
-    def of(cls, design: Design, row: Array, weight: Array, y: Array, f: Array) -> "RowCounts":
+    def of(cls, design: Design, row: Array, weight: Array, y: Array, f: Array) -> RowCounts:
         """From arrays that are groups by data sets, in any order."""
         each = weight * xp.stack([y, f, special.log_choose(y, f)])
         at: Array = (slice(None), row.astype(int), *np.indices(weight.shape, sparse=True)[1:])

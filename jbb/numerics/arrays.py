@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 # A NumPy array, a JAX array or a number; the two libraries share no static type.
-Array: TypeAlias = Any
+type Array = Any
 
 EPSILON = float(np.finfo(np.float64).eps)
 

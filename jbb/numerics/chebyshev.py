@@ -7,6 +7,7 @@ from functools import cache
 import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
+lazy from scipy.linalg import qr
 
 from jbb.numerics.arrays import Array, in_jax, pad, stop_gradient, xp
 
@@ -127,8 +128,6 @@ def allowed_errors(log_mass: np.ndarray, height: np.ndarray, least: float) -> np
 def _box_rule(axes: int, degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The powers up to this total degree; as many points of the cube as fit them well (approximate
     Fekete points, by QR with pivoting); and the matrix from values there to the series."""
-    from scipy.linalg import qr
-
     powers = np.indices((degree + 1,) * axes).reshape(axes, -1)
     points, powers = chebyshev.chebpts2(degree + 1)[powers], powers[:, powers.sum(axis=0) <= degree]
     basis = chebyshev.chebvander(points, degree)[np.arange(axes)[:, None], :, powers].prod(axis=0)

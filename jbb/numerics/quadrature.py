@@ -117,7 +117,7 @@ def _integrate(
         if axes[0].shared:
             better, short = better.united(), short.any(axis=-1, keepdims=True)
         move = short & rule.differs(window, better)
-        return move.any(), Window(*map(partial(xp.where, move), better, window))
+        return move.any(), Window(*map(partial(xp.where, move), better, window, strict=True))
 
     def improve(state: _State) -> _State:
         passes, _, window, _ = state
@@ -212,7 +212,7 @@ def integrate_at(placed: Integral, log_masses: list[np.ndarray]) -> tuple[Integr
         integral = Integral(top + log_total, (log_error,), (nodes,), (steps,))
     for axis in axes[::-1]:
         integral = _with_axis(integral, *axis, ErrorChecks.ALL)[0]
-    outer = np.exp(np.maximum(sum(integral.log_shares), _FAINTEST))
+    outer: Array = np.exp(np.maximum(sum(integral.log_shares), _FAINTEST))
     return integral, np.multiply(masses, outer / total, out=masses) if masses.ndim else outer
 
 

@@ -33,19 +33,19 @@ class Window(NamedTuple):
     def centre(self) -> Array:
         return 0.5 * (self.start + self.stop)
 
-    def shifted(self, offset: Array) -> "Window":
+    def shifted(self, offset: Array) -> Window:
         return Window(*(end + offset for end in self))
 
-    def mirrored(self) -> "Window":
+    def mirrored(self) -> Window:
         return Window(*(-end for end in self[::-1]))
 
-    def united(self) -> "Window":
+    def united(self) -> Window:
         """One that covers all the windows along the last axis."""
         lower, start, stop, upper = (np.atleast_1d(end) for end in self)
         first = (end.min(axis=-1, keepdims=True) for end in (lower, start))
         return Window(*first, *(end.max(axis=-1, keepdims=True) for end in (stop, upper)))
 
-    def including(self, other: "Window") -> "Window":
+    def including(self, other: Window) -> Window:
         """With tails long enough to cover the other window."""
         return self._replace(
             lower=xp.minimum(self.lower, other.lower), upper=xp.maximum(self.upper, other.upper)

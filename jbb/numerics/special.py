@@ -188,14 +188,16 @@ def log_beta(a: Array, b: Array) -> Array:
     """log B(a, b), to a few roundings of its own size."""
     if in_jax(a, b) or np.ndim(a) or np.ndim(b):
         return _log_beta(a, b)
-    return _constant_log_beta(np.float64(a), np.float64(b))  # a prior's, asked for again and again
+    return _constant_log_beta(float(a), float(b))  # a prior's, asked for again and again
 
 
 def _log_beta(a: Array, b: Array) -> Array:
     return _log_beta_above_one(a + 1, b + 1) + log(a + b) + log(a + b + 1) - log(a) - log(b)
 
 
-_constant_log_beta = lru_cache(256)(_log_beta)
+@lru_cache(256)
+def _constant_log_beta(a: float, b: float) -> float:
+    return _log_beta(np.float64(a), np.float64(b))  # which, unlike floats, divide by zero
 
 
 def log_gamma(x: Array) -> Array:

@@ -70,7 +70,7 @@ class LogSpline:
         """`slope` is the derivative of `density`, which need not be normalised."""
         self.knots, self.arrays = knots, (knots, density, slope)
 
-    def take(self, index: Array) -> "LogSpline":
+    def take(self, index: Array) -> LogSpline:
         """Those at these flat positions, in the shape of the index."""
         return LogSpline(*(x.reshape(-1, x.shape[-1])[index] for x in self.arrays))
 

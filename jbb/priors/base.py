@@ -51,7 +51,7 @@ class Prior(Pytree):
         where = f"{type(self).__name__} prior: {name}"
         try:
             array = np.array(number, dtype=float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"{where} must be a number, not {number!r}") from None
         if not np.isfinite(array).all():
             raise InputError(f"{where} must be finite, not {format_number(array)}")
@@ -81,7 +81,7 @@ class Prior(Pytree):
     def sample(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         raise NotImplementedError
 
-    def scaled(self, factor: float) -> "Prior":
+    def scaled(self, factor: float) -> Prior:
         """The distribution of `factor` times this one's variable."""
         if "scale" in self._fields:
             return self._replace(scale=self.__dict__["scale"] * factor)
@@ -105,7 +105,7 @@ class Prior(Pytree):
 
     def __eq__(self, other: object) -> bool:
         ours, theirs = (jax.tree.flatten(prior) for prior in (self, other))
-        return ours[1:] == theirs[1:] and all(map(np.array_equal, ours[0], theirs[0]))
+        return ours[1:] == theirs[1:] and all(map(np.array_equal, ours[0], theirs[0], strict=True))
 
     def __hash__(self) -> int:
         return hash(type(self))

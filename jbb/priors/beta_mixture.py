@@ -51,7 +51,7 @@ class BetaMixture(Prior):
                 f"length, from 1 to {MOST_COMPONENTS}"
             )
         self._weights = tuple(columns[0])
-        self.components = tuple(map(Component, *columns[1:]))
+        self.components = tuple(map(Component, *columns[1:], strict=True))
 
     @property
     def weights(self) -> Array:

@@ -21,7 +21,7 @@ class Value(NamedTuple):
     log_complement: Array
 
     @classmethod
-    def of(cls, value: Array) -> "Value":
+    def of(cls, value: Array) -> Value:
         """From the natural scale. Logarithms of 0 and below are -inf, with a gradient of 0."""
         positive, below_one = value > 0, value < 1
         return cls(
@@ -32,7 +32,7 @@ class Value(NamedTuple):
         )
 
     @classmethod
-    def real(cls, value: Array) -> "Value":
+    def real(cls, value: Array) -> Value:
         """For a number of either sign, whose logarithms nothing needs."""
         return cls(value, np.nan, np.nan, np.nan)
 
@@ -41,7 +41,7 @@ class Value(NamedTuple):
         return self.log - self.log_complement
 
     @classmethod
-    def of_log_odds(cls, x: Array) -> "Value":
+    def of_log_odds(cls, x: Array) -> Value:
         # Selecting, unlike `abs` and `minimum`, leaves the derivatives right at x = 0.
         above = x > 0
         size = xp.where(above, x, -x)

@@ -140,7 +140,7 @@ def screen(frame: pd.DataFrame) -> list[Panel]:
         (mark,) = ax.plot(_FDR, discovered.sum(), "^", color=ORANGE, ms=7, clip_on=False)
         set_scale(ax, "x", "false discovery rate")
         set_scale(ax, "y", "discoveries", whole=True)
-        ax.set(xlim=rates[[0, -1]], ylim=(0, 1.05 * max(counts[-1], 1)))
+        ax.set(xlim=rates[[0, -1]], ylim=(0, 1.05 * max(int(counts[-1]), 1)))
         legend(ax, {f"{discovered.sum():,} at {_FDR:.0%}": mark})
 
     return [

@@ -47,7 +47,8 @@ def _across(ax: Axes, design: Design, name: str) -> tuple[Any, np.ndarray, np.nd
     low, *_, high = usual_values(design)[name]
     functions = [factor.function or "" for factor in design.codings if name in factor.columns]
     is_logged = any(own.startswith("log") for own in functions) and 0 < 20 * low < high
-    along = (np.geomspace if is_logged else np.linspace)(low, high, _ALONG).clip(low, high)
+    spaced: Any = np.geomspace if is_logged else np.linspace
+    along = spaced(low, high, _ALONG).clip(low, high)
     scale = POSITIVE if is_logged else REAL
     set_scale(ax, "x", short(name), scale)
     ax.set_xlim(padded(scale, along))

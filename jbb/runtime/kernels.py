@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jbb.numerics.arrays import on_accelerator
+lazy from jbb.runtime import cache
 
 _OPTIONS = {
     # XLA uses half of an AVX-512 register unless asked; other processors ignore the request.
@@ -84,8 +85,6 @@ class Kernel:
             return self._compiled[form](*leaves)
 
     def _compile(self, form: tuple, leaves: list[Any]) -> Callable[..., Any]:
-        from jbb.runtime import cache
-
         static, tree, *_ = form
 
         def flat(*leaves: Any) -> Any:

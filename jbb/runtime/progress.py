@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 _PATIENCE = 2.0  # seconds before a bar appears
 
 
@@ -17,9 +20,6 @@ def progress_bar(
     if not shown or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         yield lambda amount: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
     bar = Progress(console=Console(stderr=True), transient=True)
     task = bar.add_task(title, total=total)
     # By the clock, since compiling can take long before any work is reported.

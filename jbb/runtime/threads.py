@@ -6,14 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-T = TypeVar("T")
-U = TypeVar("U")
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = os.process_cpu_count() or 1
 _libraries = cache(ThreadpoolController)
 _outermost = threading.Lock()
 
@@ -32,7 +28,7 @@ def _one_blas_thread() -> Iterator[None]:
         _outermost.release()
 
 
-def map_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+def map_threads[T, U](function: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """`map` on all cores; kernels and NumPy release the interpreter while they work."""
     items = list(items)
     if len(items) <= 1:

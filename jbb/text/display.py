@@ -5,14 +5,14 @@ import math
 import shutil
 import textwrap
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
 from jbb.text.wording import printable
 
 # A paragraph, a heading, or a table whose cells are already text.
-Block: TypeAlias = str | pd.DataFrame
+type Block = str | pd.DataFrame
 MOST_ROWS = 40
 
 

@@ -63,7 +63,7 @@ def _questions(prior: pd.Series, beyond: str) -> list[Question]:
 
 
 def _spread_scale(
-    result: "Effect", asked: list[Question], at: Callable[..., LogEvidence | None]
+    result: Effect, asked: list[Question], at: Callable[..., LogEvidence | None]
 ) -> float:
     prior = result.models["varying"].priors[SPREAD]
     if not prior.is_default:
@@ -89,7 +89,7 @@ def _ruled_out(size: Distribution, what: str) -> str:
     return f"With probability 0.95, the data rule out {what}."
 
 
-def _answers(result: "Effect", count: int) -> tuple[list[str], bool, float]:
+def _answers(result: Effect, count: int) -> tuple[list[str], bool, float]:
     """To the first so many questions; whether the arms are found to differ; and the factor on the
     spread's prior on which the answers rest."""
     prior = result.table["prior_probability"]
@@ -118,7 +118,7 @@ def _answers(result: "Effect", count: int) -> tuple[list[str], bool, float]:
     return said, sides[0] == 1, scale
 
 
-def _direction(result: "Effect", differ: bool) -> str:
+def _direction(result: Effect, differ: bool) -> str:
     (first, second), greater = result.names, result.probability_greater
     if abs(greater - 0.5) < 1e-6 or not result["averaged"].sd:
         return ""
@@ -133,7 +133,7 @@ def _direction(result: "Effect", differ: bool) -> str:
     )
 
 
-def _moderators(result: "Effect") -> list[str]:
+def _moderators(result: Effect) -> list[str]:
     if not result.design:
         return []
     model, said = result.models["varying"], []
@@ -154,7 +154,7 @@ def _moderators(result: "Effect") -> list[str]:
     return [*said, *filter(None, [" ".join(stated)])]
 
 
-def _subgroups(result: "Effect") -> list[Block]:
+def _subgroups(result: Effect) -> list[Block]:
     if not result.coefficients:
         return []
     each = [
@@ -169,7 +169,7 @@ def _subgroups(result: "Effect") -> list[Block]:
     ]
 
 
-def findings(result: "Effect") -> list[str]:
+def findings(result: Effect) -> list[str]:
     (first, second), informative = result.names, result.data.frequency @ result.data.informative
     if not informative:
         return [
@@ -195,7 +195,7 @@ def findings(result: "Effect") -> list[str]:
     ]
 
 
-def notes(result: "Effect") -> list[str]:
+def notes(result: Effect) -> list[str]:
     data, said = result.data, describe_alone(result.unmatched, result.names)
     if result.shape:
         return said + data.notes
@@ -233,7 +233,7 @@ def _odds_ratios(frame: pd.DataFrame, level: float) -> pd.DataFrame:
     return shown
 
 
-def _groups(result: "Effect") -> list[Block]:
+def _groups(result: Effect) -> list[Block]:
     count = len(result.data.labels)
     frame = result.groups(first=MOST_ROWS if count > 2 * MOST_ROWS else None)
     shown = _odds_ratios(frame, result.level)
@@ -250,7 +250,7 @@ def _groups(result: "Effect") -> list[Block]:
     ]
 
 
-def details(result: "Effect") -> list[Block]:
+def details(result: Effect) -> list[Block]:
     """All but the findings."""
     (first, second), table, spread = result.names, result.table, result["spread"]
     lower, upper = (number(end, 3) for end in spread.interval(result.level))

@@ -18,7 +18,7 @@ def _estimate(distribution: Distribution, level: float) -> str:
     return f"median {number(distribution.median)}, {100 * level:g}% interval {lower} to {upper}"
 
 
-def findings(posterior: "Posterior") -> list[str]:
+def findings(posterior: Posterior) -> list[str]:
     model, level = posterior.model, posterior.level
     if model.rates_per_group or model.overall not in posterior.names:
         return []
@@ -29,7 +29,7 @@ def findings(posterior: "Posterior") -> list[str]:
     )
 
 
-def new_group(posterior: "Posterior", trials: int | None) -> list[Block]:
+def new_group(posterior: Posterior, trials: int | None) -> list[Block]:
     """Sentences on a new group's rate, and on its successes in so many trials."""
     said: list[Block] = []
     model, level = posterior.model, posterior.level
@@ -55,7 +55,7 @@ def new_group(posterior: "Posterior", trials: int | None) -> list[Block]:
     return said
 
 
-def blocks(posterior: "Posterior", further: Sequence[Block]) -> list[Block]:
+def blocks(posterior: Posterior, further: Sequence[Block]) -> list[Block]:
     model, level = posterior.model, posterior.level
     shown: list[Block] = [f"Posterior of the {model.name} model."]
     if posterior.names and not model.rates_per_group:

@@ -82,9 +82,7 @@ def coefficient_blocks(
     return [said, pd.DataFrame.from_dict(rows, "index", columns=titles)]
 
 
-def rate_blocks(
-    posterior: "Posterior", rates: Mapping[str, Distribution], title: str
-) -> list[Block]:
+def rate_blocks(posterior: Posterior, rates: Mapping[str, Distribution], title: str) -> list[Block]:
     if not rates:
         return []
     frame = pd.DataFrame([rate.describe(posterior.level) for rate in rates.values()], [*rates])
@@ -105,11 +103,11 @@ def extrapolations(design: Design, given: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def findings(posterior: "Posterior") -> list[str]:
+def findings(posterior: Posterior) -> list[str]:
     return sentences(posterior.model.design, posterior.__getitem__, posterior.level, "the odds are")
 
 
-def estimates(posterior: "Posterior") -> list[Block]:
+def estimates(posterior: Posterior) -> list[Block]:
     """The coefficients, the rates that they imply, and the inner model's parameters."""
     level, design = posterior.level, posterior.model.design
     rates = [
@@ -129,7 +127,7 @@ def estimates(posterior: "Posterior") -> list[Block]:
     ]
 
 
-def blocks(posterior: "Posterior", further: Sequence[Block]) -> list[Block]:
+def blocks(posterior: Posterior, further: Sequence[Block]) -> list[Block]:
     groups = posterior.groups(
         first=MOST_ROWS if len(posterior.data.labels) > 2 * MOST_ROWS else None
     )

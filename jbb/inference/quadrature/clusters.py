@@ -13,7 +13,7 @@ class Locations(NamedTuple):
     centre: np.ndarray
     sd: np.ndarray
 
-    def take(self, members: np.ndarray) -> "Locations":
+    def take(self, members: np.ndarray) -> Locations:
         return Locations(self.centre[members], self.sd[members])
 
     @property

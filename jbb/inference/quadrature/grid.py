@@ -42,7 +42,7 @@ class Grid(Points):
     integral: Integral
 
     @classmethod
-    def of(cls, problem: Problem, sizes: Sizes | tuple[int, ...], tilt: Any = None) -> "Grid":
+    def of(cls, problem: Problem, sizes: Sizes | tuple[int, ...], tilt: Any = None) -> Grid:
         """For one data set."""
         hints = hints_for(problem.model.pinned())
         outputs = integrate_adaptively(hints, problem.table, sizes, _keep, tilt)
@@ -50,7 +50,7 @@ class Grid(Points):
         return cls.on(problem, evidence, Integral(evidence.log_evidence, **outputs))
 
     @classmethod
-    def on(cls, problem: Problem, evidence: Evidence, integral: Integral) -> "Grid":
+    def on(cls, problem: Problem, evidence: Evidence, integral: Integral) -> Grid:
         coordinates = dict(zip(hints_for(problem.model).nesting, integral.nodes, strict=False))
         weights = np.exp(sum(integral.log_shares, np.zeros(problem.size)))
         weights /= weights.reshape(-1, problem.size).sum(axis=0)
@@ -66,7 +66,7 @@ class Grid(Points):
             return [self]
         return [replace(self, problem=one, weights=np.ones(1)) for one in self.problem.each()]
 
-    def sharpened(self) -> "Grid":
+    def sharpened(self) -> Grid:
         factors = [1 if b < MOST_BLUR else 2 if b < 3e-4 else 4 for b in blurs(self).max(axis=1)]
         # Three axes can afford more on the outermost alone.
         factors = factors if len(factors) < 3 else [factors[0], 1, 1]
@@ -163,7 +163,7 @@ class SharedGrid(Points):
     nodes = property(lambda self: self.integral.integral.nodes)
     memo = property(lambda self: self.integral.memo)  # type: ignore[assignment]
 
-    def take(self, kept: np.ndarray) -> "SharedGrid":
+    def take(self, kept: np.ndarray) -> SharedGrid:
         places = np.arange(self.problem.size)[kept]
         weights, evidence = self.weights.take(places, -1), self.evidence.map(lambda x: x[places])
         return replace(self, problem=self.problem.take(kept), weights=weights, evidence=evidence)

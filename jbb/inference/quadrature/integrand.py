@@ -51,10 +51,10 @@ class Integrand(NamedTuple):
     def model(self) -> Model:
         return self.hints.model
 
-    def with_model(self, model: Model) -> "Integrand":
+    def with_model(self, model: Model) -> Integrand:
         return self._replace(hints=self.hints._replace(model=model))
 
-    def prepared(self) -> "Integrand":
+    def prepared(self) -> Integrand:
         """Inside a kernel: with its tables turned into rows."""
         return self._replace(parts=prepared(self.model, self.parts))
 

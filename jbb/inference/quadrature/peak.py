@@ -37,7 +37,7 @@ class Peak(NamedTuple):
     is_narrow: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, nesting: Sequence[str]) -> "Peak | None":
+    def of(cls, problem: Problem, nesting: Sequence[str]) -> Peak | None:
         """None unless there is one mode that matters."""
         problem = problem.compact()
         if (found := sole_mode(problem)) is None:

@@ -43,7 +43,7 @@ class Queue(NamedTuple):
     count: Array  # of the blocks
 
     @classmethod
-    def of(cls, key: Array, taken: Array, lanes: int, *, one_key_each: bool) -> "Queue":
+    def of(cls, key: Array, taken: Array, lanes: int, *, one_key_each: bool) -> Queue:
         place = (jnp if in_jax(key) else np).arange(len(key))
         # Sorting plain numbers is several times as fast as finding their order.
         both = xp.sort(xp.where(taken, key, 2**30).astype(np.int64) << 32 | place)
@@ -70,7 +70,7 @@ class Batch(NamedTuple):
     oversized: Array  # how many of the `BASES` a group's trials exceed
 
     @classmethod
-    def of(cls, hints: Hints, table: Table) -> "Batch":
+    def of(cls, hints: Hints, table: Table) -> Batch:
         parts = tuple(part.packed() for part in hints.split(table))
         looped = parts[:1] if hints.counts_each else parts
         used = xp.stack([part.total(1 / (part.weight + (part.weight == 0))) for part in looped])

@@ -29,7 +29,7 @@ class Summary(NamedTuple):
     evenness: Array  # the share of the groups that count, where some have far more trials
 
     @classmethod
-    def of(cls, table: Table) -> "Summary":
+    def of(cls, table: Table) -> Summary:
         groups = table.total()
         y, f, none = table.total(table.successes), table.total(table.failures), 0 * groups
         evenness = (table.total(table.trials**0.5) ** 2 + 1) / (groups * (y + f) + 1)
@@ -138,12 +138,12 @@ class Hints(Pytree):
 
         return [Term(len(self.nesting), whole)]
 
-    def shortcuts(self, table: Table) -> list[tuple[np.ndarray, "Hints"]]:
+    def shortcuts(self, table: Table) -> list[tuple[np.ndarray, Hints]]:
         """Hints for cheaper integrals of the same evidence, each with a mask of the data sets that
         it can serve. Each mask holds those before it."""
         return []
 
-    def refined(self) -> "Hints":
+    def refined(self) -> Hints:
         """For a costly likelihood: those that compute it more exactly."""
         return self
 

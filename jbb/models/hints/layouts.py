@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Layout:
     """The general case, which has no such product: the groups are summed one by one."""
 
-    hints: "Hints"
+    hints: Hints
 
     def parts(self, table: Table) -> tuple[Any, ...]:
         """What the hints' `terms` take, for some of the data sets."""

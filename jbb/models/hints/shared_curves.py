@@ -30,7 +30,7 @@ def _bands(stencils: Stencils, mean: Array, spread: Array) -> list[_Band]:
     for start in range(0, len(mean), 128):
         rows = slice(start, start + 128)
         used = np.flatnonzero(matrix[rows].any(axis=0))
-        bands.append((rows, used[0], matrix[rows, used[0] : used[-1] + 1].copy()))
+        bands.append((rows, int(used[0]), matrix[rows, used[0] : used[-1] + 1].copy()))
     return bands
 
 
@@ -41,14 +41,15 @@ class CurveBlock:
         doubt: After `log_likelihood`, a bound on its error at each node.
     """
 
-    def __init__(self, table: Table, layout: "CurveLayout") -> None:
+    def __init__(self, table: Table, layout: CurveLayout) -> None:
         self._table, self._layout = table.map(np.transpose), layout
         self._model = layout.hints.model
         self.doubt: Array = 0.0
 
     def log_likelihood(self, mean: Array, spread: Array, shape: tuple[int, ...]) -> np.ndarray:
         stencils, (width, size) = self._layout.stencils, self._table.weight.shape
-        count, total = int(np.prod(shape[:-1])), 0.0
+        count = int(np.prod(shape[:-1]))
+        total: Array = 0.0
         bands = stencils and (self._layout.bands or _bands(stencils, mean, spread))
         step = max(_VALUES_A_PASS // (size * max(count, stencils.size if stencils else 0)), 1)
         least = np.ones((count, size))
@@ -99,7 +100,7 @@ class CurveLayout(Layout):
     bands: list[_Band] | None = None
 
     @classmethod
-    def of(cls, hints: Any, table: Table) -> "CurveLayout | None":
+    def of(cls, hints: Any, table: Table) -> CurveLayout | None:
         model, counted = hints.model, table.weight > 0
         if SPREAD not in model.priors:
             return cls(hints, None)
