@@ -49,6 +49,7 @@ lazy from jbb.inference.traceable import log_joint as log_joint
 lazy from jbb.inference.traceable import log_likelihood as log_likelihood
 lazy from jbb.io.columns import USUAL_NAMES as USUAL_NAMES
 lazy from jbb.io.read import read as read
+lazy from jbb.io.read import read_by as read_by
 lazy from jbb.models.base import Model as Model
 lazy from jbb.models.effects import CommonEffect as CommonEffect
 lazy from jbb.models.effects import NoEffect as NoEffect

@@ -3,6 +3,7 @@
 MOST_TRIALS = 10**12  # in a group
 MOST_GROUPS = 10**7  # in a data set
 MOST_ARMS = 1_000  # that each get an analysis of their own
+MOST_ANALYSES = 1_000  # in one file, that each get a result of their own
 MOST_INDEPENDENT = 10_000  # posteriors in one ranking
 MOST_RANKED = 100_000  # groups of one fit
 MOST_PARAMETERS = 128  # numbers in a model's parameters
@@ -18,6 +19,6 @@ MOST_CELLS = 250_000_000  # of such a table
 MOST_LONG_ROWS = 500_000_000  # of a long table, on one machine
 MOST_COLUMNS = 20_000  # a sheet has 16,384
 MOST_LINE = 1_000_000  # characters in a line of text
-MOST_EXPANSION = 200  # of a large gzip file or workbook; real tables shrink 3 to 30 times
-MOST_WORKBOOK_BYTES = 500_000_000  # unpacked
-MOST_SHEET_CELLS = 30_000_000  # up to the last used cell of each row
+MOST_EXPANSION = 200  # of a large compressed file; real tables shrink 3 to 30 times
+MOST_UNPACKED = 500_000_000  # bytes of a workbook, a zip archive or one JSON value
+MOST_SHEET_CELLS = 30_000_000  # in the rectangle around those that are filled

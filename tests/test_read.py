@@ -6,6 +6,7 @@ import io
 import sys
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -136,12 +137,11 @@ def test_frequency_tables(text, options):
         ("group,arm,y,n|a,Control,1,10|b,control,2,20", {}, "spell them alike"),
         ("group,y,n|a,1,10", {"trials": "m"}, "no column 'm'; the columns are 'group'"),
         ("group,y,n|a,1,10", {"successes": "y", "outcome": "y"}, "not both"),
-        ("group,y,n|a,1,10|b,2|c,3,30", {}, "line 3 has 2 cells where the header has 3"),
+        ("group,y,n|a,1,10|b,2|c,3,30", {}, "line 3 has 2 cells where the table has 3"),
         ('y,n,note|1,10,"open|2,20,x|', {}, "line 2: a quotation mark"),
-        ("a,1,10|b,2,20", {}, "column names"),
+        ("a,1,10|b,2,20", {}, "--columns"),
         ("group,y,n|", {}, "no rows"),
         (" ||", {}, "empty"),
-        ('[|{"y": 1, "n": 2},|{"y": 1, "n": 2}]', {}, "JSON is not read"),
     ],
 )
 def test_messages(text, options, message):
@@ -202,11 +202,10 @@ def test_polars():
     assert rows(jbb.read(frame)) == rows(jbb.read(frame.lazy())) == AB
 
 
-def test_excel(tmp_path, monkeypatch):
-    book = pytest.importorskip("openpyxl").Workbook()
-    for row in [["Results"], [], ["Site", "%", "N"], [7, 0.1, 10], ["NA", 0.25, 20]]:
+def test_excel(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Results"], [], ["Site", "%", "N"], ["007", 0.1, 10], ["NA", 0.25, 20]]:
         book.active.append(row)
-    book.active["A4"].number_format = "000"
     book.active["B4"].number_format = book.active["B5"].number_format = "0%"
     book.save(path := tmp_path / "a.xlsx")
     assert rows(jbb.read(path)) == [("007", 1, 10), ("NA", 5, 20)]
@@ -216,9 +215,6 @@ def test_excel(tmp_path, monkeypatch):
         jbb.read(path)
     with pytest.raises(jbb.InputError, match="row 5, column 'N': -1 is negative"):
         jbb.read(path, sheet="Sheet Copy")
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(jbb.InputError, match="`excel` extra"):
-        jbb.read(path)
 
 
 @pytest.mark.parametrize(
@@ -226,10 +222,8 @@ def test_excel(tmp_path, monkeypatch):
     [
         (None, "no such file"),
         (b"", "empty"),
-        (bytes(100), "not UTF-8"),
-        ("y,n\n1,2".encode("utf-16"), "not UTF-8"),
-        (b"g,y,n\n" + b"a,1,2\n" * 3000 + b"\xe9,1,2\n", "line 3002 is not UTF-8"),
-        (b"g,y,n\n" + b"a,1,2\n" * 3000 + b"\xe9,1\n", "line 3002 is not UTF-8"),
+        (bytes(100), "is not text"),
+        (gzip.compress(b"g,y,n\n" + b"a,1,2\n" * 600_000 + b"\xe9,1,2\n"), "line 600002 is not"),
         (b"y,n,g\n" + b"1,2,a\n" * 3000 + b'1,2,"a\n1,2,a\n', "line 3002: a quotation mark"),
         (gzip.compress(b"y,n\n1,2\n" * 99)[:-12], "cannot be read"),
         (b"PAR1 cut short", "cannot be read"),

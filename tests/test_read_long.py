@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from jbb import InputError
-from jbb.io import delimited, sources
+from jbb.io import delimited, frames
 from jbb.io.columns import Columns
 from jbb.io.long import read_long
 
@@ -24,7 +24,8 @@ def only_piece(text, by=("set",), **options):
 
 @pytest.mark.parametrize("kind", ["a.csv", "a.csv.gz", "a.parquet", "folder", "frame"])
 def test_pieces_add_up_to_the_table(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(sources, "PIECE_ROWS", 700)
+    monkeypatch.setattr(frames, "PIECE_ROWS", 700)
+    monkeypatch.setattr("jbb.io.parquet.PIECE_ROWS", 700)
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 8_000)
     index = np.arange(3_000)
     frame = pd.DataFrame({"site": index // 6, "y": index % 7, "n": index % 5 + 6})

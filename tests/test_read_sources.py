@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
@@ -85,7 +86,7 @@ def test_uuids_are_keys(tmp_path, jbb_command):
 
 
 def workbook(**cells):
-    book = pytest.importorskip("openpyxl").Workbook()
+    book = openpyxl.Workbook()
     for row in [("group", "y", "n"), *AB]:
         book.active.append(row)
     for place, value in cells.items():
@@ -98,15 +99,14 @@ def test_stray_cells_cost_nothing():
     assert rows(jbb.read(workbook(XFD1=None, XFD1048576=None))) == AB
     assert rows(jbb.read(workbook(XFD1="checked"))) == AB
     assert len(jbb.read(FILES / "stray_format.xlsx").trials) == 6
-    with pytest.raises(jbb.InputError, match="row 900000 holds 'checked' and no counts"):
-        jbb.read(workbook(Z900000="checked"))
+    assert "1 footnote ('checked')" in jbb.read(workbook(Z90000="checked")).reading
 
 
 @pytest.mark.parametrize(
     ("added", "message"),
     [
         (b"<row><c><v>1</v></c></row>" * 10**6, "200 times its size"),
-        (b'<row r="2000000000"><c><v>1</v></c></row>', "limit of 1,048,576"),
+        (b'<row r="2000000000"><c><v>1</v></c></row>', "cannot be read as a workbook"),
     ],
     ids=["dense", "tall"],
 )
@@ -136,7 +136,7 @@ def test_endless_text_is_refused(reader):
     [
         ("read", "MOST_ROWS", jbb.read, "rows than the limit of 30; .*screen"),
         ("read", "MOST_CELLS", jbb.read, "rows than the limit of 10 for 3 columns"),
-        ("read", "MOST_GROUPS", jbb.read, "groups than the limit of 30"),
+        ("one_analysis", "MOST_GROUPS", jbb.read, "groups than the limit of 30"),
         ("long", "MOST_LONG_ROWS", keys_of, "rows than the limit of 30"),
     ],
 )
@@ -156,10 +156,29 @@ def test_wide_tables_are_read_up_to_a_limit():
         read(wide(20_000))
 
 
-@pytest.mark.parametrize("note", ["* by protocol", "* by protocol,,", ",* by protocol,"])
-def test_a_footnote_is_named(note):
-    with pytest.raises(jbb.InputError, match="line 5 .*by protocol.*a footnote"):
-        read(f"group,y,n|a,1,10|b,2,20||{note}")
+@pytest.mark.parametrize(
+    "note",
+    [
+        "* by protocol",
+        "* by protocol,,",
+        ",* by protocol,",
+        "Source: Smith, Jones, Lee and others, 2004",
+        "† by protocol, not by intention, as planned|CI = confidence interval||",
+        ",,|Confidential,,",
+    ],
+)
+def test_footnotes_are_left_out_and_mentioned(note):
+    data = read(text := f"site,y,n|a,1,10|b,2,20||{note}")
+    assert (rows(data), "footnote" in data.reading) == (AB, True)
+    assert keys_of(io.StringIO(text.replace("|", "\n"))) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "last", ["c,,", "c,3", "c", "c,NA,NA", "*c,3,", "St John of God,3", "* by protocol|c,3,30"]
+)
+def test_a_spoilt_last_row_is_no_footnote(last):
+    with pytest.raises(jbb.InputError, match="line 4"):
+        read(f"group,y,n|a,1,10|b,2,20|{last}")
 
 
 def test_too_many_arms_are_refused_by_the_commands(tmp_path, jbb_command):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from test_read import read, rows
 
 import jbb
-from jbb.io import parts, sources
+from jbb.io import frames, parts
 from jbb.io.columns import Columns
 
 FILES = Path(__file__).parent / "files"
@@ -69,7 +69,9 @@ SPLIT = [
 def test_a_column_that_splits_the_rows_is_named_and_can_be_pooled(text, options, column):
     with pytest.raises(jbb.InputError, match=f"column '{column}' tells apart") as refusal:
         read(text, **options)
-    pool = shlex.split(str(refusal.value).rpartition("--pool")[2])[0]
+    advised = str(refusal.value).partition("--pool")[2]
+    assert bool(advised) == (column not in ("outcome", "Analysis number"))
+    pool = shlex.split(advised)[0] if advised else column
     assert f"pooled over '{column}'" in read(text, **options, pool=pool).reading
     if "--arm" in str(refusal.value) and column != "drug":
         assert len(read(text, **options, arm=column).arm_names) == 2
@@ -174,8 +176,8 @@ def test_a_study_s_rare_events_are_not_taken_for_single_trials():
         read("study,arm,y,enrolled|a,T,1,30|a,C,0,31|b,T,0,50|b,C,1,48")
 
 
-def test_strata_of_any_name_are_offered_pooling_first():
-    with pytest.raises(jbb.InputError, match=r"\. Give --pool 'date' if they are strata"):
+def test_strata_of_any_name_are_offered_pooling():
+    with pytest.raises(jbb.InputError, match="if they are strata.*--pool 'date'"):
         read(SEGMENTS.format("shop"))
     data = read(SEGMENTS.format("shop"), pool="date")
     assert len(set(data.arm("A").groups) & set(data.arm("B").groups)) == 4
@@ -391,7 +393,7 @@ def test_arms_may_be_a_data_set_s_groups(text):
 
 
 def test_an_arm_that_starts_late_in_a_long_table_is_found(monkeypatch):
-    monkeypatch.setattr(sources, "PIECE_ROWS", 1000)
+    monkeypatch.setattr(frames, "PIECE_ROWS", 1000)
     monkeypatch.setattr(parts, "PIECE_ROWS", 1000)
     index = np.arange(6000)
     frame = pd.DataFrame({"site": index % 1500, "condition": index // 3000, "y": 1, "n": 9})

@@ -18,7 +18,7 @@ from scipy import stats
 
 import jbb
 from jbb.analysis import screen_parts
-from jbb.io import keys, parts, sources
+from jbb.io import frames, keys, parts
 from jbb.learning.shares import best_shares
 
 FROZEN = {"priors": {"rate": "Beta(8, 12)"}, "shares": {"pooled": 0.8, "hierarchical": 0.2}}
@@ -71,7 +71,7 @@ def test_frozen_priors_and_shares_repeat_the_result(frame, result):
 def test_order_pieces_and_format_change_nothing(frame, tmp_path, monkeypatch):
     monkeypatch.setattr(screen_parts, "_SAMPLE", 200)
     expected = jbb.screen(frame, "key")
-    monkeypatch.setattr(sources, "PIECE_ROWS", 500)
+    monkeypatch.setattr(frames, "PIECE_ROWS", 500)
     monkeypatch.setattr(parts, "PIECE_ROWS", 500)
     frame[::-1].to_csv(tmp_path / "a.csv.gz", index=False)
     for source in (frame.sort_values("successes"), pl.from_pandas(frame), tmp_path / "a.csv.gz"):

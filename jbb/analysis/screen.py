@@ -14,8 +14,7 @@ from jbb.analysis.screen_parts import screen_parts
 from jbb.arguments import flag
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.io import keys
-from jbb.io.columns import Columns
-from jbb.io.long import with_options
+from jbb.io.columns import Columns, with_options
 from jbb.io.parts import open_parts, release_memory
 from jbb.learning.misfit import LEVEL, checked_against_misfit
 from jbb.learning.options import check_unordered, checked_shares, priors_by_name, rounded_shares
@@ -87,7 +86,7 @@ def _should_learn(models: Mapping[str, Model], priors: Any, learn: bool | None) 
 
 def screen(
     source: Any,
-    by: str | Sequence[str],
+    by: str | Sequence[str] = (),
     models: Models | None = None,
     *,
     priors: str | Mapping[str, Any] | None = None,
@@ -95,14 +94,14 @@ def screen(
     learn_prior: bool | None = None,
     scheduler: Any = None,
     progress: bool = True,
-    columns: Columns | None = None,
+    columns: Columns | Sequence[str] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Which data sets of a long table vary between their groups? A row for each, sorted by key.
 
     Args:
         source: A path, or a pandas, Polars or Dask frame; a row for each group, in any order.
-        by: The column or columns that tell the data sets apart.
+        by: The column or columns that tell the data sets apart. Methylation calls need none.
         models: As for `compare`; by default pooled and hierarchical.
         priors: For models given by name: "textbook", or priors by parameter name.
         shares: The models' shares of the batch, in proportion. By default they are learnt.

@@ -13,9 +13,8 @@ from jbb.data.counts import Counts
 from jbb.data.tables import Table
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.inference.problem import Problem
-from jbb.io.columns import Columns
+from jbb.io.columns import Columns, with_options
 from jbb.io.gather import DataSets
-from jbb.io.long import with_options
 from jbb.io.parts import open_parts
 from jbb.learning.gradients import is_tunable
 from jbb.learning.hyperparameters import Hyperparameters
@@ -178,7 +177,7 @@ def tune(
     batch_size: int | None = None,
     seed: int = 0,
     progress: bool = True,
-    columns: Columns | None = None,
+    columns: Columns | Sequence[str] | None = None,
     **options: Any,
 ) -> Tuning:
     """Maximise the summed log evidence over the numbers in the priors (empirical Bayes).

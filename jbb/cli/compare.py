@@ -6,15 +6,16 @@ import jbb
 from jbb.cli import options
 from jbb.cli.options import Format, PriorSet
 from jbb.io.columns import Columns
-lazy from jbb.cli.output import emit_by_arm, save_plot
+lazy from jbb.cli.output import Answer, by_arm, show_each
 lazy from jbb.text.notes import follows_trials
 
 
 @options.reads_counts
 def compare(
-    file: options.File = None,
+    files: options.Files = None,
     *,
     example: options.Example = None,
+    by: options.ByAnalysis = None,
     models: options.ModelNames = None,
     formula: options.Formula = None,
     clusters: options.Clusters = None,
@@ -26,23 +27,27 @@ def compare(
     columns: Columns,
 ) -> None:
     """Is there one rate or many, and are some zeros structural? Or does each term matter?"""
-    data = options.load(file, example, columns, formula, clusters)
+    analyses = options.load(files, example, columns, formula, clusters, by)
     names, odds = options.split_names(models), options.named_numbers(prior_odds, "--prior-odds")
     has_terms = formula is not None or clusters is not None
     if has_terms and (odds or len(names or []) > 1):
         raise jbb.InputError("with a formula, --model names one model, and there are no prior odds")
-    results: dict[str | None, Any] = {}
-    reasons = {}
-    for arm, counts in options.arms_of(data).items():
-        by_name = options.named_priors(prior, data, arm)
-        if has_terms or (not (names or odds or "zero_share" in by_name) and follows_trials(counts)):
-            name = names[0] if names else None
-            model, reasons[arm] = options.model_for(
-                counts, name, formula, clusters, priors, by_name
-            )
-            results[arm] = jbb.compare_terms(model, counts)
-        else:
-            chosen = options.models_for(names, priors, by_name)
-            results[arm] = jbb.compare(counts, chosen, prior_odds=odds)
-    save_plot(plot, results)
-    emit_by_arm(output, results, data.reading, reasons)
+
+    def answer(data: jbb.Counts) -> Answer:
+        results: dict[str | None, Any] = {}
+        reasons = {}
+        for arm, counts in options.arms_of(data).items():
+            by_name = options.named_priors(prior, data, arm)
+            is_free = not (names or odds or "zero_share" in by_name)
+            if has_terms or (is_free and follows_trials(counts)):
+                name = names[0] if names else None
+                model, reasons[arm] = options.model_for(
+                    counts, name, formula, clusters, priors, by_name
+                )
+                results[arm] = jbb.compare_terms(model, counts)
+            else:
+                chosen = options.models_for(names, priors, by_name)
+                results[arm] = jbb.compare(counts, chosen, prior_odds=odds)
+        return by_arm(results, reasons)
+
+    show_each(analyses, answer, output, plot)

@@ -13,7 +13,7 @@ from jbb.errors import InputError
 from jbb.io.columns import Columns
 lazy from jbb.analysis.arms import compare_arms, with_arms
 lazy from jbb.analysis.choice import default_names, distinct_names
-lazy from jbb.cli.output import emit, save_plot
+lazy from jbb.cli.output import Answer, show_each
 lazy from jbb.data.counts import Counts
 
 _NUMBER = r"\s*([-+]?[\d.,_]+(?:[eE][-+]?\d+)?)\s*"
@@ -22,8 +22,8 @@ _FRACTION = re.compile(rf"(?:(.+)=)?{_NUMBER}/{_NUMBER}")
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="FILE | COUNTS...",
-        help="A file of counts, or each arm's successes/trials, as in 35/50 15/20 or new=35/50.",
+        metavar="FILE... | COUNTS...",
+        help="Files of counts, or each arm's successes/trials, as in 35/50 15/20 or new=35/50.",
         show_default=False,
     ),
 ]
@@ -34,7 +34,7 @@ def _typed_counts(words: list[str]) -> Counts:
     rows = [match.groups() for match in matches if match]
     if len(rows) < len(words):
         raise InputError(
-            f"{words[matches.index(None)]!r} is not successes/trials; give one file, or each arm's "
+            f"{words[matches.index(None)]!r} is not successes/trials; give files, or each arm's "
             "counts, as in 35/50 15/20"
         )
     if len(rows) < 2:
@@ -58,9 +58,10 @@ def _typed_counts(words: list[str]) -> Counts:
 
 @options.reads_counts
 def contrast(
-    sources: Sources = None,
+    files: Sources = None,
     *,
     example: options.Example = None,
+    by: options.ByAnalysis = None,
     reference: options.Reference = None,
     lower_is_better: options.LowerIsBetter = False,
     margin: Annotated[
@@ -84,30 +85,32 @@ def contrast(
     columns: Columns,
 ) -> None:
     """Is one arm better than another?"""
-    words = sources or []
-    typed = len(words) > 1 or any(_FRACTION.fullmatch(w) and not Path(w).exists() for w in words)
-    if typed and example is None:
-        data = _typed_counts(words)
+    words = files or []
+    typed = example is None and any(_FRACTION.fullmatch(w) and not Path(w).exists() for w in words)
+    if typed and (by or columns != Columns()):
+        raise InputError("the options that name columns are for a FILE, not for typed counts")
+    if typed:
+        analyses = options.Analyses([], {(): _typed_counts(words)})
     else:
-        data = options.load(words[0] if words else None, example, columns, moderators)
-    arms = with_arms(data)
-    result = compare_arms(
-        data,
-        reference,
-        lower_is_better,
-        level,
-        priors=lambda arm: {"priors": priors.value} | options.named_priors(prior, arms, arm),
-        prior_odds=options.named_numbers(prior_odds, "--prior-odds"),
-        margin=margin,
-        model=model,
-        paired=paired,
-        moderators=moderators,
-        typed=typed and example is None,
-    )
-    several = len(result.results) > 1 and result.ranking is None
-    panels: dict[Any, Any] = dict(result.results) if several else {None: result.headline}
-    save_plot(plot, panels)
-    said = data.reading
-    if output is not Format.table:
-        said = f"{said}. {result.method}" if said else result.method
-    emit(output, result.blocks, result.records, said)
+        analyses = options.load(words, example, columns, moderators, by=by)
+
+    def answer(data: Counts) -> Answer:
+        arms = with_arms(data)
+        result = compare_arms(
+            data,
+            reference,
+            lower_is_better,
+            level,
+            priors=lambda arm: {"priors": priors.value} | options.named_priors(prior, arms, arm),
+            prior_odds=options.named_numbers(prior_odds, "--prior-odds"),
+            margin=margin,
+            model=model,
+            paired=paired,
+            moderators=moderators,
+            typed=typed,
+        )
+        several = len(result.results) > 1 and result.ranking is None
+        panels: dict[Any, Any] = dict(result.results) if several else {None: result.headline}
+        return Answer(result.blocks, result.records, lambda: [result.method], panels)
+
+    show_each(analyses, answer, output, plot)

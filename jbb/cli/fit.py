@@ -11,7 +11,7 @@ from jbb.cli import options
 from jbb.cli.options import Format, PriorSet, option
 from jbb.io.columns import Columns
 lazy from jbb.analysis.draws import SampledPosterior
-lazy from jbb.cli.output import emit_by_arm, save_plot
+lazy from jbb.cli.output import Answer, by_arm, show_each
 lazy from jbb.inference.nuts import NUTS
 lazy from jbb.text.display import Block
 lazy from jbb.text.posterior import new_group
@@ -36,9 +36,10 @@ def _values(text: str) -> dict[str, Any]:
 
 @options.reads_counts
 def fit(
-    file: options.File = None,
+    files: options.Files = None,
     *,
     example: options.Example = None,
+    by: options.ByAnalysis = None,
     model: Annotated[
         str | None, option("--model", "NAME", "One of compare's. Default: hierarchical.")
     ] = None,
@@ -73,14 +74,17 @@ def fit(
     """What are the rates, and does the model fit?"""
     if method is not Method.quadrature and (predict is not None or check or plot or at):
         raise jbb.InputError("--predict, --at, --check and --plot need --method quadrature")
-    data = options.load(file, example, columns, formula, clusters)
-    reasons: dict[str | None, str] = {}
+    analyses = options.load(files, example, columns, formula, clusters, by)
 
-    def estimated(arm: str | None, counts: Any) -> Any:
-        by_name = options.named_priors(prior, data, arm)
-        chosen, why = options.model_for(counts, model, formula, clusters, priors, by_name)
-        if why:
-            reasons[arm] = why
+    def answer(data: jbb.Counts) -> Answer:
+        results, reasons = {}, {}
+        for arm, counts in options.arms_of(data).items():
+            by_name = options.named_priors(prior, data, arm)
+            own, reasons[arm] = options.model_for(counts, model, formula, clusters, priors, by_name)
+            results[arm] = estimated(own, counts)
+        return by_arm(results, reasons, blocks, records, remarks)
+
+    def estimated(chosen: jbb.Model, counts: jbb.Counts) -> Any:
         if method is Method.nuts:
             return SampledPosterior.of(chosen, counts, level, NUTS(seed, draws))
         return (jbb.mle if method is Method.mle else jbb.fit)(chosen, counts, level=level)
@@ -116,6 +120,4 @@ def fit(
     def remarks(result: Any) -> list[str]:
         return result.notes + (result.check(seed).findings if check else [])
 
-    results = {arm: estimated(arm, counts) for arm, counts in options.arms_of(data).items()}
-    save_plot(plot, results)
-    emit_by_arm(output, results, data.reading, reasons, blocks, records, remarks)
+    show_each(analyses, answer, output, plot)

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import StrEnum
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -32,13 +33,32 @@ class PriorSet(StrEnum):
     textbook = "textbook"
 
 
+type ByKey = dict[tuple[str, ...], Counts]
+
+
+class Analyses(NamedTuple):
+    """The columns of `--by`, and the counts under each of their values."""
+
+    keys: list[str]
+    each: ByKey
+
+    @property
+    def only(self) -> Counts:
+        return self.each[()]
+
+
 def option(name: str, metavar: str | None, text: str, *aliases: str) -> Any:
     return typer.Option(name, *aliases, metavar=metavar, help=text, show_default=False)
 
 
-File = Annotated[
-    str | None,
-    typer.Argument(metavar="FILE", help="Counts as CSV, Excel or Parquet; - for standard input."),
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="FILE...",
+        help="Counts as text, JSON, Excel or Parquet; a file for each sample, or their folder; "
+        "or - for standard input.",
+        show_default=False,
+    ),
 ]
 Example = Annotated[
     str | None, option("--example", "NAME", "Instead of a file: germination, drinkers or eczema.")
@@ -90,6 +110,9 @@ By = Annotated[
     list[str] | None,
     option("--by", "COLUMN,...", "The columns that tell the data sets apart. Repeatable."),
 ]
+ByAnalysis = Annotated[
+    list[str] | None, option("--by", "COLUMN,...", "One result for each value of these columns.")
+]
 Shares = Annotated[
     list[str] | None,
     option("--shares", "MODEL=SHARE,...", "Hold the shares, as in pooled=0.9,hierarchical=0.1."),
@@ -101,19 +124,26 @@ Plot = Annotated[
 ]
 
 _COLUMN_HELP = {
-    "successes": ("COLUMN", "The column of successes."),
+    "successes": ("COLUMN", "The column of successes; or each arm's, as A,B or '*_events'."),
     "trials": ("COLUMN|N", "The column of trials, or their number in every group."),
     "failures": ("COLUMN", "The column of failures."),
     "frequency": ("COLUMN", "The column of how many groups a row stands for."),
     "group": ("COLUMN", "The column of group labels."),
     "arm": ("COLUMN", "The column of arm labels."),
-    "outcome": ("COLUMN", "With a row for each trial: the column of 0/1, yes/no or true/false."),
+    "outcome": (
+        "COLUMN",
+        "With a row a trial: the column of 0/1 or yes/no; or each arm's, as A,B or '*'.",
+    ),
+    "success": ("VALUE,...", "The outcomes that are successes; all others are failures."),
     "proportion": ("COLUMN", "Successes as a share of the trials, from 0 to 1."),
     "percent": ("COLUMN", "Successes as a percentage of the trials."),
     "pool": ("COLUMN,...", "Take rows that differ in these columns as one data set."),
     "decimal": (".|,", "The decimal mark, where the file leaves it open."),
     "totals": ("drop|keep", "What to do with a row that may be a total."),
-    "sheet": ("NAME", "The sheet of an Excel file."),
+    "sheet": ("NAME", "The sheet of a workbook, or the list of records in a JSON object."),
+    "names": ("NAME,...", "For a file with no header, its columns in order; - skips one."),
+    "where": ("COLUMN=VALUE", "Just these rows; also != < <= > >=. Repeatable."),
+    "samples": ("SHEET", "A table of the samples, with each one's arm and covariates."),
 }
 
 
@@ -122,13 +152,15 @@ def reads_counts(command: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(command)
     parameters = [p for p in signature.parameters.values() if p.name != "columns"]
     for name, described in _COLUMN_HELP.items():
-        annotation = Annotated[str | None, option(f"--{name}", *described)]  # type: ignore[valid-type]
+        flag, value = f"--{name}".replace("names", "columns"), list[str] if name == "where" else str
+        annotation = Annotated[value | None, option(flag, *described)]  # type: ignore[valid-type]
         kind = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        _check_outputs(*map(given.get, ("file", "out", "plot")))
+        inputs = [*(given["files"] or []), *filter(None, [given["samples"]])]
+        _check_outputs(inputs, given.get("out"), given.get("plot"))
         command(columns=Columns(**{name: given.pop(name) for name in _COLUMN_HELP}), **given)
 
     run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
@@ -136,14 +168,14 @@ def reads_counts(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _check_outputs(file: str | None, out: Path | None, plot: Path | None) -> None:
+def _check_outputs(files: list[str], out: Path | None, plot: Path | None) -> None:
     """Before any work: refuse to write over the input, into it, or where no plot can go."""
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"cannot write {plot}: end the name in .png, .svg or .pdf")
     if plot and not plot.expanduser().parent.is_dir():
         raise InputError(f"cannot write {plot}: there is no such folder")
-    for path in (path.expanduser() for path in (out, plot) if path and file):
-        source = Path(str(file)).expanduser()
+    for path, file in product((path.expanduser() for path in (out, plot) if path), files):
+        source = Path(file).expanduser()
         with suppress(OSError):
             if path.suffix == ".parquet" and source.resolve() in path.resolve().parents:
                 raise InputError(f"cannot write {path}: it would become part of the input, {file}")
@@ -151,33 +183,47 @@ def _check_outputs(file: str | None, out: Path | None, plot: Path | None) -> Non
                 raise InputError(f"cannot write {path}: it is the input")
 
 
+def source_of(files: list[str]) -> str | list[str]:
+    return files[0] if len(files) == 1 else files
+
+
 def load(
-    file: str | None,
+    files: list[str] | None,
     example: str | None,
     columns: Columns,
     formula: str | None = None,
     clusters: str | None = None,
-) -> Counts:
+    by: list[str] | None = None,
+) -> Analyses:
     """With the covariates that a formula and the clusters name."""
-    if (file is None) == (example is None):
+    if bool(files) == (example is not None):
         raise InputError("give either a FILE or --example NAME (germination, drinkers or eczema)")
-    if example is not None and columns != Columns():
+    if example is not None and (columns != Columns() or by):
         raise InputError("the options that name columns are for a FILE, not for --example")
     names = [clusters] if clusters else []
     if formula is not None:
         names += parse_formula(formula).columns
-    data = jbb.datasets.load(example) if example else jbb.read(file, columns, covariates=names)
-    if "arm" in names and data.arms is not None:  # then they are not analysed apart
-        known, reading = {**(data.covariates or {}), "arm": data.arms}, data.reading
-        data = jbb.Counts(
-            data.successes,
-            data.trials,
-            frequency=data.frequency,
-            groups=data.groups,
-            covariates=known,
-        )
-        data.reading = reading
-    return data
+    if not files:
+        each = {(): jbb.datasets.load(str(example))}
+    elif keys := split_names(by):
+        found = jbb.read_by(source_of(files), keys, columns, covariates=names)
+        each = {(key,) if isinstance(key, str) else key: data for key, data in found.items()}
+    else:
+        each = {(): jbb.read(source_of(files), columns, covariates=names)}
+    if "arm" in names:  # then they are not analysed apart
+        each = {key: _with_arm_as_covariate(data) for key, data in each.items()}
+    return Analyses([*dict.fromkeys(split_names(by) or [])], each)
+
+
+def _with_arm_as_covariate(data: Counts) -> Counts:
+    if data.arms is None:
+        return data
+    known = {**(data.covariates or {}), "arm": data.arms}
+    own = jbb.Counts(
+        data.successes, data.trials, frequency=data.frequency, groups=data.groups, covariates=known
+    )
+    own.reading = data.reading
+    return own
 
 
 def arms_of(data: Counts) -> dict[str | None, Counts]:

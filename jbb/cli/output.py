@@ -3,13 +3,17 @@
 import json
 import math
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jbb.cli.options import Format
+from jbb.cli.options import Analyses, Format
+from jbb.data.counts import Counts
+from jbb.errors import InputError
 from jbb.io.write import to_csv
 from jbb.text.display import Block, Heading, as_text
 lazy from jbb.report.plots import save
@@ -41,19 +45,30 @@ def emit(
         print(json.dumps(rows, indent=1))
 
 
-def emit_by_arm(
-    output: Format,
+class Answer(NamedTuple):
+    """What a command has to say of one analysis. Only what is printed is computed.
+
+    Attributes:
+        remarks: What the blocks warn of, and the records have no room for.
+        panels: The results to draw, by title.
+    """
+
+    blocks: Callable[[], list[Block]]
+    records: Callable[[], pd.DataFrame]
+    remarks: Callable[[], list[str]]
+    panels: Mapping[str | None, Any]
+
+
+def by_arm(
     results: Mapping[str | None, Any],
-    reading: str | None,
     reasons: Mapping[str | None, str],
     blocks: Callable[[Any], list[Block]] = lambda result: result.blocks(),
     records: Callable[[Any], pd.DataFrame] = lambda result: result.records(),
     remarks: Callable[[Any], list[str]] = lambda result: result.notes,
-) -> None:
+) -> Answer:
     """Each arm's result under its heading, or with its name in an `arm` column.
 
-    `reasons` say why an arm got another model than the usual one. `remarks` are what its blocks
-    warn of and its records have no room for.
+    `reasons` say why an arm got another model than the usual one.
     """
 
     def why(arm: str | None) -> list[str]:
@@ -70,10 +85,74 @@ def emit_by_arm(
         frame = pd.concat([records(result).assign(arm=arm) for arm, result in results.items()])
         return frame[["arm", *frame.columns.drop("arm")]]
 
-    emit(output, all_blocks, all_records, reading)
-    for arm, result in results.items() if output is not Format.table else ():
-        for remark in (*why(arm), *remarks(result)):
-            print(as_text([f"Note{f' on {arm}' * (arm is not None)}: {remark}"]), file=sys.stderr)
+    def all_remarks() -> list[str]:
+        return [
+            f"Note{f' on {arm}' * (arm is not None)}: {remark}"
+            for arm, result in results.items()
+            for remark in (*why(arm), *remarks(result))
+        ]
+
+    return Answer(all_blocks, all_records, all_remarks, results)
+
+
+def show(answer: Answer, reading: str | None, output: Format, plot: Path | None) -> None:
+    save_plot(plot, answer.panels)
+    emit(output, answer.blocks, answer.records, reading)
+    for remark in answer.remarks() if output is not Format.table else ():
+        print(as_text([remark]), file=sys.stderr)
+
+
+def show_each(
+    analyses: Analyses, answer: Callable[[Counts], Answer], output: Format, plot: Path | None
+) -> None:
+    """Each analysis under its heading, or with its keys in the first columns. One that cannot be
+    answered says why, and the others go on."""
+    if not analyses.keys:
+        show(answer(analyses.only), analyses.only.reading, output, plot)
+        return
+    answers, refusals = {}, {}
+    titles = {
+        key: "; ".join(map(": ".join, zip(analyses.keys, key, strict=False)))
+        for key in analyses.each
+    }
+    for key, data in analyses.each.items():
+        try:
+            answers[key] = answer(data)
+        except InputError as error:
+            refusals[key] = f"{titles[key]} has no result: {error}"
+    if not answers:
+        raise InputError(next(iter(refusals.values())))
+    readings = Counter(data.reading for data in analyses.each.values())
+    usual = readings.most_common(1)[0][0]
+
+    def own_reading(key: tuple[str, ...]) -> list[str]:
+        return [str(reading)] if (reading := analyses.each[key].reading) != usual else []
+
+    def blocks() -> list[Block]:
+        parts = ([Heading(titles[k]), *own_reading(k), *own.blocks()] for k, own in answers.items())
+        return [*chain(*parts), *refusals.values()]
+
+    def records() -> pd.DataFrame:
+        frames = {key: own.records() for key, own in answers.items()}
+        taken = {name for frame in frames.values() for name in frame}
+        names = [f"by_{name}" if name in taken else name for name in analyses.keys]
+        whole = pd.concat(frames).reset_index(level=[*range(len(next(iter(frames))))])
+        return whole.rename(columns={f"level_{i}": name for i, name in enumerate(names)})
+
+    def remarks() -> list[str]:
+        said = [
+            f"{titles[key]}. {remark}"
+            for key, own in answers.items()
+            for remark in (*own_reading(key), *own.remarks())
+        ]
+        return [*said, *refusals.values()]
+
+    panels: dict[str | None, Any] = {
+        ", ".join([*key, *filter(None, [title])]): result
+        for key, own in answers.items()
+        for title, result in own.panels.items()
+    }
+    show(Answer(blocks, records, remarks, panels), usual, output, plot)
 
 
 def save_plot(path: Path | None, results: Mapping[str | None, Any]) -> None:

@@ -8,6 +8,7 @@ from jbb.cli import options
 from jbb.cli.options import PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
+from jbb.text.wording import in_prose
 lazy from jbb.io.write import whole_file
 lazy from jbb.models.effects import MEAN
 lazy from jbb.report.contents import described, sections
@@ -19,7 +20,7 @@ lazy from jbb.text.notes import follows_trials
 
 @options.reads_counts
 def report(
-    file: options.File = None,
+    files: options.Files = None,
     *,
     example: options.Example = None,
     out: Annotated[
@@ -50,7 +51,7 @@ def report(
     if moderators and (formula or clusters):
         raise InputError("--moderators are for the arms' odds ratio; give them or a --formula")
     with whole_file(out) as temporary:
-        data = options.load(file, example, columns, moderators or formula, clusters)
+        data = options.load(files, example, columns, moderators or formula, clusters).only
 
         def priors_of(counts: Any, arm: str | None) -> dict[str, str]:
             return {"priors": priors.value} | options.named_priors(prior, counts, arm)
@@ -74,7 +75,8 @@ def report(
             paired=paired,
             moderators=moderators,
         )
-        source = example or ("standard input" if file == "-" else Path(str(file)).absolute().name)
+        names = ["standard input" if f == "-" else Path(f).absolute().name for f in files or []]
+        source = example or in_prose(names)
         page = render(
             title or source, described(data), sections(data, arms, studies, regressions, level)
         )

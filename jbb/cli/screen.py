@@ -27,7 +27,7 @@ Scheduler = Annotated[
 
 @options.reads_counts
 def screen(
-    file: options.File = None,
+    files: options.Files = None,
     *,
     by: options.By = None,
     out: Out = None,
@@ -43,16 +43,16 @@ def screen(
     """Which of many data sets vary, with a false discovery rate?
 
     The models' shares and one Beta prior on the rate are learnt from the batch, unless --shares
-    and --prior give them. FILE may be a folder of Parquet files.
+    and --prior give them. Bismark's and modkit's files need no --by.
     """
-    if file is None:
+    if not files:
         raise InputError("give a FILE with a row for each group, and --by with its key column")
     names, by_name = options.split_names(models) or ONE_RATE_OR_MANY, options.named_priors(prior)
     options.models_for(names, priors, by_name)
     suffix = table_format(out) if out else ""
     with whole_file(out) if out else nullcontext() as temporary:
         result = jbb.screen(
-            file,
+            options.source_of(files),
             options.split_names(by) or [],
             names,
             priors={"priors": priors.value} | by_name,

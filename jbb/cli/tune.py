@@ -7,7 +7,7 @@ from jbb.cli import options
 from jbb.cli.options import Format, PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
-lazy from jbb.cli.output import emit_by_arm, save_plot
+lazy from jbb.cli.output import by_arm, show
 
 Fix = Annotated[
     list[str] | None,
@@ -22,7 +22,7 @@ Seed = Annotated[int, option("--seed", "N", "For drawing those data sets. Defaul
 
 @options.reads_counts
 def tune(
-    file: options.File = None,
+    files: options.Files = None,
     *,
     example: options.Example = None,
     by: options.By = None,
@@ -53,17 +53,16 @@ def tune(
     }
     results: dict[str | None, Any] = {}
     if by:
-        if file is None or example is not None:
+        if not files or example is not None:
             raise InputError("--by needs a FILE of many data sets; an example is just one")
         chosen = options.models_for(names, priors, options.named_priors(prior))
-        keys = options.split_names(by)
-        results[None] = jbb.tune(chosen, file, by=keys, columns=columns, **settings)
+        source, keys = options.source_of(files), options.split_names(by)
+        results[None] = jbb.tune(chosen, source, by=keys, columns=columns, **settings)
         reading = results[None].reading
     else:
-        data = options.load(file, example, columns)
+        data = options.load(files, example, columns).only
         reading = data.reading
         for arm, counts in options.arms_of(data).items():
             chosen = options.models_for(names, priors, options.named_priors(prior, data, arm))
             results[arm] = jbb.tune(chosen, counts, **settings)
-    save_plot(plot, results)
-    emit_by_arm(output, results, reading, {})
+    show(by_arm(results, {}), reading, output, plot)

@@ -16,8 +16,9 @@ DATE = (
 )
 NUMERIC = r"^[+-]?[\d.,][\d.,eE+\-%'’\pZ]*$"
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
-_YES = ["1", "1.0", "1,0", "y", "yes", "t", "true", "success", "pass"]
-_NO = ["0", "0.0", "0,0", "n", "no", "f", "false", "failure", "fail"]
+_YES = ["1", "y", "yes", "t", "true", "success", "pass", "passed", "c", "correct"]
+_NO = ["0", "n", "no", "f", "false", "failure", "fail", "failed", "i", "incorrect"]
+OUTCOME_WORDS = _YES + _NO
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -39,6 +40,11 @@ def to_numpy(cells: pa.Array) -> np.ndarray:
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return to_numpy(pc.match_substring_regex(text, pattern))
+
+
+def without_zero_decimals(text: pa.Array) -> pa.Array:
+    """So that 1.0 equals 1. Three zeros may be a thousand, and stay."""
+    return pc.replace_substring_regex(text, r"^(-?\d+)[.,](00?|0{4,})$", r"\1")
 
 
 def is_missing(cells: pa.Array) -> np.ndarray:
@@ -106,8 +112,9 @@ def read_outcomes(cells: pa.Array) -> np.ndarray:
     if pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
         numbers = read_counts(cells, ".")
         return np.where((numbers == 0) | (numbers == 1), numbers, np.nan)
-    position = pc.index_in(pc.ascii_lower(as_text(cells)), pa.array(_YES + _NO))
-    return to_numpy(pc.less(position, len(_YES)).cast(pa.float64()))
+    values, codes = (encoded := as_text(cells).dictionary_encode()).dictionary, encoded.indices
+    position = pc.index_in(without_zero_decimals(pc.ascii_lower(values)), pa.array(OUTCOME_WORDS))
+    return to_numpy(pc.less(position, len(_YES)).cast(pa.float64()).take(codes))
 
 
 def read_shares(cells: pa.Array, percent: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -12,9 +12,11 @@ from typing import Any
 
 from jbb.errors import InputError
 from jbb.io.columns import Columns
+from jbb.io.frames import open_frame
 from jbb.io.gather import BUCKETS, DataSets, KeyedRows
 from jbb.io.long import LongReader
-from jbb.io.sources import naming, open_table
+from jbb.io.sources import open_table
+from jbb.io.streams import naming
 from jbb.io.table import SAMPLE_ROWS
 
 try:
@@ -32,7 +34,7 @@ def _read(reader: LongReader, section: Any) -> list[KeyedRows]:
         if not callable(section):
             if not len(section):
                 return []
-            section = open_table(section, Columns()).batches
+            section = open_frame(section).batches
         return [piece for batch, _ in section(reader.wanted) for piece in reader.pieces(batch)]
 
 
@@ -62,16 +64,19 @@ class ClusterParts:
     def __init__(self, source: Any, by: Sequence[str], columns: Columns, client: Any) -> None:
         self._client = client
         is_frame = hasattr(source, "partitions") and hasattr(source, "columns")
+        if is_frame and (columns.where or columns.success or columns.samples is not None):
+            raise InputError("pick, recode and join a Dask frame's rows with its own methods")
         with naming(source):
-            table = open_table(_first_rows(source, client) if is_frame else source, columns)
+            rows = _first_rows(source, client) if is_frame else source
+            table, columns = open_table(rows, columns, by)
             reader = LongReader(table, by, columns)
-            self.reading = reader.reading
             if sections := source.to_delayed() if is_frame else table.sections():
                 shared = dask.delayed(reader, traverse=False)
                 read = [dask.delayed(_read)(shared, section) for section in sections]
             else:  # Text cannot be entered in the middle, so it is read here.
                 pieces = (p for b, _ in reader.batches(table) for p in reader.pieces(b))
                 read = [dask.delayed([piece], traverse=False) for piece in pieces]
+        self.reading = reader.reading(table)
         threads = sum(client.nthreads().values()) if client else 1
         count = min(max(len(read) // 2, 2 * threads, 2), BUCKETS)
         split = [dask.delayed(_split, nout=count)(rows, count) for rows in read]

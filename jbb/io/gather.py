@@ -88,7 +88,7 @@ class DataSets:
             raise InputError("the table has no rows with counts")
         rows = KeyedRows(_joined([p.keys for p in parts]), _joined([p.counts for p in parts]))
         codes, examples = keys.numbered(rows.keys)
-        labels, size = rows.keys.take(examples), len(examples)
+        labels, size = keys.decoded(rows.keys.take(examples)), len(examples)
         present = rows.counts.column_names
         counts = [
             rows.counts[n].to_numpy() for n in ("successes", "trials", "frequency") if n in present

@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 from jbb.errors import InputError
-from jbb.io.cells import FRACTION
+from jbb.io.cells import FRACTION, MISSING, OUTCOME_WORDS
 from jbb.io.columns import Columns, is_known
+from jbb.text.wording import plural
 
 _SEARCHED_ROWS = 60
 _VALUE = re.compile(r"[+-]?[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?%?")
@@ -17,6 +19,8 @@ def find_header(rows: list[list[str]], columns: Columns) -> tuple[int, list[str]
     if not filled:
         raise InputError("the file is empty")
     usual = max(Counter(filled.values()).items(), key=lambda item: item[::-1])[0]
+    if columns.names:
+        return _above_values(rows, [*filled], columns.names), [*columns.names]
     top = list(filled)[:_SEARCHED_ROWS]
     known = {i: sum(is_known(cell, columns) for cell in rows[i]) for i in top}
     wordy = [i for i in top if not any(_kinds(rows[i]))]
@@ -35,8 +39,36 @@ def find_header(rows: list[list[str]], columns: Columns) -> tuple[int, list[str]
         header = full[0]
         below = [i for i in top if i > header]
         if header not in wordy and (not below or _kinds(rows[header]) == _kinds(rows[below[0]])):
-            raise InputError("the table starts with values; add a row of column names above them")
+            raise InputError(
+                "the table starts with values; name its columns in their order with --columns, as "
+                "in --columns group,successes,trials (- skips one)"
+            )
     return header, _with_upper_row(rows[header], rows[header - 1] if header else [])
+
+
+def _above_values(rows: list[list[str]], filled: list[int], names: Sequence[str]) -> int:
+    """The position of the last row above a table whose columns are named by an option."""
+    widths = Counter(len(rows[i]) for i in filled[:_SEARCHED_ROWS] if has_values(rows[i]))
+    width = widths.most_common(1)[0][0] if widths else len(rows[filled[0]])
+    body = [i for i in filled if len(rows[i]) == width]
+    if width < len(names) or any(any(rows[i][len(names) :]) for i in body):
+        raise InputError(
+            f"--columns has {plural(len(names), 'name')}, and the rows have "
+            f"{plural(width, 'cell')}; give a name for each, or - to skip one"
+        )
+
+    def is_above(row: list[str]) -> bool:
+        """A comment, a title, or a header that the option replaces."""
+        words = [cell for cell in row if cell]
+        is_title = len(words) == 1 < len(names) or len(row) != width
+        is_wordy = not has_values(row) and not any(c.lower() in MISSING for c in words)
+        return row[0].startswith("#") or (is_wordy and (is_title or bool(widths)))
+
+    return next((i for i in filled if not is_above(rows[i])), filled[0]) - 1
+
+
+def has_values(row: list[str]) -> bool:
+    return any(_kinds(row)) or any(cell.lower() in OUTCOME_WORDS for cell in row if len(cell) > 1)
 
 
 def _kinds(row: list[str]) -> list[int]:

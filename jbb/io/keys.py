@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from jbb.errors import InputError
 from jbb.io import cells
+from jbb.io.table import plain_type
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
@@ -37,6 +38,9 @@ def hashes(keys: pa.Table, *, as_text: bool = False) -> np.ndarray:
     for column in (column.combine_chunks() for column in keys.columns):
         if pa.types.is_integer(column.type) and not as_text:
             words = cells.to_numpy(column.fill_null(0)).astype(np.uint64)
+        elif pa.types.is_dictionary(column.type):
+            known = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
+            words = _text_hashes(known)[cells.to_numpy(column.indices.fill_null(-1))]
         else:
             words = _text_hashes(column if cells.is_text(column) else cells.as_text(column))
         total = _mixed(total + words + np.uint64(0x9E3779B97F4A7C15))
@@ -58,18 +62,36 @@ def usable(column: pa.Array, name: str) -> pa.Array:
 
 def numbered(keys: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """A number from 0 up for each row, equal where the keys are; and a row for each number."""
+    row_bits = len(keys).bit_length()
+    room = 2 ** (63 - row_bits)
 
-    def encoded(column: pa.Array) -> tuple[np.ndarray, int]:
-        coded = column.dictionary_encode(null_encoding="encode")
-        return cells.to_numpy(coded.indices).astype(np.int64), len(coded.dictionary)
+    def encoded(column: pa.Array, most: int) -> tuple[np.ndarray, int]:
+        """As numbers from 0 up, and how many those may be."""
+        if pa.types.is_signed_integer(column.type) and len(column) > column.null_count == 0:
+            numbers = cells.to_numpy(column).astype(np.int64, copy=False)
+            if (span := int(numbers.max()) - int(least := numbers.min()) + 1) <= most:
+                return numbers - least, span
+        column = column.dictionary_encode()
+        count = len(column.dictionary)
+        return cells.to_numpy(column.indices.fill_null(count)).astype(np.int64), count + 1
 
-    codes, count = encoded(keys.column(0).combine_chunks())
-    for column in keys.columns[1:]:
-        own, size = encoded(column.combine_chunks())
-        codes, count = encoded(pa.array(codes * size + own))
-    rows = np.empty(count, np.int64)
-    rows[codes] = np.arange(len(codes))
-    return codes, rows
+    codes, count = np.zeros(len(keys), np.int64), 1
+    for column in keys.columns:
+        own, size = encoded(column.combine_chunks(), room // count)
+        codes, count = codes * size + own, count * size
+        if count > room:
+            codes, count = encoded(pa.array(codes), 0)
+    # Sorting each row's number below its key is several times as fast as hashing many keys.
+    packed = codes << row_bits | np.arange(len(keys))
+    packed.sort()
+    rows, is_new = packed & (2**row_bits - 1), np.diff(packed >> row_bits, prepend=-1) > 0
+    codes[rows] = is_new.cumsum() - 1
+    return codes, rows[is_new]
+
+
+def decoded(keys: pa.Table) -> pa.Table:
+    columns = [column.cast(plain_type(column.type)) for column in keys.columns]
+    return pa.table(columns, names=keys.column_names)
 
 
 def in_order(keys: pa.Table) -> np.ndarray:

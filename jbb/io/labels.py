@@ -26,6 +26,7 @@ from jbb.io.columns import (
     plain,
     rank,
 )
+from jbb.io.keys import numbered
 from jbb.io.layout import Layout
 from jbb.text.wording import listed
 
@@ -66,13 +67,26 @@ class Labels:
         return cells.is_blank(self.names)[self.codes]
 
 
+def without_run_numbers(labels: Labels) -> Labels | None:
+    """pandas writes a label that repeats as 7, 7.1, 7.2. If every label has the same such run, each
+    under its first."""
+    names = cells.without_zero_decimals(labels.names)
+    firsts, runs = pc.extract_regex(names, r"(?s)^(?P<a>.*?)(?:\.(?P<b>[1-9]\d?))?$").flatten()
+    merged, runs = Labels.of(firsts), runs.take(np.unique(labels.codes)).unique()
+    merged = merged.take(labels.codes)
+    expected = {"", *map(str, range(1, len(runs)))}
+    is_whole = labels.distinct == len(runs) * merged.distinct and {*runs.to_pylist()} == expected
+    return merged if is_whole and min(len(runs), merged.distinct) > 1 else None
+
+
 def combinations(labels: list[Labels], rows: int) -> np.ndarray:
-    """A number for each row, equal where all the labels are."""
-    codes = np.zeros(rows, np.int64)
-    for column in labels:
-        combined = pa.array(codes * len(column.names) + column.codes).dictionary_encode()
-        codes = cells.to_numpy(combined.indices).astype(np.int64)
-    return codes
+    """A number for each row, equal where all the labels are, in the order in which they come."""
+    if not labels:
+        return np.zeros(rows, np.int64)
+    codes, _ = numbered(pa.table({str(i): column.codes for i, column in enumerate(labels)}))
+    firsts = np.full(codes.max(initial=0) + 1, rows)
+    np.minimum.at(firsts, codes, np.arange(rows))
+    return np.bincount(firsts).cumsum()[firsts[codes]] - 1
 
 
 def are_distinct(labels: list[Labels], rows: int) -> bool:
@@ -147,10 +161,14 @@ def group_columns(
     """The columns, among a table's `names`, that label its groups."""
     if columns.group == "":
         return []
+    if layout.group and layout.more_groups:
+        return [layout.group, *layout.more_groups]
     taken = {*layout.count_columns, layout.group, layout.arm}
     unused = sorted(name for name in names if name not in taken)
     if layout.has("outcome"):
-        if unused and not (layout.group or layout.arm or columns.covariates):
+        if unused and not (
+            layout.group or layout.arm or columns.covariates or len(layout.parts) > 1
+        ):
             raise InputError(
                 "which column holds the groups? Give --group with one of "
                 f"{listed([n for n in names if n in unused])}, or --group '' for a single group"

@@ -16,23 +16,28 @@ from jbb.io.columns import (
     ARM_OR_GROUP_NAMES,
     DATE_NAMES,
     MODEL_NAMES,
+    REPLICATE_NAMES,
+    SCORE_NAMES,
+    TASK_NAMES,
     UNIT_NAMES,
     USUAL_NAMES,
     Columns,
     find_column,
+    find_columns,
     is_sex_split,
     plain,
     rank,
     words,
 )
 from jbb.io.header import is_unnamed
-from jbb.io.pairs import Roles, matching_pairs, usual_pairs
+from jbb.io.pairs import Roles, matching_pairs, named_pairs, usual_pairs
 from jbb.io.table import SAMPLE_ROWS
 from jbb.text.wording import listed
 
 DATES_ADVICE = (
     "A spreadsheet makes a date of a count like 3/10: format the column as text, and type it again"
 )
+_LISTED_ROLES = ("successes", "outcome", "trials", "failures")
 _DATE_WORDS = {*DATE_NAMES, "time", "start", "end", "at", "on", "datum"}
 
 
@@ -44,6 +49,7 @@ class Layout:
         parts: The roles of each arm that has columns of its own; else one entry, under None.
         trials: The number of trials of every row, where no column gives it.
         group: The column of group labels.
+        more_groups: The further columns that were named for them.
         arm: The column of arm labels.
         spare: Other columns of text, which could label the rows; the likeliest first.
         pooled: The columns whose values may be mixed in one data set.
@@ -55,6 +61,7 @@ class Layout:
     arm: str | None
     spare: list[str]
     pooled: list[str]
+    more_groups: list[str]
 
     @property
     def count_columns(self) -> list[str]:
@@ -65,7 +72,7 @@ class Layout:
 
     def passed_over(self, names: list[str], used: Sequence[str | None]) -> list[str]:
         """The named columns that have no role and are not among those `used` as labels or keys."""
-        taken = {*self.count_columns, *self.pooled, *used}
+        taken = {*self.count_columns, *self.pooled, *self.more_groups, *used}
         return [
             name
             for name in names
@@ -74,7 +81,8 @@ class Layout:
 
     def describe(self) -> str:
         if None not in self.parts:
-            return f"an arm a column: counts from {listed(self.count_columns)}"
+            what = "outcomes" if self.has("outcome") else "counts"
+            return f"an arm a column: {what} from {listed(self.count_columns, 6)}"
         roles = self.parts[None]
         found = [f"{role.replace('fraction', 'counts')} from {n!r}" for role, n in roles.items()]
         found += [f"{self.trials:,} trials each"] if self.trials is not None else []
@@ -89,12 +97,12 @@ def find_layout(sample: pa.RecordBatch, columns: Columns, keys: Sequence[str] = 
     used = {name for roles in parts.values() for name in roles.values()}
     search.free = [name for name in search.free if name not in used]
     group, arm = search.labels(
-        wide=None not in parts, one_row_a_trial="outcome" in parts.get(None, {})
+        wide=None not in parts, one_row_a_trial=any("outcome" in own for own in parts.values())
     )
     spare = [name for name in search.free if name not in (group, arm) and search.is_label(name)]
     if len(spare) > 1:
         spare.sort(key=search.unlike_a_label)
-    return Layout(parts, search.trials, group, arm, spare, search.pooled)
+    return Layout(parts, search.trials, group, arm, spare, search.pooled, search.more_groups)
 
 
 class _Search:
@@ -108,12 +116,21 @@ class _Search:
         self.trials = None
         if re.fullmatch(r"\d+(\.0)?", named.get("trials", "")):
             self.trials = int(float(named.pop("trials")))
+        self.all_outcomes = named.get("outcome") == "*" and bool(named.pop("outcome"))
+        counting = {role: named[role] for role in _LISTED_ROLES if role in named}
+        self.pairs = named_pairs(counting, self.names)
+        named = {role: n for role, n in named.items() if not (self.pairs and role in counting)}
+        self.more_groups: list[str] = []
+        if "group" in named:
+            named["group"], *self.more_groups = find_columns(
+                named["group"], self.names, "group"
+            ).values()
         self.given = {role: find_column(name, self.names, role) for role, name in named.items()}
         for role, name in self.given.items():
             if (first := next(r for r, n in self.given.items() if n == name)) != role:
                 raise InputError(f"--{first} and --{role} both name the column {name!r}")
         self.pooled = _pooled(columns.pool, self.names)
-        taken = {*self.given.values(), *keys, *self.pooled}
+        taken = {*self.given.values(), *keys, *self.pooled, *self.more_groups}
         taken |= {n for n in self.names if is_sex_split(n) and self.share(n, cells.FRACTION)}
         self.free = [name for name in self.names if name not in taken]
         # R calls its row numbers X once it has read and written a file.
@@ -132,6 +149,8 @@ class _Search:
         return cells.as_text(column).filter(present), counts[present]
 
     def share(self, name: str, pattern: str) -> float:
+        if pa.types.is_integer((column := self.sample[name]).type):  # only for speed
+            return float(pattern == cells.NUMERIC and column.null_count < len(column))
         values, counts = self.tally(name)
         return float(counts[cells.matches(values, pattern)].sum() / max(counts.sum(), 1))
 
@@ -140,6 +159,10 @@ class _Search:
 
     def distinct(self, name: str) -> int:
         return len(self.tally(name)[0].unique())
+
+    def varies(self, name: str) -> bool:
+        least, most = pc.min_max(cells.as_text(self.sample[name])).values()
+        return bool(least != most)
 
     def numbers(self, name: str) -> np.ndarray:
         values, counts = self.tally(name)
@@ -151,15 +174,17 @@ class _Search:
         return self.share(name, cells.NUMERIC) >= 0.5
 
     def is_fraction(self, name: str) -> bool:
-        is_date = plain(name) in DATE_NAMES and name not in self.given.values()
-        return not is_date and self.share(name, cells.FRACTION) >= 0.5
+        is_label = (
+            plain(name) in DATE_NAMES + USUAL_NAMES["group"] and name not in self.given.values()
+        )
+        return not is_label and self.share(name, cells.FRACTION) >= 0.5
 
-    def is_outcome(self, name: str) -> bool:
+    def is_outcome(self, name: str, share: float = 0.5) -> bool:
         values, counts = self.tally(name)
-        return 2 * counts[~np.isnan(cells.read_outcomes(values))].sum() >= max(counts.sum(), 1)
+        return counts[~np.isnan(cells.read_outcomes(values))].sum() >= share * max(counts.sum(), 1)
 
     def is_label(self, name: str) -> bool:
-        return self.size(name) > 0 and not self.is_numeric(name)
+        return not self.is_numeric(name) and self.size(name) > 0
 
     def is_spoilt(self, name: str) -> bool:
         """Whether a column held counts like 3/10, of which most or all are now something else."""
@@ -202,7 +227,40 @@ class _Search:
             raise InputError(f"any of {listed(found)} could be the {role}; pick one with --{role}")
         return {role: found[0]} if found else {}
 
+    def listed_parts(self) -> dict[str | None, Roles]:
+        """The arms whose columns the options list."""
+        parts: dict[str | None, Roles] = {}
+        for arm, roles in self.pairs.items():
+            if roles.keys() == {"successes"} and self.trials is None:
+                if not self.is_fraction(roles["successes"]):
+                    raise InputError("give --trials or --failures too, with a column for each arm")
+                roles = {"fraction": roles["successes"]}
+            parts[arm] = roles | self.pick("frequency")
+        return parts if len(parts) > 1 else {None: next(iter(parts.values()))}
+
+    def outcomes(self) -> list[str]:
+        """The columns of outcomes with usual names."""
+        found = [name for name in self.usual("outcome") if self.is_outcome(name)]
+        return [name for name in found if plain(name) not in SCORE_NAMES] or found
+
+    def models(self) -> list[str]:
+        """The columns that hold nothing but outcomes, but for a slip."""
+        labels = TASK_NAMES + USUAL_NAMES["group"] + REPLICATE_NAMES
+        own = [name for name in self.free if plain(name) not in labels and not is_unnamed(name)]
+        return [name for name in own if self.is_outcome(name, 0.8)]
+
+    def tasks(self) -> list[str]:
+        found = [name for name in self.free if plain(name) in TASK_NAMES]
+        return sorted(found, key=lambda name: rank(name, TASK_NAMES))
+
     def counts(self) -> dict[str | None, Roles]:
+        if self.pairs:
+            return self.listed_parts()
+        if self.all_outcomes:
+            if not (models := self.models()):
+                raise InputError("--outcome '*': no column holds 0/1, yes/no or true/false")
+            self.pairs = {name: {"outcome": name} for name in models}
+            return self.listed_parts()
         if "outcome" in self.given:
             return {None: self.one_row_a_trial(self.given["outcome"])}
         if "successes" in self.given and self.is_fraction(self.given["successes"]):
@@ -228,11 +286,14 @@ class _Search:
             fractions = [name for name in self.free if name in fractions or self.is_spoilt(name)]
             arms = {n if len(fractions) > 1 else None: n for n in fractions}
             return {arm: {"fraction": n} | self.pick("frequency") for arm, n in arms.items()}
-        outcomes = [name for name in self.usual("outcome") if self.is_outcome(name)]
-        if unguided and outcomes and not self.usual("trials") + self.usual("failures"):
-            if len(outcomes) > 1:
+        if unguided and not self.usual("trials") + self.usual("failures"):
+            if len(outcomes := self.outcomes()) > 1:
                 raise InputError(f"any of {listed(outcomes)} could be the outcome; give --outcome")
-            return {None: self.one_row_a_trial(outcomes[0])}
+            if outcomes:
+                return {None: self.one_row_a_trial(outcomes[0])}
+            is_by_task = self.tasks() or plain(self.given.get("group", "")) in TASK_NAMES
+            if is_by_task and len(models := self.models()) > 1:
+                return {name: {"outcome": name} for name in models}
         roles = self.one_row_a_group()
         if has_others and not (tidy and unguided):
             others = [
@@ -317,12 +378,16 @@ class _Search:
         if wide and "arm" in self.given:
             raise InputError(
                 "the arms have columns of their own, so --arm cannot name another; to analyse the "
-                f"values of {self.given['arm']!r} apart, give each a table of its own"
+                f"values of {self.given['arm']!r} apart, give --by {self.given['arm']!r}"
             )
         filled = [
             name for name in self.usual("group") if not cells.is_blank(self.sample[name]).all()
         ]
+        # One that `--where` has left with a single value labels nothing, if another does.
+        filled = [name for name in filled if len(filled) > 1 and self.varies(name)] or filled
         groups = sorted(filled, key=lambda name: rank(name, USUAL_NAMES["group"]))
+        if wide and one_row_a_trial and self.columns.group is None:
+            groups = self.tasks()[:1] or groups
         if one_row_a_trial and len(groups) > 1 and plain(groups[0]) != "group":
             raise InputError(f"any of {listed(groups)} could be the group; pick one with --group")
         group = self.given.get("group") or next(iter(groups), None)
@@ -340,13 +405,16 @@ class _Search:
             advice += " or --failures" if "successes" in known else ""
         elif known & {"trials", "failures"}:
             advice = "no column of successes was found: give --successes, --proportion or --percent"
-            if outcomes := [name for name in self.usual("outcome") if self.is_outcome(name)]:
+            if outcomes := self.outcomes():
                 advice += f", or --outcome {outcomes[0]!r} with --frequency for the rows' counts"
         else:
-            advice = "no counts were found: give --successes with --trials or --failures"
+            advice = "no counts were found: give --successes with --trials or --failures (as A,B "
+            advice += "where each arm has its own)"
             outcomes = [name for name in self.free if self.is_outcome(name)]
             if outcomes:
                 advice += f", or, if a row is one trial, --outcome (perhaps {listed(outcomes)})"
+            else:
+                advice += ", or, if a row is one trial, --outcome and --success"
             if spoilt := [n for n in self.free if self.share(n, cells.DATE) and self.is_spoilt(n)]:
                 advice += f". There are dates in {listed(spoilt)}. {DATES_ADVICE}"
         return f"{advice}. The columns are {listed(self.names)}"

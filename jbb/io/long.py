@@ -1,7 +1,7 @@
 """A long table of many data sets, read piece by piece."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ import pyarrow.compute as pc
 
 from jbb.errors import InputError
 from jbb.io import cells
-from jbb.io.columns import Columns, find_column
+from jbb.io.columns import Columns, find_column, find_keys
 from jbb.io.gather import BAD_COUNTS, SUSPECT, KeyedRows
 from jbb.io.keys import hashes, usable
 from jbb.io.labels import Labels, combinations
 from jbb.io.layout import Layout, find_layout
-from jbb.io.measure import Fault, Measured, without_blank_rows
-from jbb.io.sources import naming, open_table
+from jbb.io.measure import Fault, Measured, absent_arms, without_blank_rows
+from jbb.io.methylation import SITE
+from jbb.io.sources import open_table
 from jbb.io.splits import is_suspect, pool_option, splitting_columns
+from jbb.io.streams import naming
 from jbb.io.table import Batches, TextTable
 from jbb.io.totals import TOTAL, rows_matching
 from jbb.limits import MOST_LONG_ROWS
@@ -26,30 +28,22 @@ from jbb.text.wording import listed
 _TOTAL_CAUSE = "a row is labelled as a total; give --totals drop or --totals keep"
 
 
-def with_options(columns: Columns | None, options: Mapping[str, Any]) -> Columns:
-    """The reader's options, with a call's further keyword arguments among them."""
-    known = [field.name for field in fields(Columns)]
-    if unknown := [name for name in options if name not in known]:
-        raise InputError(f"there is no option {unknown[0]!r}; the reader's are {', '.join(known)}")
-    return replace(columns or Columns(), **options)
-
-
 class LongReader:
     """A layout, recognised once from a table's first rows, to read any of its rows anywhere.
 
     Attributes:
         wanted: The columns that `pieces` needs.
-        reading: How the table was understood.
     """
 
     def __init__(self, table: TextTable, by: Sequence[str], columns: Columns) -> None:
-        if not by:
-            raise InputError("give --by with the column that tells the data sets apart")
-        names = table.sample.schema.names
+        by, names = by or table.keys, table.names
+        if table.keys and SITE not in by:  # it would only repeat the keys, and slowly
+            names = [name for name in names if name != SITE]
+        sample = table.sample.select(names)
         self._by_arm = "arm" in by and "arm" not in map(str.casefold, names)
-        keys = [find_column(name, names, "by") for name in by if name != "arm" or not self._by_arm]
-        self._keys = keys = list(dict.fromkeys(keys))
-        self._layout = layout = find_layout(table.sample, columns, keys)
+        asked = [name for name in by if name != "arm" or not self._by_arm]
+        self._keys = keys = find_keys(asked, names) if asked or not by else []
+        self._layout = layout = find_layout(sample, columns, keys)
         if self._by_arm and None in layout.parts:
             find_column("arm", names, "by")
         if columns.arm and layout.arm not in keys:
@@ -58,21 +52,30 @@ class LongReader:
                 f"{layout.arm!r} to --by. To ask whether the rows vary at all, whatever their arm, "
                 f"give {'--group' if layout.has('outcome') else '--pool'} {layout.arm!r} instead"
             )
-        groups = [name for name in (layout.group, layout.arm) if name and layout.has("outcome")]
+        labels = (layout.group, *layout.more_groups, layout.arm)
+        groups = [name for name in labels if name and layout.has("outcome")]
         if layout.has("outcome") and not groups:
             raise InputError("a row is one trial, so give --group with the column of the groups")
-        label = _label_column(table.sample, layout) if columns.totals != "keep" else None
+        label = (
+            _label_column(sample, layout) if columns.totals != "keep" and not table.keys else None
+        )
         others = layout.passed_over(names, [*keys, layout.group, layout.arm])
-        self._suspects = self._find_suspects(table.sample, others, columns)
+        self._suspects = self._find_suspects(sample, others, columns)
         checked = [name for name in self._suspects if name is not None]
         wanted = [*keys, *layout.count_columns, *groups, *checked, *([label] if label else [])]
         reading = layout.describe() + "".join(f", groups from {name!r}" for name in groups)
         reading += f"; pooled over {listed(layout.pooled)}" if layout.pooled else ""
         reading += f"; passed over {listed(others)}" if others else ""
-        self.wanted, self.reading = list(dict.fromkeys(wanted)), "; ".join([reading, *table.notes])
+        self.wanted, self._reading = list(dict.fromkeys(wanted)), reading
+        # As a chromosome is: such keys are carried as small numbers.
+        self._few_valued = [
+            n
+            for n in keys
+            if cells.is_text(sample[n]) and 100 * len(sample[n].unique()) < len(sample)
+        ]
         self._groups, self._label, self._columns = groups, label, columns
         # Without its open source, so that the reader can be sent to a worker.
-        self._table = TextTable(table.sample, lambda _: iter(()), usual_decimal=table.usual_decimal)
+        self._table = replace(table, batches=lambda _: iter(()), place=str, sections=list)
 
     def _find_suspects(
         self, sample: pa.RecordBatch, others: list[str], columns: Columns
@@ -110,32 +113,50 @@ class LongReader:
             {None: refusal("arm")} if len(layout.parts) > 1 and not is_settled else {}
         )
 
+    def reading(self, table: TextTable) -> str:
+        """How the table was understood, as far as it has been read."""
+        return "; ".join([self._reading, *table.notes])
+
     def batches(self, table: TextTable) -> Batches:
         return table.limited(self.wanted, MOST_LONG_ROWS, "; split the table by its keys")
 
     def pieces(self, batch: pa.RecordBatch) -> Iterator[KeyedRows]:
         """One piece, or one for each arm that has columns of its own."""
-        label, sample = self._label, self._table.sample
         batch, _ = without_blank_rows(batch)
-        # Sums cannot be checked in a piece, so the label alone marks a row of totals.
-        totals = rows_matching(batch[label], TOTAL) if label else np.empty(0, int)
-        if len(totals) and self._columns.totals == "drop":
-            batch, totals = batch.take(np.delete(np.arange(len(batch)), totals)), totals[:0]
-        for arm, roles in self._layout.parts.items() if len(batch) else ():
-            measured = Measured(batch, roles, self._layout, self._table, self._columns.decimal)
-            if label and len(totals):
-                measured.faults.insert(0, Fault(totals, label, lambda _: _TOTAL_CAUSE))
-            for name in self._groups:
-                if len(rows := np.flatnonzero(cells.is_blank(batch[name]))):
-                    measured.faults.append(Fault(rows, name, lambda _: "the label is missing"))
-            keys = {n: usable(_key(batch[n], sample[n].type, n), n) for n in self._keys}
-            keys |= {"arm": pa.repeat(arm, len(batch))} if self._by_arm else {}
-            columns = _count_columns(measured) | {
-                SUSPECT + refusal: _hashed(batch[name] if name else pa.repeat(arm, len(batch)))
-                for name, refusal in self._suspects.items()
-            }
-            columns |= {"group": _group(batch, self._groups)} if self._groups else {}
-            yield KeyedRows(pa.table(keys), pa.table(columns))
+        for arm, absent in zip(self._layout.parts, absent_arms(batch, self._layout), strict=True):
+            rows = batch.filter(~absent) if absent.any() else batch
+            # Sums cannot be checked in a piece, so the label alone marks a row of totals.
+            totals = rows_matching(rows[self._label], TOTAL) if self._label else np.empty(0, int)
+            if len(totals) and self._columns.totals == "drop":
+                rows, totals = rows.take(np.delete(np.arange(len(rows)), totals)), totals[:0]
+            if len(rows):
+                yield self._piece(rows, arm, totals)
+
+    def _key(self, column: pa.Array, name: str) -> pa.Array:
+        kind = self._table.sample[name].type
+        if name not in self._few_valued:
+            return usable(_key(column, kind, name), name)
+        coded = column.cast(kind).dictionary_encode()
+        return (
+            usable(_key(coded.dictionary, kind, name), name).dictionary_encode().take(coded.indices)
+        )
+
+    def _piece(self, batch: pa.RecordBatch, arm: str | None, totals: np.ndarray) -> KeyedRows:
+        layout = self._layout
+        measured = Measured(batch, layout.parts[arm], layout, self._table, self._columns.decimal)
+        if self._label and len(totals):
+            measured.faults.insert(0, Fault(totals, self._label, lambda _: _TOTAL_CAUSE))
+        for name in self._groups:
+            if len(rows := np.flatnonzero(cells.is_blank(batch[name]))):
+                measured.faults.append(Fault(rows, name, lambda _: "the label is missing"))
+        keys = {name: self._key(batch[name], name) for name in self._keys}
+        keys |= {"arm": pa.repeat(arm, len(batch))} if self._by_arm else {}
+        columns = _count_columns(measured) | {
+            SUSPECT + refusal: _hashed(batch[name] if name else pa.repeat(arm, len(batch)))
+            for name, refusal in self._suspects.items()
+        }
+        columns |= {"group": _group(batch, self._groups)} if self._groups else {}
+        return KeyedRows(pa.table(keys), pa.table(columns))
 
 
 def read_long(
@@ -150,13 +171,13 @@ def read_long(
     """
     pieces: list[KeyedRows] = []
     with naming(source):
-        table = open_table(source, columns)
+        table, columns = open_table(source, columns, by)
         reader, done = LongReader(table, by, columns), 0.0
         for batch, share in reader.batches(table):
             pieces += reader.pieces(batch)
             advance((share or done) - done)
             done = share or done
-    return pieces, reader.reading
+    return pieces, reader.reading(table)
 
 
 def _label_column(sample: pa.RecordBatch, layout: Layout) -> str | None:
@@ -182,7 +203,7 @@ def _key(column: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
 
 
 def _group(batch: pa.RecordBatch, names: list[str]) -> pa.Array:
-    if len(names) == 2:
+    if len(names) > 1:
         return pc.binary_join_element_wise(*(cells.as_text(batch[name]) for name in names), "\t")
     return _key(batch[names[0]], batch[names[0]].type, names[0])
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from jbb.data.counts import explain, faults
+from jbb.errors import InputError
 from jbb.io import cells
 from jbb.io.layout import DATES_ADVICE, Layout
 from jbb.io.pairs import Roles
@@ -73,7 +74,9 @@ class Measured:
                 self._check(counts["trials"], roles["frequency"])
         elif name := roles.get("proportion") or roles.get("percent"):
             self._check(counts["trials"], roles.get("trials", name))
-            counts["successes"] = self._from_shares(name, percent="percent" in roles)
+            counts["successes"] = self._from_shares(
+                name, "percent" in roles and self._is_percent(name)
+            )
         elif "successes" not in counts:
             self._check(counts["trials"], roles.get("trials", roles["failures"]))
             self._check(counts["failures"], roles["failures"])
@@ -81,14 +84,38 @@ class Measured:
             self._note(counts["failures"] > counts["trials"], roles["failures"], cause)
             counts["successes"] = counts["trials"] - counts["failures"]
 
-    def _from_shares(self, name: str, percent: bool) -> np.ndarray:
+    def _is_percent(self, name: str) -> bool:
+        """A sheet holds a cell that it shows as 25% as 0.25. Then only the counts can tell."""
+        shares = cells.read_shares(self._batch[name], False)[0]
+        if not self._table.hides_percent or not 0 < np.nanmax(shares, initial=0) <= 1:
+            return True
+        as_percent, as_shares = (
+            (least <= most)[shares > 0].all()
+            for _, least, most in (self._fitting(name, p) for p in (True, False))
+        )
+        if as_percent and as_shares:
+            raise InputError(
+                f"column {name!r} holds values like {np.nanmax(shares):g}. If the sheet shows that "
+                f"as {100 * np.nanmax(shares):g}%, give --proportion {name!r}; if not, "
+                "save it as CSV"
+            )
+        return bool(as_percent)
+
+    def _fitting(self, name: str, percent: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The shares, and the least and the greatest count that round to each."""
         column, trials = self._batch[name], self.counts["trials"]
         shares, steps = cells.read_shares(column, percent)
         finest = min(
             steps.min(initial=1), cells.read_shares(self._table.sample[name], percent)[1].min()
         )
+        if self._table.hides_percent and not percent:
+            finest = min(finest, 0.01)  # 0.1 may show as 10%
         precision = 2e-7 if column.type == pa.float32() else 1e-14
-        least, most = cells.counts_from_shares(shares, steps, trials, finest, precision)
+        return shares, *cells.counts_from_shares(shares, steps, trials, finest, precision)
+
+    def _from_shares(self, name: str, percent: bool) -> np.ndarray:
+        column, trials = self._batch[name], self.counts["trials"]
+        shares, least, most = self._fitting(name, percent)
 
         def cause(row: int) -> str:
             cell = str(column[row]).strip()
@@ -127,7 +154,10 @@ class Measured:
                 )
             if cells.matches(pa.array([cell]), cells.DATE)[0] and "/" in expected:
                 return f"{cell!r} is a date, not {expected}. {DATES_ADVICE}"
-            return f"{cell[:40]!r} is not {expected}"
+            advice = "; if that is a failure, name the successes with --success" * (
+                "yes" in expected
+            )
+            return f"{cell[:40]!r} is not {expected}{advice}"
 
         self._note(broken, name, cause)
 
@@ -143,6 +173,17 @@ class Measured:
     def _note(self, broken: np.ndarray, name: str, cause: Callable[[int], str]) -> None:
         if broken.any():
             self.faults.append(Fault(np.flatnonzero(broken), name, cause))
+
+
+def absent_arms(batch: pa.RecordBatch, layout: Layout) -> np.ndarray:
+    """For each arm and row, whether it is an arm, of three or more, that the row does not have."""
+    if len(layout.parts) < 3:
+        return np.zeros((len(layout.parts), len(batch)), bool)
+    own = [
+        [n for role, n in roles.items() if role != "frequency"] for roles in layout.parts.values()
+    ]
+    missing = np.array([np.all([cells.is_missing(batch[n]) for n in arm], axis=0) for arm in own])
+    return missing & ~missing.all(axis=0)
 
 
 def without_blank_rows(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray | None]:

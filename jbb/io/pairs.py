@@ -4,19 +4,21 @@ import re
 from itertools import takewhile
 
 from jbb.errors import InputError
-from jbb.io.columns import USUAL_NAMES, words
+from jbb.io.columns import USUAL_NAMES, find_columns, words
 from jbb.text.wording import listed
 
 # The column for each role. Beside the options' roles there is "fraction", for cells like "20/23".
 Roles = dict[str, str]
 
 _COUNTS = ("successes", "trials", "failures")
-# metafor's names, in which no word tells the role or the arm.
+# The names of metafor and of meta, in which no word tells the role or the arm.
 _METAFOR = {
     name: (arm, role)
     for arm, spellings in {
         "treatment": ("ai x1i tpos", "n1i", "bi tneg"),
         "control": ("ci x2i cpos", "n2i", "di cneg"),
+        "e": ("ee", "ne", ""),
+        "c": ("ec", "nc", ""),
     }.items()
     for role, names in zip(_COUNTS, spellings, strict=True)
     for name in names.split()
@@ -25,6 +27,31 @@ _METAFOR = {
 _ARM = re.compile(r"(?i).|.*\b(control|ctrl|ctl|con|placebo|sham|baseline|treat\w*|trt)\b.*")
 # In ref_count and alt_count, or deaths_rate, such a word is no arm.
 _UNIT = re.compile(r"(?i)\b(counts?|reads|n|num|depth|rate|pct|percent)\b|%")
+
+
+def named_pairs(options: dict[str, str], names: list[str]) -> dict[str, Roles]:
+    """The arms whose columns the options list; none unless one of them lists several."""
+    found = {role: find_columns(option, names, role) for role, option in options.items()}
+    several = {role: own for role, own in found.items() if "" not in own}
+    if not several:
+        return {}
+    first, arms = next(iter(several.items()))
+    if first not in ("successes", "outcome"):
+        raise InputError(f"--{first} names several columns, so --successes must name as many")
+    parts: dict[str, Roles] = {arm: {} for arm in arms}
+    for role, own in found.items():
+        if "" in own and role == "trials":  # one column for all arms
+            own = dict.fromkeys(arms, own[""])
+        elif "*" not in options[role] and len(own) == len(arms):
+            own = dict(zip(arms, own.values(), strict=True))
+        if own.keys() != arms.keys():
+            raise InputError(
+                f"--{first} has columns for {listed([*arms], 6)}, and --{role} has "
+                f"{listed([*own.values()], 6)}; each arm needs one of both"
+            )
+        for arm, name in own.items():
+            parts[arm][role] = name
+    return parts
 
 
 def usual_pairs(names: list[str], given: Roles) -> dict[str, Roles]:
@@ -47,8 +74,8 @@ def usual_pairs(names: list[str], given: Roles) -> dict[str, Roles]:
                 return {}
             if len(rivals) > 1:
                 raise InputError(
-                    f"any of {listed(rivals)} could be the {role} of the arm {arm!r}; name one "
-                    "arm's columns with --successes and --trials, and the others will follow"
+                    f"any of {listed(rivals)} could be the {role} of the arm {arm!r}; name every "
+                    "arm's columns, as in --successes A,B --trials C,D"
                 )
     sizes = given.keys() - {"successes"} or set(_COUNTS)
     return {
@@ -115,6 +142,6 @@ def _by_arm(own: Roles, others: list[str], at_end: bool) -> tuple[str, dict[str,
 def _unmatched(roles: Roles, others: list[str]) -> InputError:
     return InputError(
         f"beside {listed(list(roles.values()))}, another arm seems to be in {listed(others)}. Name "
-        f"the columns like events_treated, total_treated, events_control, total_control; to read "
-        "one pair of columns alone, name it and give --arm ''"
+        "every arm's columns, as in --successes A,B --trials C,D; to read one arm alone, name its "
+        "columns and give --arm ''"
     )

@@ -1,8 +1,6 @@
 """Tables in a Parquet file, or in a folder of them."""
 
-import os
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,61 +10,34 @@ import pyarrow as pa
 lazy import pyarrow.parquet as pq
 
 from jbb.errors import InputError
-from jbb.io.table import SAMPLE_ROWS, Batches, TextTable, check_width, plain_type, plain_types
-from jbb.text.wording import listed
+from jbb.io.streams import File
+from jbb.io.table import (
+    PIECE_ROWS,
+    SAMPLE_ROWS,
+    Batches,
+    TextTable,
+    check_width,
+    plain_type,
+    plain_types,
+)
 
 # A path or a buffer, and the values that its folders' names give to columns.
-File = tuple[Any, dict[str, str | None]]
+type Part = tuple[Any, dict[str, str | None]]
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-# These formats keep the files of deleted rows, and only their logs say which files count.
-_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
 _PIECE_CELLS = 1 << 24
 
 
-def open_folder(folder: Path, piece_rows: int) -> TextTable:
-    files: list[File] = []
-    others = []
-    for path in sorted(_visible_files(folder)):
-        with path.open("rb") as file:
-            is_parquet = file.read(4) == b"PAR1"
-        # A part that is damaged must be an error, not a file of another kind.
-        if is_parquet or {".parquet", ".parq", ".pq"} & {s.lower() for s in path.suffixes[-1:]}:
-            # Folders named like site=007 hold a column's value.
-            pairs = [p.partition("=") for p in path.relative_to(folder).parts[:-1] if "=" in p]
-            values = {unquote(k): None if v == _HIVE_NULL else unquote(v) for k, _, v in pairs}
-            files.append((str(path), values))
-        else:
-            others.append(str(path.relative_to(folder)))
-    if not files:
-        raise InputError("the folder holds no Parquet file")
-    notes = [f"left out files that are not Parquet ({listed(others, 3)})"] if others else []
-    return replace(open_parquet(files, piece_rows), notes=notes)
+def _part(file: File, folder: Path | None) -> Part:
+    """Subfolders named like site=007 hold a column's value."""
+    above = Path(file.name).relative_to(folder).parts[:-1] if folder else ()
+    pairs = [name.partition("=") for name in above if "=" in name]
+    values = {unquote(k): None if v == _HIVE_NULL else unquote(v) for k, _, v in pairs}
+    return file.name if file.content is None else pa.py_buffer(file.content), values
 
 
-def _visible_files(folder: Path) -> Iterator[Path]:
-    """As `pyarrow.dataset` finds them: through links, and without names that start with . or _."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    seen: dict[Path, str] = {}
-    for root, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        if (first := seen.setdefault(Path(root).resolve(), root)) != root:
-            raise InputError(f"{root} and {first} are one folder, whose rows would count twice")
-        for pattern, kind in _LOGS.items():
-            if any(Path(root).glob(pattern)):
-                raise InputError(
-                    f"this is {kind} table, whose files may hold rows that were deleted; load it "
-                    "with that format's library, and pass the data frame or save it as Parquet"
-                )
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
-        paths = (Path(root, name) for name in names if not name.startswith((".", "_")))
-        # A broken link is kept, to be reported; a pipe would never open.
-        yield from (path for path in paths if path.is_file() or not path.exists())
-
-
-def open_parquet(files: list[File], piece_rows: int) -> TextTable:
+def open_parquet(parts: Sequence[File], folder: Path | None = None) -> TextTable:
+    files = [_part(file, folder) for file in parts]
     kinds: dict[str, set[pa.DataType]] = {}
     sections, rows = [], 0
     for file, constants in files:
@@ -79,7 +50,7 @@ def open_parquet(files: list[File], piece_rows: int) -> TextTable:
             kinds = kinds or {name: set() for name in own}  # the first part gives the columns
             for name in own.keys() & kinds.keys():
                 kinds[name].add(own[name])
-        step = max(piece_rows * len(groups) // max(size, 1), 1)
+        step = max(PIECE_ROWS * len(groups) // max(size, 1), 1)
         for start in groups[::step] if size and isinstance(file, str) else ():
             sections.append(((str(Path(file).resolve()), constants), groups[start : start + step]))
     if not rows:
@@ -89,9 +60,9 @@ def open_parquet(files: list[File], piece_rows: int) -> TextTable:
     sample, _ = next(_pieces(files, types, list(types), SAMPLE_ROWS))
     return TextTable(
         sample,
-        partial(_pieces, files, types, rows=piece_rows),
+        partial(_pieces, files, types, rows=PIECE_ROWS),
         sections=lambda: [
-            partial(_pieces, [file], types, rows=piece_rows, row_groups=groups)
+            partial(_pieces, [file], types, rows=PIECE_ROWS, row_groups=groups)
             for file, groups in sections
         ],
         rows=rows,
@@ -108,7 +79,7 @@ def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
 
 
 def _pieces(
-    files: list[File],
+    files: list[Part],
     types: dict[str, pa.DataType],
     wanted: list[str],
     rows: int,

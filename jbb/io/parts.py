@@ -1,5 +1,6 @@
 """The data sets of a long table, held in parts in this process or on Dask's workers."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -81,7 +82,9 @@ def open_parts(
     given = by if isinstance(by, Iterable) and not isinstance(by, str) else [by]
     names = [str(name) for name in given if name is not None]
     if scheduler is None and not hasattr(source, "__dask_graph__"):
-        yield LocalParts(source, names, columns, progress)
+        parts: Parts = LocalParts(source, names, columns, progress)
+        logging.getLogger("jbb").debug("the table is read and joined")
+        yield parts
         return
     with cluster_parts(source, names, columns, scheduler) as parts:
         yield parts

@@ -1,128 +1,159 @@
-"""Opening a path, a stream or a data frame as a table."""
+"""Opening paths, a stream or a data frame as one table, with the rows that the options pick."""
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from jbb.errors import InputError
-from jbb.io.columns import Columns
+from jbb.io.columns import SKIPPED, Columns
 from jbb.io.delimited import open_delimited
-from jbb.io.header import distinct
-from jbb.io.parquet import open_folder, open_parquet
-from jbb.io.table import PIECE_ROWS, SAMPLE_ROWS, Batches, TextTable, check_width, plain_types
+from jbb.io.folders import files_in
+from jbb.io.frames import open_frame
+from jbb.io.outcomes import recoded
+from jbb.io.parquet import open_parquet
+from jbb.io.records import is_json, open_records
+from jbb.io.sample_files import by_own_names, of_one_kind, stacked
+from jbb.io.sample_sheet import Sheet, with_sheet
+from jbb.io.streams import HEAD_BYTES, File, is_workbook, members, naming, open_archive
+from jbb.io.table import TextTable
+from jbb.io.where import picked
 from jbb.io.workbook import open_workbook
 from jbb.text.wording import listed
 
-
-@contextmanager
-def naming(source: Any) -> Iterator[None]:
-    """Turn whatever goes wrong in reading into one InputError that names the source."""
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    prefix = "" if not name else "standard input: " if name == "-" else f"{name}: "
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{prefix}{error}") from None
-    except FileNotFoundError:
-        raise InputError(f"{prefix}there is no such file") from None
-    except (OSError, UnicodeError, pa.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{prefix}cannot be read: {cause}") from None
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_NAMED_ALREADY = "--columns is for text or a sheet without a header; these columns have names"
 
 
-def open_table(source: Any, columns: Columns) -> TextTable:
-    table = _open(source, columns)
+def open_table(
+    source: Any, columns: Columns, keys: Sequence[str] = ()
+) -> tuple[TextTable, Columns]:
+    """The table, and the options by which its columns are then to be found.
+
+    Args:
+        keys: Further columns that will be needed, even if they are long or nested.
+    """
+    sheet = None
+    if columns.samples is not None:
+        with naming(columns.samples):
+            sheet = Sheet(_checked(_open(columns.samples, Columns(), None)))
+    table = _checked(
+        _open(source, replace(columns, covariates=[*columns.covariates, *keys]), sheet)
+    )
+    if SKIPPED in columns.names:
+        kept = [name for name in table.names if name.split(" (")[0] != SKIPPED]
+        table = replace(table, sample=table.sample.select(kept))
+    if sheet:
+        table, columns = with_sheet(table, sheet, columns)
+    if columns.where:
+        table = picked(table, columns.where, columns.decimal)
+    if columns.success is not None:
+        table, columns = recoded(table, columns, columns.success)
+    return table, columns
+
+
+def _checked(table: TextTable) -> TextTable:
     if not table.sample.num_columns:
         raise InputError("the table is empty")
     if not table.sample.num_rows:
-        raise InputError(f"there are no rows below the header {listed(table.sample.schema.names)}")
+        raise InputError(f"there are no rows below the header {listed(table.names)}")
     return table
 
 
-def _open(source: Any, columns: Columns) -> TextTable:
+def _open(source: Any, columns: Columns, sheet: Sheet | None) -> TextTable:
+    if isinstance(source, list | tuple) and all(isinstance(s, str | os.PathLike) for s in source):
+        if len(source) == 1:
+            with naming(source[0]):
+                return _open(source[0], columns, sheet)
+        return _open_several([*map(_file_at, source)], columns, sheet, None)
     if isinstance(source, str) and source == "-":
         source = getattr(sys.stdin, "buffer", sys.stdin)
     if isinstance(source, str | os.PathLike):
-        if source == "":  # Path would take it for the current folder
-            raise FileNotFoundError
-        path = Path(source).expanduser()
-        if path.is_dir():
-            return open_folder(path, PIECE_ROWS)
-        with path.open("rb") as file:
-            # A pipe can be read only once.
-            return _open_file(str(path) if path.is_file() else file.read(), columns)
+        if source != "" and (folder := Path(source).expanduser()).is_dir():
+            return _open_several(files_in(folder), columns, sheet, folder)
+        return _open_file(_file_at(source, named=False), columns, sheet)
     if hasattr(type(source), "read"):
         content = source.read()
-        return _open_file(content.encode() if isinstance(content, str) else content, columns)
-    return _open_frame(source)
+        content = content.encode() if isinstance(content, str) else content
+        return _open_file(File("", content), columns, sheet)
+    if columns.names:
+        raise InputError(_NAMED_ALREADY)
+    return open_frame(source)
 
 
-def _open_file(file: str | bytes, columns: Columns) -> TextTable:
-    def open_bytes() -> pa.NativeFile:
-        return pa.OSFile(file) if isinstance(file, str) else pa.BufferReader(file)
-
-    with open_bytes() as stream:
-        signature = stream.read(4)
-    if signature == b"PK\x03\x04":
-        with open_bytes() as stream:
-            return open_workbook(stream.read(), columns)
-    if signature == b"PAR1":
-        return open_parquet(
-            [(file if isinstance(file, str) else pa.py_buffer(file), {})], PIECE_ROWS
-        )
-    return open_delimited(open_bytes, signature.startswith(b"\x1f\x8b"), columns)
+def _file_at(source: str | os.PathLike[str], named: bool = True) -> File:
+    with naming(source if named else None):
+        if source == "":  # Path would take it for the current folder
+            raise FileNotFoundError
+        with (path := Path(source).expanduser()).open("rb") as file:
+            # A pipe can be read only once.
+            return File(str(path), None if path.is_file() else file.read())
 
 
-def _open_frame(frame: Any) -> TextTable:
-    library = type(frame).__module__.partition(".")[0]
-    if library == "polars" and hasattr(frame, "lazy"):
-        frame = frame.lazy().collect().to_arrow()
-    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
-        if any(frame.index.names) or frame.index.dtype.kind == "O":
-            frame = frame.reset_index(allow_duplicates=True)
-        labels = [" ".join(map(str, c)) if isinstance(c, tuple) else str(c) for c in frame.columns]
-
-        def column(position: int, start: int, rows: int) -> pa.Array:
-            return _from_pandas(frame.iloc[start : start + rows, position])
-
-    elif isinstance(frame, pa.Table):
-        labels = frame.column_names
-
-        def column(position: int, start: int, rows: int) -> pa.Array:
-            return frame.column(position).slice(start, rows).combine_chunks()
-
+def _open_several(
+    files: list[File], columns: Columns, sheet: Sheet | None, folder: Path | None
+) -> TextTable:
+    """All that were named; of a folder's, the parts of one Parquet table or one kind of file."""
+    if isinstance(columns.samples, str | os.PathLike):
+        itself = Path(columns.samples).expanduser().resolve()
+        files = [file for file in files if Path(file.name).resolve() != itself]
+    if not files:
+        raise InputError("there is no file to read")
+    if len({Path(file.name).resolve() for file in files}) < len(files) and not folder:
+        raise InputError("a file is named twice, so its rows would count twice")
+    parts = [file for file in files if file.is_parquet] if folder else []
+    if parts and not (sheet and sheet.names_any(parts)):
+        used, table, why = parts, open_parquet(parts, folder), "are not Parquet"
     else:
-        raise InputError(
-            f"cannot read a {type(frame).__name__}; give a path, an open file, or a pandas or "
-            "Polars data frame"
-        )
-    check_width(len(labels))
-    names = distinct([label.strip() for label in labels])
-    positions = {name: position for position, name in enumerate(names)}
-
-    def piece(wanted: list[str], start: int, rows: int) -> pa.RecordBatch:
-        arrays = [column(positions[name], start, rows) for name in wanted]
-        return plain_types(pa.record_batch(arrays, names=wanted))
-
-    def batches(wanted: list[str]) -> Batches:
-        for start in range(0, len(frame), PIECE_ROWS):
-            yield piece(wanted, start, PIECE_ROWS), min(1, (start + PIECE_ROWS) / len(frame))
-
-    return TextTable(piece(names, 0, SAMPLE_ROWS), batches, rows=len(frame))
+        why = "the sheet lacks" if sheet else "are of another kind"
+        samples = sheet.files(files) if sheet else {}
+        used = [*samples.values()] or (of_one_kind(files) if folder else files)
+        opened = partial(_open_file, columns=columns)
+        if len(used) == 1 and not sheet:
+            with naming(used[0].name):
+                table = opened(used[0])
+        else:
+            table = stacked(samples or by_own_names(used), opened, columns)
+    names = {file.name for file in used}
+    if others := [os.path.relpath(f.name, folder) for f in files if f.name not in names]:
+        table.note(f"left out files that {why} ({listed(others, 3)})")
+    return table
 
 
-def _from_pandas(series: Any) -> pa.Array:
-    try:
-        array = pa.array(series, from_pandas=True)
-        native = not isinstance(getattr(array.type, "value_type", array.type), pa.ExtensionType)
-    except pa.ArrowException, OverflowError:  # cells of several types
-        native = False
-    if not native:  # intervals and periods too, which only pandas can spell
-        text = series.astype(object).map(str, na_action="ignore")
-        array = pa.array(text, pa.string(), from_pandas=True)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+def _open_file(file: File, columns: Columns, sheet: Sheet | None = None) -> TextTable:
+    if file.signature.startswith((_ZIP, _OLD_EXCEL)):
+        content = file.read()
+        archive = open_archive(content) if content.startswith(_ZIP) else None
+        if archive is None or is_workbook(archive):
+            return _checked(open_workbook(content, archive, columns))
+        inside = [
+            own
+            for own in members(archive)
+            if not own.signature.startswith(_ZIP) or _is_workbook(own)
+        ]
+        if len(inside) == 1:
+            return _open_file(inside[0], columns)
+        return _open_several(inside, columns, sheet, Path())
+    if file.signature.startswith(b"PAR1"):
+        if columns.names:
+            raise InputError(_NAMED_ALREADY)
+        return open_parquet([file])
+    open_text = file.as_text()
+    with open_text() as stream:
+        head = stream.read(HEAD_BYTES)
+    if not is_json(head):
+        with file.raw() as raw:
+            return _checked(
+                open_delimited(open_text, head, None if file.codec else raw.size(), columns)
+            )
+    if columns.names:
+        raise InputError(_NAMED_ALREADY)
+    return _checked(open_records(open_text, columns))
+
+
+def _is_workbook(file: File) -> bool:
+    """An archive within an archive is read only if it is a workbook."""
+    return is_workbook(open_archive(file.read()))

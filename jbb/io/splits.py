@@ -79,8 +79,11 @@ def splitting_columns(
         is_factor = is_text or own.distinct <= max(2 * int(sizes.max()), len(units) // 4)
         return not by_trial and bool(is_factor) and pairs(own) == len(units)
 
-    splitting = filter(splits, names)
-    return sorted(splitting, key=lambda n: (not is_suspect(n, columns), n not in layout.spare, n))
+    def plainest(name: str) -> tuple[bool, bool, bool, str]:
+        is_analysis = plain(name) in ANALYSIS_NAMES
+        return not is_analysis, not is_suspect(name, columns), name not in layout.spare, name
+
+    return sorted(filter(splits, names), key=plainest)
 
 
 def _has_same_mix(codes: np.ndarray, units: np.ndarray) -> bool:

@@ -15,7 +15,7 @@ PIECE_ROWS = 1 << 20
 _UUID = pa.binary(16)  # as Parquet stores one
 
 # Some rows, with the share of the table read so far where that is known.
-Batches = Iterator[tuple[pa.RecordBatch, float | None]]
+type Batches = Iterator[tuple[pa.RecordBatch, float | None]]
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,13 @@ class TextTable:
         batches: Goes through all rows of the named columns.
         place: Names a row, given its position among those that `batches` yields.
         usual_decimal: The decimal mark that files of this kind tend to have.
-        notes: What the echo should say about the file.
+        notes: What the echo should say about the file. Going through the rows may add some.
         sections: The table cut into stretches that other processes can read for themselves, each
             like `batches`; none where that cannot be done.
         rows: How many rows there are, where that is known without reading them.
+        keys: The columns that tell data sets apart, where the format fixes them.
+        file_column: Where the rows come from several files, the column that says which.
+        hides_percent: Whether a cell that shows as 25% may have been read as 0.25.
     """
 
     sample: pa.RecordBatch
@@ -40,6 +43,16 @@ class TextTable:
     notes: list[str] = field(default_factory=list)
     sections: Callable[[], list[Callable[[list[str]], Batches]]] = list
     rows: int | None = None
+    keys: tuple[str, ...] = ()
+    file_column: str | None = None
+    hides_percent: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return self.sample.schema.names
+
+    def note(self, text: str) -> None:
+        self.notes.extend({text} - {*self.notes})
 
     def limited(self, wanted: list[str], most: int, advice: str) -> Batches:
         """`batches`, refused as soon as there are known to be more rows than `most`."""

@@ -1,12 +1,16 @@
 """Rows of totals, which are not groups."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jbb.errors import InputError
 from jbb.io import cells
+from jbb.io.labels import Labels, combinations
+from jbb.io.layout import Layout
 from jbb.io.table import SAMPLE_ROWS
 
 TOTAL = r"(?i)^\W*((grand|sub)\W?)?(totals?|sum|overall|gesamt|summe)\W*(\(.*\))?$"
@@ -14,7 +18,7 @@ TOTAL = r"(?i)^\W*((grand|sub)\W?)?(totals?|sum|overall|gesamt|summe)\W*(\(.*\))
 _PERHAPS_TOTAL = r"(?i)^(all|both|combined|pooled)\b|\b(sub)?totals?\b"
 
 
-def find_totals(
+def _find_totals(
     counts: dict[str, np.ndarray],
     labels: list[pa.Array],
     sections: Callable[[], list[np.ndarray]],
@@ -101,3 +105,51 @@ def _adds_up(
         and all(c[rows].sum() == c[row] or (sure and np.isnan(c[rows]).any()) for c in stated)
         for rows in (parts, above, *(parts & (section == section[row]) for section in sections))
     )
+
+
+def totals_among(
+    batch: pa.RecordBatch,
+    layout: Layout,
+    counts: dict[str, np.ndarray],
+    rows: np.ndarray,
+    arms: Labels | None,
+    choice: str | None,
+    place: Callable[[int], str],
+) -> dict[int, str]:
+    """The position and label of each total among entries that come from these `rows`."""
+    name = layout.group or next(iter(layout.spare), None)
+    label = cells.as_text(batch[name]) if name else pa.repeat("", len(batch))
+    blank = cells.is_blank(label)
+    texts = [label]
+    if not layout.group:  # any column of text may turn out to label the rows
+        matching = {name: len(rows_matching(batch[name], TOTAL)) for name in layout.spare[1:10]}
+        texts += [cells.as_text(batch[n]) for n in matching if 0 < 2 * matching[n] < len(batch)]
+    if blank.any():  # "Total" may then stand in any column, even among the counts
+        texts += [
+            pc.if_else(blank, cells.as_text(c), "") for c in batch.columns if cells.is_text(c)
+        ]
+    if len(rows) > len(batch):
+        texts = [text.take(rows) for text in texts]
+    texts += [arms.names.take(arms.codes)] if arms else []
+
+    @cache
+    def sections() -> list[np.ndarray]:
+        names = filter(None, [layout.group, *layout.spare[:10]])
+        own = [Labels.of(batch[name]).take(rows) for name in names]
+        within = [combinations([labels, arms], len(rows)) for labels in own] if arms else []
+        return [labels.codes for labels in (*own, arms) if labels] + within
+
+    unlabelled = np.flatnonzero(blank[rows] & (counts["trials"] > 0))
+    if blank.all():
+        # In a table without labels, a last row may be the sum of a few others by chance.
+        by_chance = (
+            len(batch) < 4 or layout.has("outcome") or layout.has("frequency") or layout.trials
+        )
+        unlabelled = unlabelled[(rows[unlabelled] == len(batch) - 1) & (not by_chance)]
+    # Each costs a pass over the table, and a total is among the largest.
+    unlabelled = unlabelled[np.argsort(counts["trials"][unlabelled])[-20:]]
+    if "frequency" in counts:
+        counts = {"frequency": counts["frequency"]}
+    elif layout.trials is not None:
+        counts = {"successes": counts["successes"]}
+    return _find_totals(counts, texts, sections, unlabelled.tolist(), choice, place)

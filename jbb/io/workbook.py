@@ -1,46 +1,34 @@
-"""Tables in Excel workbooks."""
+"""Tables in Excel and OpenDocument workbooks."""
 
 import io
 import re
-import warnings
 import zipfile
-from contextlib import closing
 from typing import Any
+
+lazy import python_calamine as calamine
 
 from jbb.errors import InputError
 from jbb.io.columns import Columns
+from jbb.io.footnotes import without_footnotes
 from jbb.io.header import distinct, find_header
 from jbb.io.table import TextTable, text_batch
-from jbb.limits import MOST_EXPANSION, MOST_SHEET_CELLS, MOST_WORKBOOK_BYTES
+from jbb.limits import MOST_SHEET_CELLS
 from jbb.text.wording import listed
 
 # The text of each cell that has any, by row and column: one stray cell makes a sheet look huge.
-Sheet = dict[int, dict[int, str]]
+type Sheet = dict[int, dict[int, str]]
 
-_SHEET_ROWS = 1 << 20  # Excel's own limit
-_HARMLESS_BYTES = 4 << 20
-_TOO_LARGE = "; save the table as CSV or Parquet"
+_PERCENT_STYLE = rb'numFmtId="(9|10)"|formatCode="[^"]*%|value-type="percentage"'
 
 
-def open_workbook(content: bytes, columns: Columns) -> TextTable:
+def open_workbook(content: bytes, archive: zipfile.ZipFile | None, columns: Columns) -> TextTable:
     try:
-        import openpyxl
-    except ImportError:
-        raise InputError(
-            "reading Excel files needs openpyxl: install jbb's `excel` extra, or save as CSV"
-        ) from None
-    try:
-        _check_size(content)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            with closing(book):
-                titles = [sheet.title for sheet in book.worksheets]
-                sheets = {t: _filled(book[t]) for t in titles if columns.sheet in (None, t)}
-    except InputError:
-        raise
-    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise InputError(f"cannot be read as an Excel workbook: {error}") from None
+        with calamine.load_workbook(io.BytesIO(content)) as book:
+            kind = calamine.SheetTypeEnum.WorkSheet
+            titles = [sheet.name for sheet in book.sheets_metadata if sheet.typ == kind]
+            sheets = {t: _filled(book, t) for t in titles if columns.sheet in (None, t)}
+    except calamine.CalamineError as error:
+        raise InputError(f"cannot be read as a workbook: {error}") from None
     if not sheets:
         raise InputError(f"there is no sheet {columns.sheet!r}, only {listed(titles)}")
     tables = [t for t, rows in sheets.items() if sum(len(row) > 1 for row in rows.values()) > 1]
@@ -49,63 +37,46 @@ def open_workbook(content: bytes, columns: Columns) -> TextTable:
     title = (tables or list(sheets))[0]
     sheet = sheets[title]
     used = sorted({column for row in sheet.values() for column in row})
-    _check_cells(len(sheet) * len(used))
     # With the row above each, so that an empty row still parts a title from the header.
     numbers = sorted({*sheet, *(number - 1 for number in sheet)})
     rows = [[sheet.get(number, {}).get(column, "") for column in used] for number in numbers]
     header, names = find_header(rows, columns)
     body = text_batch(rows[header + 1 :], distinct(names))
-    return TextTable(
+    has_title = not columns.names and numbers[header] > 1
+    table = TextTable(
         sample=body,
         batches=lambda wanted: iter([(body.select(wanted), 1.0)]),
         place=lambda row: f"row {numbers[header + 1 + row]}",
         notes=[f"sheet {title!r}"] * (len(titles) > 1)
-        + [f"header on row {numbers[header]}"] * (numbers[header] > 1),
+        + [f"header on row {numbers[header]}"] * has_title,
+        hides_percent=archive is None or _has_percent_style(archive),
     )
+    return without_footnotes(table)
 
 
-def _check_size(content: bytes) -> None:
-    """By the sizes that the archive declares, beyond which `zipfile` unpacks nothing."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        parts = archive.infolist()
-    if sum(part.file_size for part in parts) > MOST_WORKBOOK_BYTES:
+def _has_percent_style(archive: zipfile.ZipFile) -> bool:
+    """calamine gives a cell's value, but not how it is shown."""
+    parts = {"xl/styles.xml", "content.xml"} & {*archive.namelist()}
+    return not parts or any(re.search(_PERCENT_STYLE, archive.read(part)) for part in parts)
+
+
+def _filled(book: Any, title: str) -> Sheet:
+    sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+    if sheet.height * sheet.width > MOST_SHEET_CELLS:
         raise InputError(
-            f"it unpacks to more than the limit of {MOST_WORKBOOK_BYTES:,} bytes{_TOO_LARGE}"
+            f"a sheet has more cells than the limit of {MOST_SHEET_CELLS:,}; clear any stray cell "
+            "far from the table, or save it as CSV or Parquet"
         )
-    dense = [part for part in parts if part.file_size > MOST_EXPANSION * part.compress_size]
-    if sum(part.file_size for part in dense) > _HARMLESS_BYTES:
-        raise InputError(
-            f"it unpacks to more than the limit of {MOST_EXPANSION} times its size{_TOO_LARGE}"
-        )
-
-
-def _check_cells(count: int) -> None:
-    if count > MOST_SHEET_CELLS:
-        raise InputError(
-            f"a sheet has more cells than the limit of {MOST_SHEET_CELLS:,}{_TOO_LARGE}"
-        )
-
-
-def _filled(worksheet: Any) -> Sheet:
-    worksheet.reset_dimensions()  # or every row would be as wide as the widest
-    sheet, seen = {}, 0
-    for number, row in enumerate(worksheet.rows, 1):
-        if number > _SHEET_ROWS:
-            raise InputError(f"a sheet has more rows than the limit of {_SHEET_ROWS:,}{_TOO_LARGE}")
-        if row:
-            _check_cells(seen := seen + len(row))
-            texts = {cell.column: _text(cell) for cell in row if cell.value is not None}
-            if filled := {column: text for column, text in texts.items() if text}:
-                sheet[number] = filled
-    return sheet
+    rows = enumerate(sheet.iter_rows(preserve_errors=True) if sheet.height else (), 1)
+    texts = (
+        (number, {column: text for column, cell in enumerate(row) if (text := _text(cell))})
+        for number, row in rows
+        if row.count("") < len(row)
+    )
+    return {number: row for number, row in texts if row}
 
 
 def _text(cell: Any) -> str:
-    """A cell as the sheet shows it, but never rounded."""
-    value = cell.value
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value).strip().removesuffix(" 00:00:00")
-    if "%" in re.sub(r'".*?"|\\.', "", cell.number_format):
-        return f"{100 * value:.15g}%"
-    padded = re.fullmatch("0+", cell.number_format)
-    return f"{value:.15g}".zfill(len(cell.number_format) if padded else 0)
+    if isinstance(cell, float):
+        return f"{cell:.15g}"
+    return str(getattr(cell, "value", cell)).strip().removesuffix(" 00:00:00")

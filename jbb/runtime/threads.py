@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -35,3 +35,12 @@ def map_threads[T, U](function: Callable[[T], U], items: Iterable[T]) -> list[U]
         return [function(item) for item in items]
     with _one_blas_thread(), ThreadPoolExecutor(min(len(items), CORES)) as pool:
         return list(pool.map(function, items))
+
+
+def one_ahead[T](items: Iterator[T]) -> Generator[T]:
+    """The same items, each made in another thread while the one before it is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
