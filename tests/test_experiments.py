@@ -43,6 +43,15 @@ def test_each_benchmark_runs(monkeypatch, tmp_path, name):
     )
 
 
+def test_the_reading_benchmark_stops_at_the_join(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(EXPERIMENTS)
+    monkeypatch.setattr("logging.Logger.manager.loggerDict", {})
+    benchmark = runpy.run_path(str(EXPERIMENTS / "benchmark_reading.py"))
+    paths = benchmark["workloads"].bismark_files(tmp_path, 100)
+    monkeypatch.setattr("jbb.analysis.screen.screen_parts", None)
+    assert benchmark["seconds_and_peak"](paths)[0] > 0
+
+
 def test_the_posterior_closes_in_on_maximum_likelihood(study, capsys):
     table = study("tutorials")
     exact = stats.beta(1 + 15 * table["times"], 1 + 5 * table["times"])

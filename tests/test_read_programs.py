@@ -128,7 +128,7 @@ BED = "chr1\t{0}\t{0}\tm\t9\t+\t{0}\t{0}\t255,0,0\t"
     "row",
     [
         "chr1\t{0}\t{0}\t{p}\t{y}\t{u}",
-        "chr1\t{0}\t{0}\t{whole}\t{y}\t{u}",
+        "chr1\t{0}\t{0}\t{whole}\t{y}\t{u}  ",
         BED + "{n}\t{p:.2f}\t{y}\t{u}\t0\t1\t2\t3\t4",
         BED + "{n} {p:.2f} {y} {u} 0 1 2 3 4",
         BED + "{more}\t{p:.2f}\t{u}\t{y}\t5",
@@ -204,6 +204,7 @@ def test_a_column_for_each_model():
     text = "question,small,large|7,0,1|7.1,1,1|8,0,0|8.1,0,1"
     tidy = [("7", "small", 1, 2), ("8", "small", 0, 2), ("7", "large", 2, 2), ("8", "large", 1, 2)]
     assert rows(read(text)) == rows(read(text, group="question")) == tidy
+    assert rows(read(text.replace("7,0,1", "7,0e0,1.00") + "|Total,1,3")) == tidy
     renamed = text.replace("question", "case")
     for outcome in ("small,large", "*"):
         assert rows(read(renamed, outcome=outcome, group="case")) == tidy

@@ -16,8 +16,8 @@ DATE = (
 )
 NUMERIC = r"^[+-]?[\d.,][\d.,eE+\-%'’\pZ]*$"
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."]
-_YES = ["1", "y", "yes", "t", "true", "success", "pass", "passed", "c", "correct"]
-_NO = ["0", "n", "no", "f", "false", "failure", "fail", "failed", "i", "incorrect"]
+_YES = ["y", "yes", "t", "true", "success", "pass", "passed", "c", "correct"]
+_NO = ["n", "no", "f", "false", "failure", "fail", "failed", "i", "incorrect"]
 OUTCOME_WORDS = _YES + _NO
 
 
@@ -113,8 +113,10 @@ def read_outcomes(cells: pa.Array) -> np.ndarray:
         numbers = read_counts(cells, ".")
         return np.where((numbers == 0) | (numbers == 1), numbers, np.nan)
     values, codes = (encoded := as_text(cells).dictionary_encode()).dictionary, encoded.indices
-    position = pc.index_in(without_zero_decimals(pc.ascii_lower(values)), pa.array(OUTCOME_WORDS))
-    return to_numpy(pc.less(position, len(_YES)).cast(pa.float64()).take(codes))
+    position = pc.index_in(pc.ascii_lower(values), pa.array(OUTCOME_WORDS))
+    words = to_numpy(pc.less(position, len(_YES)).cast(pa.float64()))
+    numbers = _floats(pc.replace_substring(values, ",", "."))
+    return np.where((numbers == 0) | (numbers == 1), numbers, words)[to_numpy(codes)]
 
 
 def read_shares(cells: pa.Array, percent: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -46,13 +46,13 @@ def open_delimited(open_text: Opener, head: bytes, size: int | None, columns: Co
         """modkit has had spaces between its last columns."""
         return pa.TransformInputStream(open_text(), lambda some: bytes(some).replace(b" ", b"\t"))
 
-    above = lines.index(first)
-    lines = ["#\n"] * above + [line.replace(" ", "\t") for line in lines[above:][:_CALLS]]
-    width = len(first.split())
+    above, width = lines.index(first), len(first.split())
+    spaces = (" ", "\t" if " " in first.strip() else " ")
+    lines = ["#\n"] * above + [line.replace(*spaces) for line in lines[above:][:_CALLS]]
     numbers = Columns(names=[str(column + 1) for column in range(width)])
-    opener = with_tabs if " " in first else open_text
+    opener = with_tabs if " " in first.strip() else open_text
     return as_methylation(
-        _table(opener, raw_lines, lines, "\t", size, numbers, column_types(width))
+        _table(opener, raw_lines, lines, "\t", size, numbers, column_types(width)), width
     )
 
 

@@ -179,9 +179,9 @@ class _Search:
         )
         return not is_label and self.share(name, cells.FRACTION) >= 0.5
 
-    def is_outcome(self, name: str, share: float = 0.5) -> bool:
+    def is_outcome(self, name: str) -> bool:
         values, counts = self.tally(name)
-        return counts[~np.isnan(cells.read_outcomes(values))].sum() >= share * max(counts.sum(), 1)
+        return 2 * counts[~np.isnan(cells.read_outcomes(values))].sum() >= max(counts.sum(), 1)
 
     def is_label(self, name: str) -> bool:
         return not self.is_numeric(name) and self.size(name) > 0
@@ -244,10 +244,10 @@ class _Search:
         return [name for name in found if plain(name) not in SCORE_NAMES] or found
 
     def models(self) -> list[str]:
-        """The columns that hold nothing but outcomes, but for a slip."""
+        """The columns of outcomes, under any names but those of labels."""
         labels = TASK_NAMES + USUAL_NAMES["group"] + REPLICATE_NAMES
         own = [name for name in self.free if plain(name) not in labels and not is_unnamed(name)]
-        return [name for name in own if self.is_outcome(name, 0.8)]
+        return [name for name in own if self.is_outcome(name)]
 
     def tasks(self) -> list[str]:
         found = [name for name in self.free if plain(name) in TASK_NAMES]

@@ -154,9 +154,8 @@ class Measured:
                 )
             if cells.matches(pa.array([cell]), cells.DATE)[0] and "/" in expected:
                 return f"{cell!r} is a date, not {expected}. {DATES_ADVICE}"
-            advice = "; if that is a failure, name the successes with --success" * (
-                "yes" in expected
-            )
+            is_word = "yes" in expected and cell.isalpha()
+            advice = "; if that is an outcome too, name the successes with --success" * is_word
             return f"{cell[:40]!r} is not {expected}{advice}"
 
         self._note(broken, name, cause)

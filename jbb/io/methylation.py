@@ -108,7 +108,7 @@ def _candidates(width: int) -> list[Calls]:
     return modkit + modbam2bed if width >= 18 else modbam2bed + modkit
 
 
-def as_methylation(table: TextTable) -> TextTable:
+def as_methylation(table: TextTable, width: int) -> TextTable:
     """From a table whose columns are named by their numbers. The programs differ in where they put
     the count, so the one is taken whose percentages agree best with the rows' own."""
 
@@ -121,7 +121,7 @@ def as_methylation(table: TextTable) -> TextTable:
 
     if len(table.sample) == 0:
         raise InputError("there are no rows")
-    calls = min(_candidates(len(table.names)), key=misfit)
+    calls = min(_candidates(width), key=misfit)
     names = [SITE, *calls.keys, "methylated" if calls.methylated else "percent", "coverage"]
     table.note(f"read as {calls.program}")
     return replace(calls.applied(table, names), keys=calls.keys)

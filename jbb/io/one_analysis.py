@@ -102,6 +102,8 @@ class _Entries:
         for role in ("successes", "trials"):
             counts[role][absent] = 0  # so that totals add up
         choice = "keep" if self.table.keys else self.columns.totals
+        if layout.has("outcome") and np.isnan(counts["successes"]).any():
+            choice = choice or "drop"  # a total that is no outcome cannot be a trial
         totals = totals_among(self.batch, layout, counts, rows, self.arms, choice, self.place)
         kept = np.ones(len(rows), bool)
         kept[list(totals)] = False

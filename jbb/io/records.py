@@ -21,6 +21,8 @@ from jbb.text.wording import listed
 type Record = dict[str, Any]
 
 _LONGEST_LABEL = 200
+# After a byte-order mark, or a line that then gets its message: an object, or a list of any.
+_START = re.compile(rb'(\xef\xbb\xbf)?((#|//|```).*\n)?\s*((\[\s*)?\{\s*["}]|\[\s*(\[|\]\s*$))')
 _PIECE_RECORDS = 5_000
 _TRUTH = {True: "true", False: "false", None: ""}
 # Numbers stay as they were typed, as in any other text.
@@ -28,7 +30,7 @@ _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).d
 
 
 def is_json(head: bytes) -> bool:
-    return bool(re.match(rb'(\xef\xbb\xbf)?\s*((\[\s*)?\{\s*("|\})|\[\s*(\[|\]\s*$))', head))
+    return bool(_START.match(head))
 
 
 def _decoded(text: str, first_line: int = 1) -> Any:
