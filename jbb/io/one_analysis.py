@@ -175,11 +175,11 @@ class _Entries:
             ]
         codes = combinations(present, len(self.rows))
         counts = {role: np.bincount(codes, column) for role, column in self.counts.items()}
-        unused = len(self.names) > len(layout.count_columns) + len(present)
+        unused = not {*self.others} <= {*layout.spare}  # a column of numbers, perhaps the trials
         if groups and groups.distinct < len(codes):
             # A row an arm is usual for a task or a patient. A study's rows are more likely counts.
             is_study = plain(self.group_names[0]) in {*USUAL_NAMES["group"]} - {"task", "sample"}
-            unused = is_study and not {*self.others} <= {*layout.spare}
+            unused &= is_study
         outcome = layout.parts.get(None, {}).get("outcome")
         is_doubtful = unused and outcome and self.columns.outcome is None and not self.known
         if is_doubtful and len(counts["trials"]) == len(codes) > 1:
