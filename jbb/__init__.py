@@ -15,6 +15,8 @@ lazy from jbb.analysis.fit import fit as fit
 lazy from jbb.analysis.joint import JointRanking as JointRanking
 lazy from jbb.analysis.mle import MaximumLikelihood as MaximumLikelihood
 lazy from jbb.analysis.mle import mle as mle
+lazy from jbb.analysis.portfolio import Portfolio as Portfolio
+lazy from jbb.analysis.portfolio import portfolio as portfolio
 lazy from jbb.analysis.rank import GroupRanking as GroupRanking
 lazy from jbb.analysis.rank import Ranking as Ranking
 lazy from jbb.analysis.rank import rank as rank

@@ -18,6 +18,17 @@ def whole(number: Any, name: str, least: int = 1) -> int:
     return int(value)  # type: ignore[call-overload]
 
 
+def between(number: Any, name: str, low: float, high: float = np.inf) -> float:
+    """One number strictly between these."""
+    try:
+        if low < (value := float(number)) < high:
+            return value
+    except TypeError, ValueError:
+        pass
+    within = f"above {low:g}" if high == np.inf else f"between {low:g} and {high:g}"
+    raise InputError(f"{name} must be a number {within}, not {number!r}")
+
+
 def flag(value: Any, name: str) -> bool:
     """Text such as "no" would count as true, so it is refused."""
     if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):

@@ -1,87 +1,28 @@
-"""Which of many data sets vary, with a false discovery rate."""
+"""One question asked of many data sets, with a false discovery rate."""
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 import jbb
-from jbb.analysis.screen_parts import screen_parts
-from jbb.arguments import flag
+from jbb.analysis.screen_effects import EffectScreen
+from jbb.analysis.screen_parts import as_frame, in_order, screen_parts
+from jbb.analysis.screen_variation import VariationScreen
+from jbb.arguments import between, flag
 from jbb.errors import ConvergenceWarning, InputError
-from jbb.io import keys
-from jbb.io.columns import Columns, with_options
-from jbb.io.parts import open_parts, release_memory
-from jbb.learning.misfit import LEVEL, checked_against_misfit
-from jbb.learning.options import check_unordered, checked_shares, priors_by_name, rounded_shares
-from jbb.learning.screening import null_of, share_weights
-from jbb.learning.shares import probabilities, q_values
-from jbb.models.base import RATES, Model
-from jbb.models.pooled import JEFFREYS
-from jbb.models.standard import ONE_RATE_OR_MANY, Models, choose_models
-from jbb.text.screen import NOT_CONVERGED, OK
+from jbb.io.columns import ANY_ARM, Columns, with_options
+from jbb.io.parts import key_names, open_parts
+from jbb.learning.options import checked_shares
+from jbb.learning.questions import Question
+from jbb.models.standard import Models
+from jbb.priors.batch_mixture import KEY, BatchMixture
+from jbb.runtime.progress import progress_bar
+from jbb.text.screen import NOT_CONVERGED
 from jbb.text.wording import plural
-
-
-def _in_order(results: list[tuple[pa.Table, pa.Table]]) -> tuple[pa.Table, dict[str, Any]]:
-    """Empties `results`, and sorts a column at a time, so that little is ever held twice."""
-    labels = pa.concat_tables([own for own, _ in results], promote_options="permissive")
-    columns = {n: [rest[n] for _, rest in results] for n in results[0][1].column_names}
-    results.clear()
-    # A column of ordinary strings cannot pass 2 GB.
-    wide = [f.with_type(pa.large_string()) if f.type == pa.string() else f for f in labels.schema]
-    labels = labels.cast(pa.schema(wide)).combine_chunks()
-    release_memory()
-    order = keys.in_order(labels)
-    labels = labels.take(order)
-    ordered: dict[str, Any] = {}
-    for name in list(columns):
-        column = pa.chunked_array([chunk for part in columns.pop(name) for chunk in part.chunks])
-        ordered[name] = column.take(order) if name == "status" else column.to_numpy()[order]
-    release_memory()
-    return labels, ordered
-
-
-def _add_discoveries(
-    columns: dict[str, Any], models: Mapping[str, Model], shares: np.ndarray | None
-) -> tuple[np.ndarray, list[str]]:
-    """Adds the columns that depend on the whole batch; returns the shares, and notes on them."""
-    logs = np.array([columns.pop(f"log_evidence_{label}") for label in models])
-    usable, notes = np.isfinite(logs.max(axis=0)), []
-    candidate = pc.equal(columns["status"], OK).to_numpy() & usable
-    if shares is None:
-        # From every data set: shares from a sample would let a large batch's extremes through.
-        some = slice(None) if usable.all() else usable
-        checked = checked_against_misfit(
-            logs[:, some], columns.pop("opinion")[some], candidate[some], share_weights(models)
-        )
-        shares, null = rounded_shares(checked.used), null_of(models)
-        if checked.false_rate is not None:
-            notes.append(
-                f"The priors do not fit this batch. At the share of {list(models)[null]} that fits "
-                f"best, {checked.best[null]:.3g}, about {checked.false_rate:.0%} of the "
-                f"discoveries at q <= {LEVEL} would have been false, so it was raised until "
-                f"{LEVEL:.0%} are. A prior on the spread from `tune` may fit better."
-            )
-    chances = probabilities(logs, shares)[0]
-    for label, log_evidence, chance in zip(models, logs, chances, strict=True):
-        columns |= {f"log_evidence_{label}": log_evidence, f"probability_{label}": chance}
-    local = np.where(candidate, chances[null_of(models)], np.where(usable, 1.0, np.nan))
-    columns["local_fdr"], columns["q_value"] = local, local.copy()
-    columns["q_value"][candidate] = q_values(local[candidate])
-    return shares, notes
-
-
-def _should_learn(models: Mapping[str, Model], priors: Any, learn: bool | None) -> bool:
-    rates = [prior for m in models.values() for name, prior in m.priors.items() if name in RATES]
-    if learn is not None:
-        return flag(learn, "learn_prior") and bool(rates)
-    named = isinstance(priors, Mapping) and any(name in priors for name in RATES)
-    return not named and bool(rates) and all(prior == JEFFREYS for prior in rates)
 
 
 def screen(
@@ -89,6 +30,11 @@ def screen(
     by: str | Sequence[str] = (),
     models: Models | None = None,
     *,
+    reference: str | None = None,
+    against: float | None = None,
+    concentration: float | None = None,
+    paired: bool | None = None,
+    level: float = 0.95,
     priors: str | Mapping[str, Any] | None = None,
     shares: Mapping[str, float] | Sequence[float] | None = None,
     learn_prior: bool | None = None,
@@ -97,22 +43,25 @@ def screen(
     columns: Columns | Sequence[str] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Which data sets of a long table vary between their groups? A row for each, sorted by key.
+    """Which data sets of a long table differ between two arms (`arm=`), differ from a rate
+    (`against=`), or else vary between their groups? A row for each, sorted by its key.
 
     Args:
-        source: A path, or a pandas, Polars or Dask frame; a row for each group, in any order.
+        source: As for `read`, or a Dask frame; a row for each group, in any order.
         by: The column or columns that tell the data sets apart. Methylation calls need none.
-        models: As for `compare`; by default pooled and hierarchical.
-        priors: For models given by name: "textbook", or priors by parameter name.
-        shares: The models' shares of the batch, in proportion. By default they are learnt.
-        learn_prior: Whether to learn one Beta prior for every `rate` and `mean`. By default it is
-            learnt unless one was given.
+        models: For variation, as for `compare`; by default pooled and hierarchical.
+        reference: By default the arm whose name marks it as the control.
+        concentration: Of the beta-binomial, in place of one that is learnt from replicates.
+        paired: By default, groups that both arms have are pairs.
+        priors: Those in an earlier result's `attrs`; or, for variation, as for `compare`.
+        shares: The null's and the others' shares of the batch. By default they are learnt.
+        learn_prior: Whether to learn the prior on the rate, even if one is given, or not at all.
         scheduler: The address of a Dask scheduler, or a client, whose workers do the work.
         progress: Whether a long run shows a bar on a terminal.
-        options: Which columns hold the counts, as for `read`.
+        options: Which columns hold the counts and the `arm`, as for `read`.
 
     The result's `attrs` hold the `priors` and `shares` that were used, in the form that these
-    arguments take. docs/batches.md defines the columns.
+    arguments take. docs/screens.md defines the columns.
 
     >>> import pandas as pd, jbb
     >>> frame = pd.DataFrame({"test": list("aabb"), "y": [15, 16, 4, 26], "n": 30})
@@ -120,23 +69,48 @@ def screen(
     >>> result.loc[result.q_value <= 0.05, "test"].tolist()
     ['b']
     """
-    chosen = choose_models(models, priors, ONE_RATE_OR_MANY)
-    if len(chosen) < 2:
-        raise InputError("screen needs two models or more, as in pooled,hierarchical")
-    check_unordered(chosen)
-    held = checked_shares(list(chosen), shares)
-    learn = _should_learn(chosen, priors, learn_prior)
-    names = [f"{kind}_{label}" for kind in ("log_evidence", "probability") for label in chosen]
-    names += ["mean", "spread", "local_fdr", "q_value", "error", "status"]
-    with open_parts(source, by, with_options(columns, options), scheduler, progress) as parts:
-        if taken := set(names) & set(parts.map(lambda part: part.keys.column_names)[0]):
+    columns, by = with_options(columns, options), key_names(by)
+    if not columns.arm and (reference is not None or paired is not None):
+        columns = replace(columns, arm=ANY_ARM)
+    has_arms = bool(columns.arm) and str(columns.arm).casefold() not in map(str.casefold, by)
+    given = dict(priors) if isinstance(priors, Mapping) else {}
+    mixture = BatchMixture.parsed(str(given.pop(KEY))) if KEY in given else None
+    plan: EffectScreen | VariationScreen
+    if has_arms or against is not None:
+        concentration = given.pop("concentration", concentration)
+        if has_arms and against is not None:
+            raise InputError("give --arm or --against, not both; to test each arm, add it to --by")
+        is_set = isinstance(priors, str) or given.pop("priors", "default") != "default"
+        if models is not None or given or is_set or learn_prior is False:
+            raise InputError(
+                "a screen for an effect has its own model, and learns its prior; it takes only the "
+                f"{KEY} that an earlier one printed, or a concentration"
+            )
+        held = checked_shares(Question.labels, shares)
+        plan = EffectScreen(
+            None if against is None else between(against, "against", 0, 1),
+            None if reference is None else str(reference),
+            None if concentration is None else between(concentration, "concentration", 0),
+            None if paired is None else flag(paired, "paired"),
+            between(level, "level", 0, 1),
+            mixture,
+            None if held is None else between(held[1], "the share of effects", 0, 1),
+        )
+    elif concentration is not None or reference is not None or paired is not None:
+        raise InputError("concentration, reference and paired need --arm, apart from --by")
+    else:
+        rest = (given or None) if mixture else priors
+        plan = VariationScreen.of(models, rest, mixture, shares, learn_prior)
+    with open_parts(source, by, columns, scheduler, progress) as parts:
+        with progress_bar("Learning", None, shown=progress):
+            plan.prepare(parts)
+        if taken := {*plan.names} & {*parts.map(lambda part: part.keys.column_names)[0]}:
             raise InputError(f"the result has a column {min(taken)!r} of its own; rename that key")
-        plan, results = screen_parts(parts, chosen, held, learn, progress)
+        results = screen_parts(parts, plan.arrange, plan.analyse, plan.computed, progress)
         reading = parts.reading
     del parts
-    labels, outputs = _in_order(results)
-    used = plan.models
-    final, notes = _add_discoveries(outputs, used, held)
+    labels, outputs = in_order(results)
+    attrs = plan.finish(outputs)
     if short := pc.sum(pc.equal(outputs["status"], NOT_CONVERGED)).as_py():
         warnings.warn(
             f"the evidence has not converged for {plural(short, 'data set')}; see `status` and "
@@ -144,25 +118,10 @@ def screen(
             ConvergenceWarning,
             stacklevel=2,
         )
-    outputs["status"] = outputs["status"].to_pandas()
-    frame = pd.DataFrame(
-        {name: _key_series(labels[name]) for name in labels.column_names}
-        | {name: outputs[name] for name in names},
-        copy=False,
-    )
-    frame.attrs = {
-        "priors": priors_by_name(used),
-        "shares": dict(zip(used, final.tolist(), strict=True)),
-        "models": {label: repr(model) for label, model in used.items()},
-        "learnt": ["prior"] * plan.learnt + ["shares"] * (held is None),
-        "notes": [*plan.notes, *notes],
+    frame = as_frame(labels, {name: outputs.pop(name) for name in plan.names})
+    frame.attrs = attrs | {
+        "keys": labels.column_names,
         "reading": reading,
         "version": jbb.__version__,
     }
     return frame
-
-
-def _key_series(column: pa.ChunkedArray) -> pd.Series:
-    """Whole numbers beside a missing key stay whole numbers."""
-    nullable = column.null_count and pa.types.is_integer(column.type)
-    return column.to_pandas(types_mapper=pd.ArrowDtype if nullable else None)

@@ -1,6 +1,7 @@
 """jbb contrast"""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +14,9 @@ from jbb.errors import InputError
 from jbb.io.columns import Columns
 lazy from jbb.analysis.arms import compare_arms, with_arms
 lazy from jbb.analysis.choice import default_names, distinct_names
-lazy from jbb.cli.output import Answer, show_each
+lazy from jbb.cli.output import Answer, show, show_each
 lazy from jbb.data.counts import Counts
+lazy from jbb.io.read import NoPortfolio
 
 _NUMBER = r"\s*([-+]?[\d.,_]+(?:[eE][-+]?\d+)?)\s*"
 _FRACTION = re.compile(rf"(?:(.+)=)?{_NUMBER}/{_NUMBER}")
@@ -84,11 +86,30 @@ def contrast(
     plot: options.Plot = None,
     columns: Columns,
 ) -> None:
-    """Is one arm better than another?"""
-    words = files or []
+    """Is one arm better than another?
+
+    With --by, 20 or more tests that have a row for each arm are a portfolio, whose priors are learnt
+    across them.
+    """
+    words: list[Any] = files or []
     typed = example is None and any(_FRACTION.fullmatch(w) and not Path(w).exists() for w in words)
     if typed and (by or columns != Columns()):
         raise InputError("the options that name columns are for a FILE, not for typed counts")
+    is_plain = not (margin or paired or moderators or model or prior or prior_odds or example)
+    if by and words and is_plain and priors is PriorSet.default:
+        if len(words) == 1 and (words[0] == "-" or Path(words[0]).is_fifo()):
+            words = [options.Piped(words[0])]
+        with suppress(NoPortfolio):
+            settings = {"reference": reference, "lower_is_better": lower_is_better, "level": level}
+            keys = options.split_names(by)
+            tests = jbb.portfolio(options.source_of(words), keys, columns=columns, **settings)
+            show(
+                Answer(tests.blocks, tests.records, lambda: tests.notes, {None: tests}),
+                tests.reading,
+                output,
+                plot,
+            )
+            return
     if typed:
         analyses = options.Analyses([], {(): _typed_counts(words)})
     else:

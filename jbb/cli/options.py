@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -113,6 +114,13 @@ By = Annotated[
 ByAnalysis = Annotated[
     list[str] | None, option("--by", "COLUMN,...", "One result for each value of these columns.")
 ]
+Against = Annotated[
+    float | None, option("--against", "RATE", "Test each data set's rate against this, as 0.5.")
+]
+Concentration = Annotated[
+    float | None,
+    option("--concentration", "K", "How alike replicates are, where there are none to learn from."),
+]
 Shares = Annotated[
     list[str] | None,
     option("--shares", "MODEL=SHARE,...", "Hold the shares, as in pooled=0.9,hierarchical=0.1."),
@@ -183,7 +191,17 @@ def _check_outputs(files: list[str], out: Path | None, plot: Path | None) -> Non
                 raise InputError(f"cannot write {path}: it is the input")
 
 
-def source_of(files: list[str]) -> str | list[str]:
+class Piped:
+    """What came through a pipe, for a command that may read it twice."""
+
+    def __init__(self, name: str) -> None:
+        self._content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+
+    def read(self) -> bytes:
+        return self._content
+
+
+def source_of(files: list[Any]) -> Any:
     return files[0] if len(files) == 1 else files
 
 

@@ -4,13 +4,15 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+import jbb
 from jbb.cli import options
 from jbb.cli.options import PriorSet, option
 from jbb.errors import InputError
 from jbb.io.columns import Columns
-from jbb.text.wording import in_prose
-lazy from jbb.io.write import whole_file
+from jbb.text.wording import in_prose, plural
+lazy from jbb.io.write import stored_screen, whole_file
 lazy from jbb.models.effects import MEAN
+lazy from jbb.report import screen_contents
 lazy from jbb.report.contents import described, sections
 lazy from jbb.report.page import render
 lazy from jbb.report.study import analyse
@@ -29,6 +31,8 @@ def report(
     title: Annotated[
         str | None, option("--title", "TEXT", "The page's title. Default: the file's name.")
     ] = None,
+    by: options.By = None,
+    against: options.Against = None,
     reference: options.Reference = None,
     lower_is_better: options.LowerIsBetter = False,
     paired: options.Paired = None,
@@ -45,11 +49,38 @@ def report(
     level: options.Level = 0.95,
     columns: Columns,
 ) -> None:
-    """Write the whole analysis as one HTML page."""
+    """Write the whole analysis as one HTML page.
+
+    With --by or --against it is that of a screen, as it is for a Parquet file that `jbb screen` wrote.
+    """
     if out.suffix.lower() not in (".html", ".htm", ""):
         raise InputError(f"cannot write {out}: end the name in .html")
     if moderators and (formula or clusters):
         raise InputError("--moderators are for the arms' odds ratio; give them or a --formula")
+    names = ["standard input" if f == "-" else Path(f).absolute().name for f in files or []]
+    title = title or example or in_prose(names)
+    screened = stored_screen(files[0]) if files and len(files) == 1 else None
+    if files and (screened is not None or by or against is not None):
+        if formula or clusters or moderators or model or prior_odds or lower_is_better:
+            raise InputError("the report of a screen takes no model, formula, odds or direction")
+        with whole_file(out) as temporary:
+            if screened is None:
+                screened = jbb.screen(
+                    options.source_of(files),
+                    options.split_names(by) or [],
+                    reference=reference,
+                    against=against,
+                    paired=paired,
+                    level=level,
+                    priors={"priors": priors.value} | options.named_priors(prior),
+                    columns=columns,
+                )
+            subtitle = f"A screen of {plural(len(screened), 'data set')}"
+            temporary.write_text(
+                render(title, subtitle, screen_contents.sections(screened)), "utf-8"
+            )
+        print(as_text([screened.attrs["reading"], f"Wrote {out}."]), file=sys.stderr)
+        return
     with whole_file(out) as temporary:
         data = options.load(files, example, columns, moderators or formula, clusters).only
 
@@ -75,10 +106,6 @@ def report(
             paired=paired,
             moderators=moderators,
         )
-        names = ["standard input" if f == "-" else Path(f).absolute().name for f in files or []]
-        source = example or in_prose(names)
-        page = render(
-            title or source, described(data), sections(data, arms, studies, regressions, level)
-        )
+        page = render(title, described(data), sections(data, arms, studies, regressions, level))
         temporary.write_text(page, "utf-8")
     print(as_text([*filter(None, [data.reading]), f"Wrote {out}."]), file=sys.stderr)

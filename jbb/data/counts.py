@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.data.covariates import Covariates
+from jbb.data.reference_arm import find_label
 from jbb.errors import InputError
 from jbb.limits import MOST_ARMS, MOST_FILLED, MOST_GROUPS, MOST_TRIALS
 from jbb.numerics.arrays import Array, in_jax, is_traced, xp
@@ -157,14 +158,7 @@ class Counts(Pytree):
 
     def find_arm(self, name: Any) -> str:
         """An arm's full label, from that label, or else from its first word in any letter case."""
-        names, wanted = self.arm_names, str(name)
-        if wanted in names:
-            return wanted
-        close = [n for n in names if f"{n.casefold()} ".startswith(f"{wanted.casefold()} ")]
-        if len(close) != 1:
-            known = f"the arms are {listed(names)}" if names else "the data have no arms"
-            raise InputError(f"there is no arm {name!r}; {known}")
-        return close[0]
+        return find_label(name, self.arm_names)
 
     def arm(self, name: Any) -> Counts:
         """The groups of one arm."""

@@ -2,6 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
+
+from jbb.errors import InputError
+from jbb.text.wording import listed
 
 # In order of precedence. These mark a reference wherever they stand in a name.
 _WORDS = (
@@ -44,6 +48,17 @@ def _marked(words: dict[str, str]) -> tuple[str, str] | None:
         if whole := [name for name, own in words.items() if re.fullmatch(usual, own)]:
             return whole[0], ", by its name"
     return None
+
+
+def find_label(name: Any, names: Sequence[str]) -> str:
+    """An arm's full label, from that label, or else from its first word in any letter case."""
+    if (wanted := str(name)) in names:
+        return wanted
+    close = [n for n in names if f"{n.casefold()} ".startswith(f"{wanted.casefold()} ")]
+    if len(close) != 1:
+        known = f"the arms are {listed(names)}" if names else "the data have no arms"
+        raise InputError(f"there is no arm {name!r}; {known}")
+    return close[0]
 
 
 def reference_arm(

@@ -11,6 +11,7 @@ from jbb.errors import InputError
 from jbb.text.wording import listed
 
 SKIPPED = "-"
+ANY_ARM = "arm"  # as an option, whichever columns hold the arms
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,8 +29,8 @@ class KeyedRows:
 
     Attributes:
         keys: The `by` columns: text from CSV and Excel, their own types otherwise; null if blank.
-        counts: successes and trials; perhaps frequency, group (where rows are to be added up) and
-            problem (null in a good row). For each column that may split a data set, a hash of its
+        counts: successes and trials; perhaps frequency, group (where rows are to be added up), arm,
+            pair (a hash of the group's label) and problem (null in a good row). For each column that may split a data set, a hash of its
             values, named by the refusal that is due if it does: only whole data sets can tell.
     """
 
@@ -75,11 +75,14 @@ class DataSets:
 
     Attributes:
         problems: Why a data set cannot be analysed, or null if it can.
+        arms: Where rows have arms, their names. The counts' last column is a place among these, and
+            any before it is a number for the group's label.
     """
 
     keys: pa.Table
     counts: Ragged
     problems: pa.Array
+    arms: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, parts: Iterable[KeyedRows]) -> DataSets:
@@ -104,8 +107,9 @@ class DataSets:
             if len(split := split[~unnamed[split] & cells.to_numpy(problems.is_null())[split]]):
                 key = ", ".join(str(column[split[0]]) for column in labels.columns)
                 raise InputError(f"data set {key[:60]!r}: {name.removeprefix(SUSPECT)}")
+        arms, columns = _arms(rows.counts)
         if groups is not None:
-            codes = codes[examples]
+            codes, columns = codes[examples], [column[examples] for column in columns]
             counts = [np.bincount(groups, column).astype(np.int64) for column in counts]
         sizes = np.bincount(codes, minlength=size)
         members = np.bincount(codes, counts[2], size) if len(counts) > 2 else sizes
@@ -118,7 +122,9 @@ class DataSets:
         ):
             if broken.any():
                 problems = pc.if_else(broken, problem, problems)
-        return cls(labels, Ragged(sizes, _sorted(codes, counts)), problems)
+        ordered = _sorted(codes, [*counts, *columns])
+        ragged = Ragged(sizes, ordered[: len(counts)], ordered[len(counts) :])
+        return cls(labels, ragged, problems, arms)
 
     @classmethod
     def joined(cls, parts: Sequence[DataSets]) -> DataSets:
@@ -136,15 +142,29 @@ class DataSets:
         return cells.to_numpy(self.problems.is_null())
 
     def take(self, index: np.ndarray) -> DataSets:
-        return DataSets(self.keys.take(index), self.counts.take(index), self.problems.take(index))
+        own = self.keys.take(index), self.counts.take(index), self.problems.take(index)
+        return DataSets(*own, self.arms)
 
-    def sample(self, share: float) -> DataSets:
-        """About this share of the data sets, chosen by their keys alone."""
-        return self.take(np.flatnonzero(keys.hashes(self.keys, as_text=True) <= share * 2.0**64))
+    @property
+    def chances(self) -> np.ndarray:
+        """As if drawn at random from 0 to 1, but a function of the keys alone."""
+        return keys.hashes(self.keys, as_text=True) / 2.0**64
 
     def shuffled(self) -> DataSets:
         """In an order that depends on nothing but the keys."""
-        return self.take(np.argsort(keys.hashes(self.keys, as_text=True)))
+        return self.take(np.argsort(self.chances))
+
+
+def _arms(counts: pa.Table) -> tuple[tuple[str, ...], list[np.ndarray]]:
+    """`DataSets.arms`, and the further columns."""
+    if "arm" not in counts.column_names:
+        return (), []
+    coded = counts["arm"].combine_chunks()
+    names, place = np.unique(cells.to_numpy(coded.dictionary), return_inverse=True)
+    columns = [place.astype(np.min_scalar_type(len(names)))[cells.to_numpy(coded.indices)]]
+    if "pair" in counts.column_names:
+        columns.insert(0, keys.numbered(counts.select(["pair"]))[0])
+    return tuple(names), columns
 
 
 def _first_problems(codes: np.ndarray, size: int, counts: pa.Table) -> pa.Array:

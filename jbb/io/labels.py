@@ -42,8 +42,15 @@ class Labels:
 
     @classmethod
     def of(cls, column: pa.Array) -> Labels:
-        encoded = cells.as_text(column).dictionary_encode()
-        names, codes = encoded.dictionary, cells.to_numpy(encoded.indices)
+        encoded = (column if cells.is_text(column) else cells.as_text(column)).dictionary_encode(
+            "encode"
+        )
+        names, codes = cells.as_text(encoded.dictionary), cells.to_numpy(encoded.indices)
+        if names != encoded.dictionary:  # trimming has changed some
+            names, codes = (
+                (merged := names.dictionary_encode()).dictionary,
+                cells.to_numpy(merged.indices)[codes],
+            )
         if not pc.all(pc.string_is_ascii(names)).as_py():
             # With an accent as a character of its own, or a no-break space, a label is the same.
             spaced = pc.replace_substring_regex(names, f"[{cells.SPACES}]", " ").to_pylist()

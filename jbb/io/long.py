@@ -1,5 +1,7 @@
 """A long table of many data sets, read piece by piece."""
 
+import secrets
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +12,15 @@ import pyarrow.compute as pc
 
 from jbb.errors import InputError
 from jbb.io import cells
-from jbb.io.columns import Columns, find_column, find_keys
+from jbb.io.columns import (
+    ANALYSIS_NAMES,
+    ANY_ARM,
+    ARM_OR_GROUP_NAMES,
+    Columns,
+    find_column,
+    find_keys,
+    plain,
+)
 from jbb.io.gather import BAD_COUNTS, SUSPECT, KeyedRows
 from jbb.io.keys import hashes, usable
 from jbb.io.labels import Labels, combinations
@@ -43,15 +53,16 @@ class LongReader:
         self._by_arm = "arm" in by and "arm" not in map(str.casefold, names)
         asked = [name for name in by if name != "arm" or not self._by_arm]
         self._keys = keys = find_keys(asked, names) if asked or not by else []
-        self._layout = layout = find_layout(sample, columns, keys)
+        # "arm" also stands for arms with columns of their own, or for the usual column.
+        is_any = columns.arm == ANY_ARM and ANY_ARM not in map(str.casefold, names)
+        self._layout = layout = find_layout(
+            sample, replace(columns, arm=None) if is_any else columns, keys
+        )
+        self._compares = bool(columns.arm) and layout.arm not in keys and not self._by_arm
+        if self._compares and not layout.arm and len(layout.parts) == 1:
+            self._layout = layout = _with_group_as_arm(layout, table)
         if self._by_arm and None in layout.parts:
             find_column("arm", names, "by")
-        if columns.arm and layout.arm not in keys:
-            raise InputError(
-                f"--arm: many data sets cannot be compared by arm. To take each arm alone, add "
-                f"{layout.arm!r} to --by. To ask whether the rows vary at all, whatever their arm, "
-                f"give {'--group' if layout.has('outcome') else '--pool'} {layout.arm!r} instead"
-            )
         labels = (layout.group, *layout.more_groups, layout.arm)
         groups = [name for name in labels if name and layout.has("outcome")]
         if layout.has("outcome") and not groups:
@@ -62,8 +73,15 @@ class LongReader:
         others = layout.passed_over(names, [*keys, layout.group, layout.arm])
         self._suspects = self._find_suspects(sample, others, columns)
         checked = [name for name in self._suspects if name is not None]
+        # Each file is in one arm, so that none can be a pair.
+        is_paired = self._compares and layout.group not in (None, table.file_column, *keys)
+        self._pair = [str(layout.group), *layout.more_groups] if is_paired else []
+        checked += [*self._pair, *filter(None, [layout.arm] * self._compares)]
         wanted = [*keys, *layout.count_columns, *groups, *checked, *([label] if label else [])]
-        reading = layout.describe() + "".join(f", groups from {name!r}" for name in groups)
+        reading = layout.describe() + "".join(
+            f", groups from {name!r}" for name in groups if name != layout.arm or not self._compares
+        )
+        reading += f", arms from {layout.arm!r}" * bool(self._compares and layout.arm)
         reading += f"; pooled over {listed(layout.pooled)}" if layout.pooled else ""
         reading += f"; passed over {listed(others)}" if others else ""
         self.wanted, self._reading = list(dict.fromkeys(wanted)), reading
@@ -88,10 +106,12 @@ class LongReader:
         layout = self._layout
 
         def refusal(name: str) -> str:
+            is_arm = not self._compares and plain(name) not in ANALYSIS_NAMES
+            compared = f"To compare two arms, give --arm {shlex.quote(name)}. " * is_arm
             return (
                 f"{name!r} splits the rows of a data set into different analyses, models or arms. "
-                "Add it to --by to take each alone; only if they belong in one data set, give "
-                f"{pool_option([name], layout)}"
+                f"{compared}Add it to --by to take each alone, or pick one with --where; only if they "
+                f"belong in one data set, give {pool_option([name], layout)}"
             )
 
         labels = [name for name in (layout.group, layout.arm) if name]
@@ -106,9 +126,10 @@ class LongReader:
             )
             if splitting:
                 raise InputError(refusal(splitting[0]))
-        named = sorted({*labels, *others} - {*self._keys, *layout.pooled})
+        settled = {*self._keys, *layout.pooled, *[layout.arm] * self._compares}
+        named = sorted({*labels, *others} - settled)
         suspects: dict[str | None, str] = {n: refusal(n) for n in named if is_suspect(n, columns)}
-        is_settled = self._by_arm or "arm" in layout.pooled or columns.arm == ""
+        is_settled = self._by_arm or "arm" in layout.pooled or columns.arm is not None
         return suspects | (
             {None: refusal("arm")} if len(layout.parts) > 1 and not is_settled else {}
         )
@@ -123,14 +144,16 @@ class LongReader:
     def pieces(self, batch: pa.RecordBatch) -> Iterator[KeyedRows]:
         """One piece, or one for each arm that has columns of its own."""
         batch, _ = without_blank_rows(batch)
+        # Without labels, a row's number pairs its arms; each piece's numbers start at random.
+        numbers = np.arange(len(batch)) + secrets.randbits(62)
         for arm, absent in zip(self._layout.parts, absent_arms(batch, self._layout), strict=True):
-            rows = batch.filter(~absent) if absent.any() else batch
             # Sums cannot be checked in a piece, so the label alone marks a row of totals.
-            totals = rows_matching(rows[self._label], TOTAL) if self._label else np.empty(0, int)
-            if len(totals) and self._columns.totals == "drop":
-                rows, totals = rows.take(np.delete(np.arange(len(rows)), totals)), totals[:0]
-            if len(rows):
-                yield self._piece(rows, arm, totals)
+            is_total = np.zeros(len(batch), bool)
+            is_total[rows_matching(batch[self._label], TOTAL) if self._label else []] = True
+            kept = ~absent & ~(is_total & (self._columns.totals == "drop"))
+            if kept.any():
+                rows = batch if kept.all() else batch.filter(kept)
+                yield self._piece(rows, arm, np.flatnonzero(is_total[kept]), numbers[kept])
 
     def _key(self, column: pa.Array, name: str) -> pa.Array:
         kind = self._table.sample[name].type
@@ -141,21 +164,37 @@ class LongReader:
             usable(_key(coded.dictionary, kind, name), name).dictionary_encode().take(coded.indices)
         )
 
-    def _piece(self, batch: pa.RecordBatch, arm: str | None, totals: np.ndarray) -> KeyedRows:
+    def _piece(
+        self, batch: pa.RecordBatch, arm: str | None, totals: np.ndarray, numbers: np.ndarray
+    ) -> KeyedRows:
         layout = self._layout
         measured = Measured(batch, layout.parts[arm], layout, self._table, self._columns.decimal)
         if self._label and len(totals):
             measured.faults.insert(0, Fault(totals, self._label, lambda _: _TOTAL_CAUSE))
+        if self._compares:
+            arms = Labels.of(batch[layout.arm] if arm is None else pa.repeat(arm, len(batch)))
+            if (blank := arms.blank).any():
+                cause = Fault(
+                    np.flatnonzero(blank), str(layout.arm), lambda _: "the arm is missing"
+                )
+                measured.faults.append(cause)
         for name in self._groups:
-            if len(rows := np.flatnonzero(cells.is_blank(batch[name]))):
-                measured.faults.append(Fault(rows, name, lambda _: "the label is missing"))
+            if len(blank := np.flatnonzero(cells.is_blank(batch[name]))):
+                measured.faults.append(Fault(blank, name, lambda _: "the label is missing"))
         keys = {name: self._key(batch[name], name) for name in self._keys}
         keys |= {"arm": pa.repeat(arm, len(batch))} if self._by_arm else {}
         columns = _count_columns(measured) | {
             SUSPECT + refusal: _hashed(batch[name] if name else pa.repeat(arm, len(batch)))
             for name, refusal in self._suspects.items()
         }
-        columns |= {"group": _group(batch, self._groups)} if self._groups else {}
+        if self._groups:
+            columns["group"] = _group(batch, self._groups)
+        if self._compares:
+            columns["arm"] = pa.DictionaryArray.from_arrays(arms.codes.astype(np.int32), arms.names)
+            if self._pair:
+                columns["pair"] = _hashed(_group(batch, self._pair))
+            elif arm is not None:  # the arms of one row are a pair
+                columns["pair"] = numbers
         return KeyedRows(pa.table(keys), pa.table(columns))
 
 
@@ -178,6 +217,15 @@ def read_long(
             advance((share or done) - done)
             done = share or done
     return pieces, reader.reading(table)
+
+
+def _with_group_as_arm(layout: Layout, table: TextTable) -> Layout:
+    """Variants were taken for the groups only for want of others."""
+    if plain(layout.group or "") not in ARM_OR_GROUP_NAMES and (
+        not layout.group or layout.group != table.file_column
+    ):
+        raise InputError(f"give --arm with the column of the arms, one of {listed(table.names)}")
+    return replace(layout, group=None, arm=layout.group)
 
 
 def _label_column(sample: pa.RecordBatch, layout: Layout) -> str | None:

@@ -70,6 +70,11 @@ class LocalParts:
         return results
 
 
+def key_names(by: Any) -> list[str]:
+    given = by if isinstance(by, Iterable) and not isinstance(by, str) else [by]
+    return [str(name) for name in given if name is not None]
+
+
 @contextmanager
 def open_parts(
     source: Any,
@@ -79,8 +84,7 @@ def open_parts(
     progress: bool = False,
 ) -> Iterator[Parts]:
     """Read a long table. A Dask frame, or a scheduler's address or client, keeps it on workers."""
-    given = by if isinstance(by, Iterable) and not isinstance(by, str) else [by]
-    names = [str(name) for name in given if name is not None]
+    names = key_names(by)
     if scheduler is None and not hasattr(source, "__dask_graph__"):
         parts: Parts = LocalParts(source, names, columns, progress)
         logging.getLogger("jbb").debug("the table is read and joined")

@@ -1,6 +1,7 @@
 """Counts from files or a data frame."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ from jbb.io.streams import naming
 from jbb.io.table import TextTable
 from jbb.limits import MOST_ANALYSES, MOST_CELLS, MOST_ROWS
 from jbb.text.wording import listed
+
+_NUMBER = "(data set)"
+
+
+class NoPortfolio(InputError):
+    """The table's analyses cannot be taken together, though perhaps one by one."""
 
 
 def read(
@@ -106,14 +113,36 @@ def read_by(
     return analyses
 
 
-def _rows_by_key(
+def read_keyed(
+    source: Any, by: Sequence[str], columns: Columns, fewest: int
+) -> tuple[Counts, np.ndarray, pa.Table]:
+    """Many small data sets as one `Counts`; the number of each row's data set; and their keys."""
+    with naming(source):
+        table, columns = open_table(source, columns, by)
+        keys = find_keys(by, table.names)
+        batch, positions = _all_rows(table)
+        labels, codes = _numbered(batch, positions, table, keys)
+    try:
+        with naming(source):
+            if codes.max() + 1 < fewest:
+                raise InputError(f"a portfolio's priors are learnt from {fewest} tests or more")
+            numbered = batch.drop_columns(keys).append_column(_NUMBER, pa.array(codes))
+            data = counts_in(numbered, positions, table, replace(columns, covariates=[_NUMBER]))
+    except InputError as error:
+        raise (NoPortfolio if codes.max() < MOST_ANALYSES else InputError)(*error.args) from None
+    data.reading = str(data.reading).replace(
+        f"covariates from {_NUMBER!r}", f"tests from {listed(keys)}"
+    )
+    first = np.unique(codes, return_index=True)[1]
+    each = {name: own.names.take(own.codes[first]) for name, own in zip(keys, labels, strict=True)}
+    return data, (data.covariates or {})[_NUMBER].astype(int), pa.table(each)
+
+
+def _numbered(
     batch: pa.RecordBatch, positions: np.ndarray, table: TextTable, keys: list[str]
-) -> dict[tuple[str, ...], np.ndarray]:
-    """In the order in which the keys first come."""
+) -> tuple[list[Labels], np.ndarray]:
+    """The keys' labels, and a number for each row, in the order in which the keys first come."""
     labels = [Labels.of(batch[name]) for name in keys]
-    codes = combinations(labels, len(batch))
-    if codes.max() >= MOST_ANALYSES:
-        raise InputError(f"--by makes more analyses than the limit of {MOST_ANALYSES:,}{MANY_SETS}")
     for name, own in zip(keys, labels, strict=True):
         if own.blank.any():
             raise InputError(
@@ -121,6 +150,15 @@ def _rows_by_key(
                 f"missing; fill it in, or leave such rows out with --where {f'{name}!='!r}"
             )
         check_spelling(own, name, None)
+    return labels, combinations(labels, len(batch))
+
+
+def _rows_by_key(
+    batch: pa.RecordBatch, positions: np.ndarray, table: TextTable, keys: list[str]
+) -> dict[tuple[str, ...], np.ndarray]:
+    labels, codes = _numbered(batch, positions, table, keys)
+    if codes.max() >= MOST_ANALYSES:
+        raise InputError(f"--by makes more analyses than the limit of {MOST_ANALYSES:,}{MANY_SETS}")
     each = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
     return {tuple(own.names[own.codes[rows[0]]].as_py() for own in labels): rows for rows in each}
 

@@ -1,9 +1,11 @@
 """Writing tables: whole or not at all, and safe to open in a spreadsheet."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -86,3 +88,20 @@ def write_table(path: Path, suffix: str, frame: pd.DataFrame, metadata: Mapping[
             parquet.write_table(table, stream, use_dictionary=labels)
         else:
             csv.write_csv(table, stream)
+
+
+def stored_screen(path: str) -> pd.DataFrame | None:
+    """The result that `jbb screen` wrote to this Parquet file, if it is one."""
+    if not (file := Path(path).expanduser()).is_file():
+        return None
+    try:
+        saved = (parquet.read_schema(file).metadata or {}).get(b"jbb")
+    except OSError, pa.ArrowException:
+        return None
+    if saved is None:
+        return None
+    frame = pd.read_parquet(file)
+    # Format 1 had one question, and its keys were the columns before the first evidence.
+    keys = [*takewhile(lambda name: not name.startswith("log_evidence_"), frame.columns)]
+    frame.attrs = {"question": "variation", "keys": keys} | json.loads(saved)
+    return frame

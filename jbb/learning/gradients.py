@@ -43,11 +43,7 @@ def fields(model: Model) -> list[Field]:
 
 @dataclass(frozen=True)
 class Gradient:
-    """A kernel's further outputs: the `gradient` of the log evidence, a row for each of `fields`,
-    and as `moments` the posterior means of a subclass's `quantities`."""
-
-    def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
-        return []
+    """A kernel's further output: the `gradient` of the log evidence, a row for each of `fields`."""
 
     def __call__(self, integrand: Integrand, integral: Integral) -> dict[str, Array]:
         model, outputs = integrand.model, {}
@@ -70,8 +66,6 @@ class Gradient:
                 mean_difference(at(numbers + h), at(numbers - h), integral) for h in np.diag(steps)
             )
             outputs["gradient"] = np.array(list(changes)) / (2 * steps[:, None])
-        if quantities := self.quantities(integrand, integral):
-            outputs["moments"] = xp.stack(list(map(integral.mean, quantities)))
         return outputs
 
 
@@ -93,7 +87,7 @@ class Evaluation(NamedTuple):
     error: np.ndarray
     converged: np.ndarray
     gradient: np.ndarray  # a row for each of the model's `fields`
-    moments: np.ndarray  # a row for each of the extras' quantities
+    moments: np.ndarray  # posterior means, where the extras give any
 
     @classmethod
     def joined(cls, parts: list[Evaluation]) -> Evaluation:

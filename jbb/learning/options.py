@@ -9,6 +9,7 @@ from jbb.errors import InputError
 from jbb.models.base import Model
 from jbb.models.standard import ONE_RATE_OR_MANY
 from jbb.priors.base import format_number
+from jbb.priors.batch_mixture import KEY
 
 
 def priors_by_name(models: Mapping[str, Model]) -> dict[str, str]:
@@ -58,7 +59,9 @@ def as_options(priors: Mapping[str, str], shares: Mapping[str, float]) -> str:
     same = priors.get("rate") == priors.get("mean")
     words = [f'--prior "{n}={prior}"' for n, prior in priors.items() if not (same and n == "mean")]
     if len(shares) > 1:
-        if list(shares) != list(ONE_RATE_OR_MANY):
+        if list(shares) != list(ONE_RATE_OR_MANY) and KEY not in priors:
             words.insert(0, f"--models {','.join(shares)}")
-        words.append("--shares " + ",".join(f"{n}={format_number(s)}" for n, s in shares.items()))
+        words.append(
+            "--shares " + ",".join(f"{n}={format_number(s, 12)}" for n, s in shares.items())
+        )
     return " ".join(words)

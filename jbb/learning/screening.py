@@ -1,28 +1,26 @@
-"""What a screen computes for each data set, and the prior on the rate that it learns first."""
+"""What a screen computes for each data set under models and priors that were given."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from jbb.data.tables import Table
+from jbb.distributions.nearest_beta import nearest_mixture
+from jbb.distributions.scalar import BetaMixtureDistribution
 from jbb.inference.posterior import solve
 from jbb.inference.problem import Problem
 from jbb.inference.quadrature.integrand import Integrand
+from jbb.learning.empirical_bayes import NULLS, Learnt
 from jbb.learning.gradients import Evaluation, Gradient, evaluate
-from jbb.learning.hyperparameters import Hyperparameters
-from jbb.learning.tuning import Fit, SummedEvidence, roughly
 from jbb.models.base import RATES, Model
-from jbb.models.pooled import Pooled
-from jbb.numerics import special
-from jbb.numerics.arrays import Array
+from jbb.numerics.arrays import Array, xp
 from jbb.numerics.quadrature import Integral
 from jbb.priors.base import Prior
+from jbb.priors.batch_mixture import WIDTH
+from jbb.priors.beta_mixture import MOST_COMPONENTS
 
-# Within this much log evidence of the maximum, a prior is within its own standard error.
-_CLOSE_ENOUGH = 0.5
-_THINNING = 5
-# Smooth, overlapping bands of the log spread, for the check of misfit.
-_BANDS, _BAND_WIDTH = np.log([0.25, 0.5, 1, 2, 4]), 0.3
+_MOST_BETAS = 3  # each costs an evidence
 
 
 def _has_spread(model: Model) -> bool:
@@ -42,7 +40,7 @@ def spread_model_of(models: Mapping[str, Model]) -> int:
 
 def share_weights(models: Mapping[str, Model]) -> np.ndarray:
     """Of the Dirichlet prior on the shares."""
-    return np.where(np.arange(len(models)) == null_of(models), 10.0, 1.0)
+    return np.where(np.arange(len(models)) == null_of(models), NULLS + 1, 1.0)
 
 
 def with_rate_prior(models: Mapping[str, Model], prior: Prior) -> dict[str, Model]:
@@ -52,22 +50,20 @@ def with_rate_prior(models: Mapping[str, Model], prior: Prior) -> dict[str, Mode
     }
 
 
+@dataclass(frozen=True)
 class _Moments(Gradient):
-    """Learning and the last pass have the same outputs, so that they share compiled kernels."""
+    """In place of the gradient."""
 
-    def quantities(self, integrand: Integrand, integral: Integral) -> list[Array]:
+    def __call__(self, integrand: Integrand, integral: Integral) -> dict[str, Array]:
         core = integrand.model.core  # a wrapper's own parameter may have no nodes
         values = core.values_at(dict(zip(integrand.hints.nesting, integral.nodes, strict=True)))
         named = core.quantities(values)
-        if "spread" not in named:
-            return [named[core.overall].value, 0.0]
-        spread = named["spread"]
-        bands = [special.exp(-0.5 * ((spread.log - at) / _BAND_WIDTH) ** 2) for at in _BANDS]
-        return [named[core.overall].value, spread.value, *bands]
+        means = named[core.overall].value, named["spread"].value if "spread" in named else 0.0
+        return {"moments": xp.stack([*map(integral.mean, means)])}
 
 
 def screened(model: Model, table: Table) -> Evaluation:
-    """The moments are the posterior means of the rate, the spread and each band of the spread."""
+    """The moments are the posterior means of the rate and the spread."""
     evaluation = evaluate(model, table, _Moments(), as_batch=True)
     if not len(evaluation.moments):
         mean = np.nan * evaluation.error
@@ -102,31 +98,14 @@ def _mark_infinite(model: Model, table: Table, spread: np.ndarray) -> None:
             spread[kind == index] = np.inf if tails.exact else np.nan
 
 
-def learn_rate(
-    models: Mapping[str, Model],
-    tables: Sequence[Table],
-    shares: np.ndarray | None,
-) -> Fit:
-    """The models under the one Beta prior on `rate` and `mean` that suits these data sets best."""
-    others = {name for model in models.values() for name in model.priors} - set(RATES)
-    parameters = Hyperparameters(models, others)
-    # The pooled model on the totals is a formula, and its optimum is seldom far off.
-    totals = [
-        Table(t.total(t.successes), t.total(t.failures), 1.0 * (t.total() > 0)) for t in tables
-    ]
-    totals = [table.map(lambda column: column[:, None]) for table in totals]
-    first = SummedEvidence(Hyperparameters({"": Pooled()}), totals, np.ones(1))
-    start = roughly(first, first.parameters.start, _CLOSE_ENOUGH / 100)
-    slopes = np.array([first(start.place + 0.01 * axis).gradient for axis in np.eye(2)])
-    curvature = (start.gradient - slopes) / 0.01
-    curvature = (curvature + curvature.T) / 2
-    objective = SummedEvidence(parameters, tables, share_weights(models), shares, screened, 6)
-    place = start.place
-    if (size := len(objective) // _THINNING) >= 500 and np.linalg.eigvalsh(curvature)[0] > 1:
-        # The two objectives' gradients go together, so a few data sets tell their difference, and
-        # the first full pass is often the last.
-        ours, theirs = (o.sample(size, np.random.default_rng(0))(place) for o in (objective, first))
-        slope = start.gradient + _THINNING * (ours.gradient - theirs.gradient)
-        place = place + np.nan_to_num(np.linalg.solve(curvature, slope)).clip(-1, 1)
-        place = place.clip(parameters.lower, parameters.upper)
-    return roughly(objective, place, _CLOSE_ENOUGH, curvature).details
+def prior_on_the_rate(learnt: Learnt) -> Prior:
+    """The few Betas that are nearest to a learnt mixture, whatever the spread."""
+    prior, share = learnt
+    sides = prior.weights[0], prior.weights[1:].sum(axis=0)
+    weights = (1 - share) * sides[0] / sides[0].sum() + share * sides[1] / sides[1].sum()
+    # A Beta's log odds have about the mean log((a - 1/2) / (b - 1/2)),
+    # and the variance 1 / (a - 1/2) + 1 / (b - 1/2).
+    shapes = 0.5 + (1 + np.exp([prior.log_odds, -prior.log_odds])) / WIDTH**2
+    used = np.sort(np.argsort(weights)[-MOST_COMPONENTS:])
+    mixture = BetaMixtureDistribution(weights[used] / weights[used].sum(), *shapes[:, used])
+    return nearest_mixture(mixture, _MOST_BETAS)

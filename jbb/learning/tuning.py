@@ -1,6 +1,6 @@
 """Empirical Bayes: the priors, and the models' shares, that make a batch most probable."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -45,8 +45,6 @@ class SummedEvidence:
     tables: Sequence[Table]
     weights: np.ndarray
     shares: np.ndarray | None = None
-    evaluate: Callable[[Model, Table], Evaluation] = evaluate
-    digits: int = 17
 
     def __len__(self) -> int:
         return sum(len(table.weight) for table in self.tables)
@@ -59,9 +57,9 @@ class SummedEvidence:
         return replace(self, tables=[t.take(part - at) for t, part, at in tables if len(part)])
 
     def __call__(self, place: np.ndarray) -> Iterate:
-        models = self.parameters.models_at(place, self.digits)
+        models = self.parameters.models_at(place)
         evaluations = [
-            Evaluation.joined([self.evaluate(model, table) for table in self.tables])
+            Evaluation.joined([evaluate(model, table) for table in self.tables])
             for model in models.values()
         ]
         logs = np.array([one.log_evidence for one in evaluations])
@@ -129,7 +127,7 @@ class Search:
         else:
             if len(self.objective) > 4 * _FIRST_SAMPLE and len(start):
                 # The first steps are taken on a sample, as far as its noise allows.
-                start = roughly(
+                start = _roughly(
                     self.objective.sample(_FIRST_SAMPLE, self.generator), start, 0.1
                 ).place
             point = self.objective(start)
@@ -161,15 +159,7 @@ def _maximiser_of(objective: SummedEvidence, tolerance: float) -> Maximiser:
     return Maximiser(objective, box.start, box.lower, box.upper, tolerance)
 
 
-def roughly(
-    objective: SummedEvidence,
-    start: np.ndarray,
-    tolerance: float,
-    curvature: np.ndarray | None = None,
-) -> Iterate:
-    """The first point of L-BFGS that is within about `tolerance` of the maximum. A `curvature`
-    that is known at the start guides the first steps."""
-    maximiser, point = _maximiser_of(objective, tolerance), objective(start)
-    if curvature is not None and maximiser.gain(point) > tolerance:
-        point = point._replace(information=curvature)
-    return maximiser.lbfgs(point, 60, lambda _: None, jumps=False)
+def _roughly(objective: SummedEvidence, start: np.ndarray, tolerance: float) -> Iterate:
+    """The first point of L-BFGS that is within about `tolerance` of the maximum."""
+    maximiser = _maximiser_of(objective, tolerance)
+    return maximiser.lbfgs(objective(start), 60, lambda _: None, jumps=False)

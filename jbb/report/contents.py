@@ -210,7 +210,7 @@ def _data(data: Counts) -> list[Item]:
     embedded = len(table) <= _MOST_EMBEDDED
     advice = "the link below holds them all" if embedded else "they are in the file"
     items += abridged(table, show_summary, advice)
-    return [*items, Download("counts.csv", to_csv(whole))] if embedded else items
+    return [*items, Download("counts.csv", to_csv(whole), "the counts")] if embedded else items
 
 
 def sections(

@@ -1,4 +1,4 @@
-"""A Bayes factor along its prior's scale, the steps of tuning, and the overview of a screen."""
+"""A Bayes factor along its prior's scale, and the steps of tuning."""
 
 from functools import partial
 from typing import Any
@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from jbb.analysis.sensitivity import Sensitivity
 from jbb.analysis.tune import Tuning
-from jbb.errors import InputError
 from jbb.priors.supports import POSITIVE, REAL
 from jbb.report.canvas import (
     BLUE,
@@ -25,12 +23,8 @@ from jbb.report.canvas import (
     short,
     spoken,
 )
-from jbb.report.scales import padded, scale_for_rates, set_scale
+from jbb.report.scales import padded, set_scale
 from jbb.text.questions import DECISIVE
-from jbb.text.wording import plural
-
-_MOST_POINTS = 50_000
-_FDR = 0.05
 
 
 def _factor_ticks(ax: Axes, low: float, high: float) -> None:
@@ -92,58 +86,4 @@ def tuning(result: Tuning) -> list[Panel]:
         Panel(title, partial(_steps, trace=columns, label=label))
         for (title, label), columns in parts.items()
         if not columns.empty
-    ]
-
-
-def screen(frame: pd.DataFrame) -> list[Panel]:
-    """Where the discoveries lie among all data sets, and how many each error rate admits."""
-    if lacking := [name for name in ("mean", "spread", "q_value") if name not in frame]:
-        raise InputError(
-            f"only screen's table can be plotted, and this has no column {lacking[0]!r}"
-        )
-    mean, spread, q = (frame[n].to_numpy(float) for n in ("mean", "spread", "q_value"))
-    discovered = q <= _FDR
-
-    def scatter(ax: Axes) -> None:
-        shown = np.flatnonzero(np.isfinite(mean))
-        if not len(shown):
-            return say(ax, "No data set has an estimate.")
-        if len(shown) > _MOST_POINTS:  # a sample of the rest, but rare discoveries all stay
-            sample = np.random.default_rng(0).choice(shown, _MOST_POINTS, replace=False)
-            shown = (
-                sample if discovered.sum() > 2000 else np.union1d(sample, shown[discovered[shown]])
-            )
-        # Where no model has a spread, the q-value takes its place.
-        has_spread = bool((spread[shown] > 0).any())
-        y, scale = (spread, POSITIVE) if has_spread else (q, REAL)
-        across = scale_for_rates(*[mean[shown]] * 3)
-        set_scale(ax, "x", "mean rate", across)
-        set_scale(ax, "y", "spread" if has_spread else "q-value", scale)
-        ax.set(xlim=padded(across, mean[shown]), ylim=padded(scale, y[shown]))
-        entries = {}
-        for members, name, colour, marker in (
-            (~discovered, plural((~discovered).sum(), "other"), "#8A949E", "o"),
-            (discovered, plural(discovered.sum(), "discovery", "discoveries"), ORANGE, "^"),
-        ):
-            at = shown[members[shown]]
-            style: dict[str, Any] = {"color": colour, "marker": marker, "ls": "", "mew": 0}
-            entries[name] = Line2D([], [], ms=6, **style)
-            size = np.clip(60 / len(shown) ** 0.35, 2, 6)
-            alpha = min(1, 500 / max(len(at), 1)) ** 0.4
-            ax.plot(mean[at], y[at], ms=size, alpha=alpha, rasterized=len(at) > 500, **style)
-        return legend(ax, dict(reversed(entries.items())))
-
-    def discoveries(ax: Axes) -> None:
-        rates = np.linspace(0, 5 * _FDR, 401)
-        counts = np.searchsorted(np.sort(q), rates, side="right")
-        ax.plot(rates, counts, color=BLUE, lw=1.7, drawstyle="steps-post", clip_on=False)
-        (mark,) = ax.plot(_FDR, discovered.sum(), "^", color=ORANGE, ms=7, clip_on=False)
-        set_scale(ax, "x", "false discovery rate")
-        set_scale(ax, "y", "discoveries", whole=True)
-        ax.set(xlim=rates[[0, -1]], ylim=(0, 1.05 * max(int(counts[-1]), 1)))
-        legend(ax, {f"{discovered.sum():,} at {_FDR:.0%}": mark})
-
-    return [
-        Panel(f"Screen of {plural(len(frame), 'data set')}", scatter),
-        Panel("Discoveries by error rate", discoveries),
     ]

@@ -28,6 +28,7 @@ class Download(NamedTuple):
 
     name: str
     text: str
+    what: str
 
     @property
     def encoded(self) -> str:

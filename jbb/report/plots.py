@@ -15,13 +15,14 @@ from jbb.analysis.compare import Comparison
 from jbb.analysis.contrast import Contrast
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior
+from jbb.analysis.portfolio import Portfolio
 from jbb.analysis.result import ByArm
 from jbb.analysis.sensitivity import Sensitivity
 from jbb.analysis.tune import Tuning
 from jbb.distributions.contrasts import SCALES
 from jbb.errors import InputError
 from jbb.io.write import whole_file
-from jbb.report import bars, curves, densities, estimates, regression
+from jbb.report import bars, curves, densities, estimates, regression, screens
 from jbb.report.canvas import Panel, new_figure, on_axes, one_font_warning, short
 from jbb.report.joint import joint
 
@@ -86,7 +87,9 @@ def _kinds(result: Any) -> Kinds:
         case Tuning():
             return {"trace": lambda: curves.tuning(result)}
         case pd.DataFrame():
-            return {"overview": lambda: curves.screen(result)}
+            return screens.kinds(result)
+        case Portfolio():
+            return {"lifts": lambda: screens.winners_curse(result)}
     raise InputError(
         f"there is no plot of {type(result).__name__}; plot takes the result of fit, compare, "
         "contrast, rank, effect, sensitivity, tune or screen"
