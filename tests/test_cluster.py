@@ -11,7 +11,7 @@ import pytest
 from batches import small_table
 
 import jbb
-from jbb.analysis import screen_parts
+from jbb.analysis import screen_sample
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -39,7 +39,8 @@ def client(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
     """Or the whole table would be the sample, and the workers would compute nothing."""
-    monkeypatch.setattr(screen_parts, "_SAMPLE", 200)
+    for name in ("_WHOLE", "_ORDINARY", "_EXTREME"):
+        monkeypatch.setattr(screen_sample, name, 200)
 
 
 @pytest.fixture(scope="module")

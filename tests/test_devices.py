@@ -25,9 +25,10 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.default_backend = lambda: "gpu"
 successes = np.random.default_rng(0).binomial(12, 0.3, 404)
 frame = pd.DataFrame({"key": np.arange(404) // 4, "y": successes, "n": 12})
-uncompiled = jbb.screen(frame, "key", priors={"spread": 0.5})
+priors = {"spread": 0.5, "rate": "Beta(3, 7)"}
+uncompiled = jbb.screen(frame, "key", priors=priors)
 jbb.runtime.kernels._COMPILING = 0
-on_devices = jbb.screen(frame, "key", priors={"spread": 0.5})
+on_devices = jbb.screen(frame, "key", priors=priors)
 pd.testing.assert_frame_equal(on_devices, uncompiled, rtol=1e-10)
 """
 

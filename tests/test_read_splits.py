@@ -402,11 +402,10 @@ def test_an_arm_that_starts_late_in_a_long_table_is_found(monkeypatch):
     assert data_sets(frame, arm="") == [4] * 1500
 
 
-@pytest.mark.parametrize("command", ["screen", "tune"])
-def test_a_screen_by_arm_is_refused(jbb_command, tmp_path, command):
+def test_tune_does_not_mix_arms(jbb_command, tmp_path):
     (path := tmp_path / "a.csv").write_text(REPLICATES.format("tissue").replace("|", "\n"))
-    run = jbb_command(command, path, "--by", "site", "--arm", "tissue")
-    assert (run.returncode, "cannot be compared by arm" in run.stderr) == (2, True)
+    run = jbb_command("tune", path, "--by", "site", "--arm", "tissue")
+    assert (run.returncode, "does not compare arms" in run.stderr) == (2, True)
     assert data_sets(path, ["site", "tissue"], arm="tissue") == [2, 2]
 
 

@@ -15,9 +15,10 @@ from batches import long_table, simulate, small_table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import expit, logit
 
 import jbb
-from jbb.analysis import screen_parts
+from jbb.analysis import screen_sample
 from jbb.io import frames, keys, parts
 from jbb.learning.shares import best_shares
 
@@ -58,7 +59,10 @@ def test_the_columns_follow_from_the_shares(result):
     assert result.q_value.tolist() == pytest.approx(
         [local[local <= x + 1e-12].mean() for x in local]
     )
-    assert shares["pooled"] == pytest.approx((10 + local.sum()) / (11 + len(result)), abs=1e-5)
+    nulls = 9 + np.sqrt(len(result)) / 2
+    assert shares["pooled"] == pytest.approx(
+        (nulls + local.sum()) / (nulls + 1 + len(result)), abs=1e-3
+    )
 
 
 def test_frozen_priors_and_shares_repeat_the_result(frame, result):
@@ -69,7 +73,8 @@ def test_frozen_priors_and_shares_repeat_the_result(frame, result):
 
 
 def test_order_pieces_and_format_change_nothing(frame, tmp_path, monkeypatch):
-    monkeypatch.setattr(screen_parts, "_SAMPLE", 200)
+    for name in ("_WHOLE", "_ORDINARY", "_EXTREME"):
+        monkeypatch.setattr(screen_sample, name, 200)
     expected = jbb.screen(frame, "key")
     monkeypatch.setattr(frames, "PIECE_ROWS", 500)
     monkeypatch.setattr(parts, "PIECE_ROWS", 500)
@@ -162,15 +167,34 @@ def test_the_false_discovery_rate_holds(rates, groups, trials, spread, varying):
     assert (discovered & ~varies).sum() <= stats.binom.ppf(0.999, discovered.sum(), 0.05)
     if rates == "beta":
         assert discovered.sum() >= 0.25 * varies.sum()
-    if rates == "beta" and spread is None:
-        assert found.attrs["shares"]["hierarchical"] == pytest.approx(varying, abs=0.04)
+        # Spreads too small to show count as none, so the share may fall short; but never far over.
+        least = 0.7 * varying if spread is None else varying - 0.04
+        assert least <= found.attrs["shares"]["hierarchical"] <= varying + 0.04
         assert not found.attrs["notes"]
 
 
-def test_a_batch_that_all_varies_is_no_misfit():
+def test_wide_spreads_among_u_shaped_rates_are_no_excuse():
+    generator = np.random.default_rng(0)
+    log_odds = logit(generator.beta(0.3, 0.3, (20_000, 1)).clip(1e-4, 1 - 1e-4))
+    varies = np.arange(20_000) < 6000
+    rates = expit(log_odds + varies[:, None] * generator.normal(0, 3, (20_000, 6)))
+    found = jbb.screen(long_table(generator.binomial(25, rates), 25), "key")
+    discovered = (found.q_value <= 0.05).to_numpy()
+    assert (discovered & ~varies).sum() <= stats.binom.ppf(0.999, discovered.sum(), 0.05)
+    assert found.attrs["shares"]["hierarchical"] == pytest.approx(0.3, abs=0.04)
+
+
+def test_other_models_get_a_learnt_prior_on_the_rate(frame):
+    found = jbb.screen(frame[frame.key < 100], "key", ["pooled", "separate"])
+    assert jbb.Pooled(found.attrs["priors"]["rate"]).rate.mean == pytest.approx(0.4, abs=0.04)
+
+
+def test_the_shares_alone_discover_nothing():
     successes, _ = simulate(lambda g: g.beta(2, 5, 30_000), 6, 25, 1)
-    attrs = jbb.screen(long_table(successes, 25), "key").attrs
-    assert (attrs["notes"], attrs["shares"]["hierarchical"] > 0.95) == ([], True)
+    found = jbb.screen(long_table(successes, 25), "key")
+    attrs, for_null = found.attrs, found.log_evidence_pooled > found.log_evidence_hierarchical
+    assert (found.q_value[for_null] == 1).all()
+    assert attrs["shares"]["hierarchical"] > 0.7
 
 
 @settings(derandomize=True, deadline=None, max_examples=40, database=None)

@@ -73,7 +73,7 @@ class Portfolio(Result):
 
 
 def _arms_of(data: Counts, test: np.ndarray) -> np.ndarray:
-    """Each row's arm: where there is no column of arms, its label, or else its place in its test."""
+    """Each row's arm: without a column of arms, its label, or else its place in its test."""
     arms = data.groups if data.arms is None else data.arms
     if arms is None:
         return pd.Series(test).groupby(test).cumcount().add(1).astype(str).to_numpy()

@@ -15,7 +15,7 @@ from jbb.analysis.screen_variation import VariationScreen
 from jbb.arguments import between, flag
 from jbb.errors import ConvergenceWarning, InputError
 from jbb.io.columns import ANY_ARM, Columns, with_options
-from jbb.io.parts import key_names, open_parts
+from jbb.io.parts import compares_arms, key_names, open_parts
 from jbb.learning.options import checked_shares
 from jbb.learning.questions import Question
 from jbb.models.standard import Models
@@ -72,7 +72,7 @@ def screen(
     columns, by = with_options(columns, options), key_names(by)
     if not columns.arm and (reference is not None or paired is not None):
         columns = replace(columns, arm=ANY_ARM)
-    has_arms = bool(columns.arm) and str(columns.arm).casefold() not in map(str.casefold, by)
+    has_arms = compares_arms(by, columns)
     given = dict(priors) if isinstance(priors, Mapping) else {}
     mixture = BatchMixture.parsed(str(given.pop(KEY))) if KEY in given else None
     plan: EffectScreen | VariationScreen

@@ -15,7 +15,7 @@ from jbb.errors import ConvergenceWarning, InputError
 from jbb.inference.problem import Problem
 from jbb.io.columns import Columns, with_options
 from jbb.io.gather import DataSets
-from jbb.io.parts import open_parts
+from jbb.io.parts import compares_arms, open_parts
 from jbb.learning.gradients import is_tunable
 from jbb.learning.hyperparameters import Hyperparameters
 from jbb.learning.options import (
@@ -135,6 +135,10 @@ def _tables(
         notes, reading = [], data.reading
     else:
         check_unordered(models)
+        if compares_arms(by, columns):
+            raise InputError(
+                f"--arm: tune does not compare arms; add {columns.arm!r} to --by, or give --pool"
+            )
         with open_parts(data, by, columns, progress=progress) as parts:
             sets, reading = DataSets.joined(parts.map(lambda part: part)).shuffled(), parts.reading
         tables = [table for _, table in sets.counts.tables(sets.good)]

@@ -88,8 +88,8 @@ def contrast(
 ) -> None:
     """Is one arm better than another?
 
-    With --by, 20 or more tests that have a row for each arm are a portfolio, whose priors are learnt
-    across them.
+    With --by, 20 or more tests that have a row for each arm are a portfolio, whose priors are
+    learnt across them.
     """
     words: list[Any] = files or []
     typed = example is None and any(_FRACTION.fullmatch(w) and not Path(w).exists() for w in words)

@@ -51,7 +51,7 @@ def report(
 ) -> None:
     """Write the whole analysis as one HTML page.
 
-    With --by or --against it is that of a screen, as it is for a Parquet file that `jbb screen` wrote.
+    It reports a screen with --by or --against, or from a Parquet file that `jbb screen` wrote.
     """
     if out.suffix.lower() not in (".html", ".htm", ""):
         raise InputError(f"cannot write {out}: end the name in .html")

@@ -8,7 +8,7 @@ import numpy as np
 from jbb.data.tables import Table
 
 _WIDTHS = 16 * 2 ** np.arange(28)
-_MOST_CELLS = 1 << 20
+_MOST_CELLS = 1 << 21
 
 
 @dataclass(frozen=True)

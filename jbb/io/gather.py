@@ -30,8 +30,9 @@ class KeyedRows:
     Attributes:
         keys: The `by` columns: text from CSV and Excel, their own types otherwise; null if blank.
         counts: successes and trials; perhaps frequency, group (where rows are to be added up), arm,
-            pair (a hash of the group's label) and problem (null in a good row). For each column that may split a data set, a hash of its
-            values, named by the refusal that is due if it does: only whole data sets can tell.
+            pair (a hash of the group's label) and problem (null in a good row). For each column
+            that may split a data set, a hash of its values, named by the refusal that is due if it
+            does: only whole data sets can tell.
     """
 
     keys: pa.Table

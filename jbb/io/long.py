@@ -110,8 +110,8 @@ class LongReader:
             compared = f"To compare two arms, give --arm {shlex.quote(name)}. " * is_arm
             return (
                 f"{name!r} splits the rows of a data set into different analyses, models or arms. "
-                f"{compared}Add it to --by to take each alone, or pick one with --where; only if they "
-                f"belong in one data set, give {pool_option([name], layout)}"
+                f"{compared}Add it to --by to take each alone, or pick one with --where; only if "
+                f"they belong in one data set, give {pool_option([name], layout)}"
             )
 
         labels = [name for name in (layout.group, layout.arm) if name]

@@ -12,12 +12,11 @@ from jbb.io.gather import BUCKETS, DataSets
 from jbb.io.long import read_long
 from jbb.io.table import PIECE_ROWS
 from jbb.runtime.progress import progress_bar
-from jbb.runtime.threads import map_threads
+from jbb.runtime.threads import CORES, map_threads
 lazy from jbb.io.cluster import cluster_parts
 
 Advance = Callable[[float], None]
-# Each part's kernels use every core; a few parts at once only hide the work between them.
-_PARTS_AT_ONCE = 4
+_FEWEST_ROWS = 50_000  # in a part that a core takes beside others
 
 
 def release_memory() -> None:
@@ -36,7 +35,9 @@ class LocalParts:
     def __init__(self, source: Any, by: Sequence[str], columns: Columns, progress: bool) -> None:
         with progress_bar("Reading", 1, shown=progress) as advance:
             held, self.reading = read_long(source, by, columns, advance)
-        count = min(sum(map(len, held)) // PIECE_ROWS + 1, BUCKETS)
+        rows = sum(map(len, held))
+        cores = min(rows // _FEWEST_ROWS + 1, CORES)
+        count = min(cores * (rows // (cores * PIECE_ROWS) + 1), BUCKETS)
         if count == 1:
             self._parts = [DataSets.of(held)]
             return
@@ -63,16 +64,16 @@ class LocalParts:
                 advance(1 / len(self._parts))
             return result
 
-        # The first goes alone, since two threads would both compile.
-        results = [run(self._parts[0])]
-        for start in range(1, len(self._parts), _PARTS_AT_ONCE):
-            results += map_threads(run, self._parts[start : start + _PARTS_AT_ONCE])
-        return results
+        return map_threads(run, self._parts)
 
 
 def key_names(by: Any) -> list[str]:
     given = by if isinstance(by, Iterable) and not isinstance(by, str) else [by]
     return [str(name) for name in given if name is not None]
+
+
+def compares_arms(by: Any, columns: Columns) -> bool:
+    return bool(columns.arm) and str(columns.arm).casefold() not in map(str.casefold, key_names(by))
 
 
 @contextmanager

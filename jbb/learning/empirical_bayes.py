@@ -24,6 +24,7 @@ _PARTS = 10_000  # in which weights are printed
 _ROUNDS, _EM_STEPS = 3, 25
 # The priors on the weights, in data sets. experiments/screens.py shows what they give.
 NULLS = 9.0  # as in Stephens (2017)
+_MISFIT = 0.01
 _TOWARDS_INDEPENDENCE = 20.0  # of a rate and its variation
 _TOWARDS_ONE_SHARE = 3.0  # effects, at each component of the log odds
 
@@ -33,14 +34,14 @@ class Learnt(NamedTuple):
     share: float  # of the alternative
 
 
-def null_weight(count: float) -> float:
+def null_weight(count: float, misfit: float = 0.0) -> float:
     """The null's data sets in the Dirichlet prior on the shares, beside 1 for all the rest.
 
     The smallest effects look like none, and chance moves about sqrt(count) data sets between them.
-    A weight that grows as fast settles that for the null; a hundredth of the batch does the same
-    for what the components' shapes move.
+    A weight that grows as fast settles that for the null. A share `misfit` of the batch does the
+    same for what the shapes of an effect's components move.
     """
-    return NULLS + np.sqrt(count) / 2 + count / 100
+    return NULLS + np.sqrt(count) / 2 + misfit * count
 
 
 def _smoothing(expected: np.ndarray) -> np.ndarray:
@@ -59,14 +60,17 @@ def _expected(parts: np.ndarray, weights: np.ndarray, frequency: np.ndarray) -> 
 
 def _of_variation(parts: np.ndarray, frequency: np.ndarray) -> np.ndarray:
     """The weights where the first row is the null's. Small spreads look so like it that EM only
-    finds the margins, and Newton's method the rest."""
+    finds the margins, and Newton's method the rest. The next two rows are one component, so that
+    the share of spreads too small to show follows that of those which just do."""
+    parts = np.concatenate([parts[:1], parts[1:3].mean(axis=0, keepdims=True), parts[3:]])
     weights = np.full(parts.shape[:2], 1.0)
     for _ in range(_EM_STEPS):
         weights = (expected := _expected(parts, weights, frequency)) + _smoothing(expected)
     prior = _smoothing(weights)
     prior[0] += null_weight(frequency.sum()) * prior[0] / prior[0].sum()
     flat = parts.reshape(prior.size, -1)
-    return best_weights(flat, prior.ravel(), frequency, _TOLERANCE).reshape(prior.shape)
+    weights = best_weights(flat, prior.ravel(), frequency, _TOLERANCE).reshape(prior.shape)
+    return np.vstack([weights[:1], weights[[1, 1]] / 2, weights[2:]])
 
 
 def _beside_effects(parts: np.ndarray, learnt: Learnt, frequency: np.ndarray) -> Learnt:
@@ -83,7 +87,7 @@ def _beside_effects(parts: np.ndarray, learnt: Learnt, frequency: np.ndarray) ->
         expected = _expected(parts, weights, frequency)
         both = expected.sum(axis=0) + _smoothing(expected.sum(axis=0))
         nulls, effects = expected.sum(axis=1)
-        nulls += null_weight(frequency.sum()) * both.sum(axis=0) / both.sum()
+        nulls += null_weight(frequency.sum(), _MISFIT) * both.sum(axis=0) / both.sum()
         share = (effects.sum() + 1) / (effects.sum() + nulls.sum() + 1)
         chances = (effects + _TOWARDS_ONE_SHARE) / (effects + nulls + _TOWARDS_ONE_SHARE / share)
         weights = np.array([both * (1 - chances), both * chances])
@@ -95,7 +99,7 @@ def _beside_effects(parts: np.ndarray, learnt: Learnt, frequency: np.ndarray) ->
 def _of_effects(outputs: Outputs, learnt: Learnt, frequency: np.ndarray) -> Learnt:
     log_factor, count = outputs["log_bayes_factor"], len(learnt.prior.effects)
     parts = np.vstack([expit(-log_factor), expit(log_factor) * outputs["effect_weights"]])
-    prior = np.append(null_weight(frequency.sum()), np.full(count, 1 / count))
+    prior = np.append(null_weight(frequency.sum(), _MISFIT), np.full(count, 1 / count))
     weights = best_weights(parts, prior, frequency, _TOLERANCE)[1:]
     return Learnt(replace(learnt.prior, effect_weights=_printed(weights)), weights.sum())
 

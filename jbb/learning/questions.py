@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -53,10 +54,14 @@ def _centres(sketch: Sketch) -> np.ndarray:
 
 
 def _spreads(sketch: Sketch, widest: float) -> np.ndarray:
-    """From 0, and then the least that raises a large data set's chi-square by half its sd."""
+    """0; two that stand for all below the least that shows, which raises a large data set's
+    chi-square by three of its sds; and a ladder from there."""
     freedom = np.maximum(sketch.freedom, 1)
-    least = np.quantile(np.sqrt(0.5 * np.sqrt(2 / freedom) * sketch.variance * (freedom + 1)), 0.25)
-    return np.append(0, _ladder(widest, min(least, widest / 4), _variance_step(sketch) / 2)[::-1])
+    squares = 3 * np.sqrt(2 / freedom) * sketch.variance * (freedom + 1)
+    step = _variance_step(sketch) / 2
+    least = min(math.sqrt(np.quantile(squares, 0.25)), 1.0)
+    ladder = _ladder(least * math.exp(step / 2), widest, step)
+    return np.hstack([0, rounded(least * np.array([0.25, 0.75]), 2), ladder])
 
 
 class Question(ABC):
@@ -179,10 +184,11 @@ class TwoArms(_BetaBinomial):
     @staticmethod
     def arms(table: Table) -> list[Table]:
         (is_treated,) = table.columns
-        arms = (Table(*table[:3]).where(is_treated == side) for side in (1, 0))
-        return [
-            arm.take(np.s_[:, arm.weight.any(axis=0) | (np.arange(arm.width) == 0)]) for arm in arms
-        ]
+        arms = []
+        for arm in (Table(*table[:3]).where(is_treated == side) for side in (1, 0)):
+            used = np.append(True, arm.weight[:, 1:].any(axis=0))
+            arms.append(arm.map(partial(np.compress, used, axis=1)))
+        return arms
 
     def is_empty(self, table: Table) -> np.ndarray:
         return ~((table.total(table.columns[0]) > 0) & (table.total(1 - table.columns[0]) > 0))

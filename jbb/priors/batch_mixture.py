@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from jbb.errors import InputError
 from jbb.numerics.special import LOG_SQRT_TWO_PI
@@ -174,3 +175,8 @@ class BatchMixture:
             self.effect_components(effect, step) @ self.effect_weights / self.effect_weights.sum()
         )
         return (1 - _STRAYS) * near + _STRAYS * normal_density(effect, self.effects.max()) * step
+
+    def effect_below(self, effect: np.ndarray) -> np.ndarray:
+        scores = effect[..., None] / self.effects / _EFFECT_WIDTH
+        each = (ndtr(scores - 1 / _EFFECT_WIDTH) + ndtr(scores + 1 / _EFFECT_WIDTH)) / 2
+        return each @ self.effect_weights / self.effect_weights.sum()

@@ -32,9 +32,10 @@ def findings(portfolio: Any) -> list[str]:
     others = portfolio.challengers
     raw = raw_lifts(portfolio, others)
     if (usable := np.isfinite(raw)).any():
+        shrunk, seen = percent(others["lift"][usable].mean()), percent(raw[usable].mean())
         said += (
-            f" Where the leader is not the reference arm, its lift is {percent(others['lift'][usable].mean())} "
-            f"on average; the raw counts, which include its luck, show {percent(raw[usable].mean())}."
+            f" Where the leader is not the reference arm, its lift is {shrunk} on average; the raw "
+            f"counts, which include its luck, show {seen}."
         )
     direction = "Lower" if portfolio.lower_is_better else "Higher"
     return [

@@ -70,8 +70,8 @@ def findings(result: pd.DataFrame) -> list[str]:
     said += f": {higher:,} {sides[0]}, and {count - higher:,} {sides[1]}." if count else "."
     if "shares" in attrs["learnt"] and count:
         said += (
-            f" In all, about {number(100 * (1 - null), 2)}% of them have an effect that counts like "
-            "these can show."
+            f" In all, about {number(100 * (1 - null), 2)}% of them have an effect of a size "
+            "that these counts can show."
         )
     return [said]
 

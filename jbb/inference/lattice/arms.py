@@ -9,6 +9,7 @@ from scipy.special import digamma, expit, ndtr, ndtri, polygamma
 
 from jbb.data.tables import Table
 from jbb.inference.lattice.windows import Outputs
+from jbb.numerics.arrays import Array
 
 # Gauss-Hermite's three points, for the log odds at each spread.
 _POINTS, _WEIGHTS = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6
@@ -37,14 +38,16 @@ def _best(alpha: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     knots = np.sort(knots.reshape(*alpha.shape[:2], -1))
     knots = knots[..., np.linspace(0, arms * count - 1, min(arms * count, _MOST_KNOTS), dtype=int)]
     widths = np.diff(knots)[:, :, None]
-    masses = moment = 0.0
+
+    def log_density(x: np.ndarray) -> np.ndarray:
+        return alpha[..., None] * x - (alpha + beta)[..., None] * np.logaddexp(0, x)
+
+    top = log_density(mode[..., None])
+    masses: Array = 0.0
+    moment: Array = 0.0
     for share in _GAUSS:
         x = knots[:, :, None, :-1] + share * widths
-        gap = x - mode[..., None]
-        softplus = np.log1p(expit(mode)[..., None] * np.expm1(gap))
-        own = (
-            widths * np.exp(alpha[..., None] * gap - (alpha + beta)[..., None] * softplus) + 1e-300
-        )
+        own = widths * np.exp((log_density(x) - top).clip(-600, 0)) + 1e-300
         masses, moment = masses + own, moment + own * expit(x)
     rates = moment / masses
     masses = masses / np.sum(masses, axis=-1, keepdims=True)
@@ -96,9 +99,9 @@ def compared(
     lower, upper = (_quantiles(weights, *ratio, (1 + side * level) / 2) for side in (-1, 1))
     return {
         "rate": averaged(rate),
-        "lift": averaged(rate) / averaged(of_reference(rate)) - 1,
-        "lift_lower": np.expm1(lower) * is_other,
-        "lift_upper": np.expm1(upper) * is_other,
+        "lift": np.where(is_other, averaged(rate) / averaged(of_reference(rate)) - 1, 0),
+        "lift_lower": np.where(is_other, np.expm1(lower), 0),
+        "lift_upper": np.where(is_other, np.expm1(upper.clip(max=700)), 0),
         "probability_best": averaged(chances),
         "expected_loss": averaged(top[..., None] - (1 - rate if lowest else rate)).clip(min=0),
     }

@@ -38,7 +38,7 @@ class Request(NamedTuple):
 
     @property
     def depth(self) -> float:
-        return -1.0 * np.log(self.tolerance)
+        return -0.7 * np.log(self.tolerance)
 
 
 def _null_probability(request: Request, log_bayes_factor: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ class _Arms:
         self.effects = EffectPrior(prior, self.gaps)
 
     def _likelihoods(self, some: slice) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each arm's, as dispersions by nodes by data sets; and the log of their product's scale."""
+        """Each arm's, as dispersions by nodes by data sets; and the log of the scale of both."""
         logs = [arm(some) for arm in self.arms]
         tops = [own.reshape(len(own), -1).max(axis=1) for own in logs]
         values = (relative(own, top[:, None, None], 1) for own, top in zip(logs, tops, strict=True))
@@ -141,8 +141,8 @@ def between_arms(treated: Table, reference: Table, request: Request) -> Outputs:
 
     peaks = [peak_under(prior, table) for table in tables]
     together = peaks[0].beside(peaks[1])
-    reach = reach_of(prior, request.depth)
-    inflations = ((p.inflation + together.inflation) / 2 * together.heavy_tails for p in peaks)
+    reach = reach_of(prior, 1.4 * request.depth)
+    inflations = ((p.inflation + together.inflation) / 2 for p in peaks)
     spans = [p.span(request.depth, reach, own) for p, own in zip(peaks, inflations, strict=True)]
     least = np.minimum(*(peak.least_inflation for peak in peaks))
     outputs = integrated(on, np.array(spans), together.narrowest(least), request.tolerance)
@@ -195,7 +195,7 @@ def _along_the_effect(
             posterior = EffectPosterior(effects, some, by_node := (shares @ values).T)
             log_factor = posterior.log_evidence + top - null_top - np.log(shares @ without)
             null, coarse = _null_probability(request, log_factor), posterior.coarse
-            outputs = {"log_bayes_factor": log_factor, "tails": (1 - null) * tails(coarse)[None]}
+            outputs = {"log_bayes_factor": log_factor, "tails": (1 - null) * posterior.beyond[None]}
             if "effect_weights" in request.parts:
                 outputs["effect_weights"] = posterior.parts()
             if "weights" in request.parts:
@@ -225,7 +225,7 @@ def against_rate(table: Table, rate: float, request: Request) -> Outputs:
         request,
     )
     peak, reach = peak_under(prior, table), origin + 1.5 * prior.effects.max() * np.array([-1, 1])
-    span = peak.span(request.depth, reach, peak.inflation * peak.heavy_tails) - origin
+    span = peak.span(request.depth, reach, peak.inflation) - origin
     return integrated(on, span[None], peak.narrowest(), request.tolerance)
 
 
@@ -246,7 +246,7 @@ def within_pairs(table: Table, request: Request) -> Outputs:
         lambda members, effect: expit(midpoint[members, None] + np.stack([effect, -effect]) / 2),
         request,
     )
-    reach = np.sqrt(2 * request.depth / precisions) + 3 * request.prior.spreads[:3].max()
+    reach = np.sqrt(3 * request.depth / precisions) + 3 * request.prior.spreads[:3].max()
     ends = np.where(table.weight > 0, [ratios - reach, ratios + reach], 0)
     narrowest = (table.total(precisions) + 8) ** -0.5
     span = [

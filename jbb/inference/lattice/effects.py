@@ -39,6 +39,11 @@ class EffectPrior:
         self.masses = np.maximum(masses.T, 1e-20).astype(np.float32, order="C")
 
     @cached_property
+    def beyond(self) -> np.ndarray:
+        ends = self.fine.nodes[:, [0, -1]].T
+        return self.prior.effect_below(ends * np.array([[1], [-1]]))
+
+    @cached_property
     def components(self) -> np.ndarray:
         return self.prior.effect_components(self.fine.nodes, self.fine.step[:, None])
 
@@ -60,6 +65,11 @@ class EffectPosterior:
     def coarse(self) -> np.ndarray:
         """The masses, shared out among the likelihood's own nodes."""
         return _interpolation(self._size, 2).T @ self.masses
+
+    @property
+    def beyond(self) -> np.ndarray:
+        """Two rows: at most how much lies below and above the nodes, if the likelihood falls."""
+        return self._likelihood[[0, -1]] * self._prior.beyond[:, self._kind] / self._total
 
     def parts(self) -> np.ndarray:
         """Each component's evidence over the mixture's."""

@@ -17,7 +17,10 @@ def peak_under(prior: BatchMixture, table: Table) -> Peak:
 
 
 def reach_of(prior: BatchMixture, depth: float) -> tuple[float, float]:
-    return prior.log_odds.min() - depth / 4, prior.log_odds.max() + depth / 4
+    """The log odds beyond which the prior's density is below e^-depth."""
+    nodes = np.arange(prior.log_odds.min() - 40, prior.log_odds.max() + 40, 0.25)
+    within = nodes[np.log(prior.density(nodes).sum(axis=1)) > -depth]
+    return within[0], within[-1]
 
 
 def relative(logs: np.ndarray, top: np.ndarray, tolerance: float) -> np.ndarray:
@@ -71,8 +74,8 @@ def one_rate(
 
         return joined([*map(block, blocks(len(members), density[0].size))])
 
-    depth = -2.0 * np.log(tolerance)
-    span = peak.span(depth, reach_of(prior, depth), peak.inflation * peak.heavy_tails)
+    depth = -1.3 * np.log(tolerance)
+    span = peak.span(depth, reach_of(prior, depth), peak.inflation)
     return integrated(on, span[None], peak.narrowest(), tolerance)
 
 

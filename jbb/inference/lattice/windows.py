@@ -80,11 +80,6 @@ class Peak(NamedTuple):
         return np.maximum(self.deviance / np.maximum(self.freedom, 1), 1)
 
     @property
-    def heavy_tails(self) -> np.ndarray:
-        """A further factor for windows, since few groups leave their variation in doubt."""
-        return 1 + 4 / (self.freedom + 2) * (self.freedom > 0)
-
-    @property
     def highest_log_likelihood(self) -> np.ndarray:
         return _log_likelihood(self.successes, self.failures)
 
@@ -99,7 +94,10 @@ class Peak(NamedTuple):
         return (1 / variance + WIDTH**-2) ** -0.5
 
     def span(self, depth: float, within: Sequence[float], inflation: np.ndarray) -> np.ndarray:
-        """Two rows: about where the density has fallen by e^depth, or else the prior ends."""
+        """Two rows: about where the density has fallen by e^depth, or else the prior ends.
+        Its factors bear on the time alone, since windows grow as they must."""
+        # Few groups leave their variation in doubt, and so the tails heavy.
+        inflation = inflation * (1 + (self.freedom > 0) * depth / (2 * self.freedom + 4))
         normal = np.sqrt(2 * depth * inflation * self.variance)
         below, above = (
             np.hypot(normal, 0.7 * depth * inflation / (count + 1e-3))
@@ -163,7 +161,9 @@ def integrated(
         extent = np.ptp(spans[..., pending], axis=1).max(axis=0)
         size = _SIZES[np.searchsorted(_SIZES, extent / step + 1)]
         # On every second multiple, so that more data sets share a window.
-        first = np.rint((spans[..., pending].mean(axis=1) / step - (size - 1) / 2) / 2).astype(int) * 2
+        first = (
+            np.rint((spans[..., pending].mean(axis=1) / step - (size - 1) / 2) / 2).astype(int) * 2
+        )
         for own in _chunks(size, np.lexsort([*first, level])):
             windows = [Windows(level[own], axis[own], int(size[own[0]])) for axis in first]
             for name, output in function(pending[own], windows).items():
