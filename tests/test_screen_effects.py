@@ -15,7 +15,7 @@ from jbb.io import frames, parts
 
 EFFECTS = "effects=[0.3,0.9,2], effect_weights=[2,3,1]"
 RATES = "log_odds=[-3,-2,-1,0,1], weights=[[1,0,2,1,0], [4,3,2,5,1], [0,1,3,1,2]]"
-OF_ARMS = "tilts=[1,2,1,0.5,1], shift_weights=[0,1,6,2,0]"
+OF_ARMS = "tilts=[1,2,1,0.5,1], shift_weights=[0,1,6,2,0,1,0,0]"
 ARMS = f"Mixture({RATES}, concentrations=[3,40,900], {EFFECTS}, {OF_ARMS})"
 SHARES = {"none": 0.7, "effect": 0.3}
 WEIGHTS = np.array([[1, 0, 2, 1, 0], [4, 3, 2, 5, 1], [0, 1, 3, 1, 2]])
@@ -80,7 +80,7 @@ def test_two_arms_agree_with_brute_force(new, old):
     )
     x = np.linspace(-18, 18, 7201)  # so that a midpoint plus half of `DELTA` is among them
     first, second = (np.array([likelihood(g, x, k) for k in (3, 40, 900)]) for g in (new, old))
-    shifts = np.array([[7, 2, 0], [1, 6, 2], [0, 1, 8]]) / 9
+    shifts = np.array([[8, 2, 0], [2, 6, 2], [1, 1, 8]]) / 10
     second, middle = shifts @ second, np.arange(1200, 6001, 4)
     up, down = (middle + sign * np.arange(-1200, 1201)[:, None] for sign in (1, -1))
     tilted = rate_density(x[middle], WEIGHTS * [1, 2, 1, 0.5, 1])

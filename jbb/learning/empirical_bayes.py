@@ -14,7 +14,7 @@ from scipy.special import expit
 from jbb.data.tables import Table
 from jbb.inference.lattice.contrasts import Request
 from jbb.inference.lattice.windows import Outputs, joined
-from jbb.learning.questions import Question, Sketch
+from jbb.learning.questions import Question, Sketch, usual_shifts
 from jbb.learning.shares import best_weights
 from jbb.priors.batch_mixture import BatchMixture, rounded
 from jbb.runtime.threads import map_threads
@@ -87,8 +87,7 @@ def _beside_effects(parts: np.ndarray, learnt: Learnt, frequency: np.ndarray) ->
         expected = _expected(parts, weights, frequency)
         both = expected.sum(axis=0) + _smoothing(expected.sum(axis=0))
         nulls, effects = expected.sum(axis=1)
-        nulls += null_weight(frequency.sum(), _MISFIT) * both.sum(axis=0) / both.sum()
-        share = (effects.sum() + 1) / (effects.sum() + nulls.sum() + 1)
+        share = (effects.sum() + 1) / (frequency.sum() + null_weight(frequency.sum(), _MISFIT) + 1)
         chances = (effects + _TOWARDS_ONE_SHARE) / (effects + nulls + _TOWARDS_ONE_SHARE / share)
         weights = np.array([both * (1 - chances), both * chances])
     tilts = rounded(chances / (1 - chances) * (1 - share) / share, 2)
@@ -105,8 +104,8 @@ def _of_effects(outputs: Outputs, learnt: Learnt, frequency: np.ndarray) -> Lear
 
 
 def _of_shifts(parts: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    shifts = np.arange(len(parts)) - len(parts) // 2
-    prior = 0.5 ** abs(shifts) / 3 + NULLS * (shifts == 0)
+    prior = usual_shifts(count := (len(parts) + 1) // 3)
+    prior[count - 1] += NULLS  # no shift
     return _printed(best_weights(parts, prior, frequency, _TOLERANCE))
 
 
@@ -141,7 +140,7 @@ def learn(question: Question, tables: Sequence[Table], frequency: np.ndarray) ->
     for _ in range(_ROUNDS if even.size > 1 else 0):
         outputs = parts("weights", "effect_weights")
         prior, share = _beside_effects(outputs["weights"], learnt, frequency)
-        if prior.shift_weights.size > 1:
+        if prior.shift_weights.size:
             prior = replace(prior, shift_weights=_of_shifts(outputs["shift_weights"], frequency))
         learnt = Learnt(_of_effects(outputs, Learnt(prior, share), frequency).prior, share)
     prior, share = _of_effects(parts("effect_weights"), learnt, frequency)

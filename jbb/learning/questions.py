@@ -171,6 +171,12 @@ def effects(sketch: Sketch) -> np.ndarray:
     return _ladder(_WIDEST_EFFECT, min(least, 1.0), math.log(1.5))[::-1]
 
 
+def usual_shifts(concentrations: int) -> np.ndarray:
+    """Weights that add up to about 1, most of it on arms that are alike."""
+    near = 0.5 ** abs(np.arange(1 - concentrations, concentrations)) / 4
+    return np.append(near, np.full(concentrations, 0.25 / concentrations))
+
+
 def _sketch(between: np.ndarray, variance: np.ndarray, peak: Peak, groups: np.ndarray) -> Sketch:
     inflation = np.maximum((peak.deviance + 2) / (peak.freedom + 2), 1)
     trials = (peak.successes + peak.failures) / np.maximum(groups, 1)
@@ -203,7 +209,7 @@ class TwoArms(_BetaBinomial):
 
     def components(self, sketch: Sketch) -> dict[str, np.ndarray]:
         own = self._components(sketch)
-        shifts = 0.5 ** abs(np.arange(1 - len(own["concentrations"]), len(own["concentrations"])))
+        shifts = usual_shifts(len(own["concentrations"]))
         centres = _centres(sketch)
         return own | {"log_odds": centres, "tilts": np.ones(len(centres)), "shift_weights": shifts}
 

@@ -43,8 +43,9 @@ class BatchMixture:
         effect_weights: One for each.
         tilts: For two arms, a factor on each column of `weights` where there is an effect. Effects
             are seldom as common at every rate.
-        shift_weights: For two arms, of how many places the second's concentration lies above the
-            first's: from all but one below, to all but one above.
+        shift_weights: For two arms, of the second's concentration. First that it lies so many
+            places above the first's, from all but one below to all but one above; then that it is
+            each of the values, whatever the first's.
     """
 
     log_odds: Any = ()
@@ -89,7 +90,7 @@ class BatchMixture:
             and not (self.spreads.size and self.concentrations.size)
             and self.weights.shape == (len(self.dispersions), max(len(self.log_odds), 1))
             and self.effect_weights.shape == self.effects.shape
-            and self.shift_weights.shape in ((0,), (2 * len(self.dispersions) - 1,))
+            and self.shift_weights.shape in ((0,), (3 * len(self.dispersions) - 1,))
             and self.tilts.shape == (len(self.log_odds) * bool(self.shift_weights.size),)
             and self.tilts.all()
             and ((finite >= 0) & (finite < 1e9)).all()
@@ -152,7 +153,8 @@ class BatchMixture:
     def shifts(self) -> np.ndarray:
         """For each shift, a matrix from the second arm's concentrations to the first's."""
         places = np.arange(size := len(self.dispersions))
-        return np.eye(size)[(places + np.arange(1 - size, size)[:, None]).clip(0, size - 1)]
+        shifted = (places + np.arange(1 - size, size)[:, None]).clip(0, size - 1)
+        return np.eye(size)[np.vstack([shifted, places[:, None] + 0 * places])]
 
     @cached_property
     def second_given_first(self) -> np.ndarray:
