@@ -15,6 +15,12 @@ lazy from jbb.analysis.fit import fit as fit
 lazy from jbb.analysis.joint import JointRanking as JointRanking
 lazy from jbb.analysis.mle import MaximumLikelihood as MaximumLikelihood
 lazy from jbb.analysis.mle import mle as mle
+lazy from jbb.analysis.passes import PassRates as PassRates
+lazy from jbb.analysis.passes import pass_rates as pass_rates
+lazy from jbb.analysis.plan import Forecast as Forecast
+lazy from jbb.analysis.plan import Plan as Plan
+lazy from jbb.analysis.plan import forecast as forecast
+lazy from jbb.analysis.plan import plan as plan
 lazy from jbb.analysis.portfolio import Portfolio as Portfolio
 lazy from jbb.analysis.portfolio import portfolio as portfolio
 lazy from jbb.analysis.rank import GroupRanking as GroupRanking
@@ -88,4 +94,4 @@ lazy from jbb.report.plots import plot as plot
 lazy from . import datasets as datasets
 
 __all__ = [name for name in dir() if not name.startswith("_")]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -31,6 +31,7 @@ def eczema() -> Counts:
         trials=[23, 16, 16, 45, 31, 10, 15, 18, 10, 39, 29, 10],
         groups=studies * 2,
         arms=["treatment"] * 6 + ["control"] * 6,
+        nouns="improvements,patients,studies",
     )
 
 

@@ -6,6 +6,7 @@ MOST_ARMS = 1_000  # that each get an analysis of their own
 MOST_ANALYSES = 1_000  # in one file, that each get a result of their own
 FEWEST_TO_LEARN_FROM = 20  # data sets, for a prior on their rates and variation
 MOST_INDEPENDENT = 10_000  # posteriors in one ranking
+MOST_LEFT_OUT = 200  # groups that are each left out in turn
 MOST_RANKED = 100_000  # groups of one fit
 MOST_PARAMETERS = 128  # numbers in a model's parameters
 MOST_COEFFICIENTS = 100  # of a formula

@@ -13,6 +13,7 @@ from jbb.analysis.fit import Posterior, fit
 from jbb.analysis.joint import JointRanking, ranked_within_groups
 from jbb.analysis.rank import GroupRanking, Ranking
 from jbb.analysis.result import Result
+from jbb.analysis.split import Split
 from jbb.arguments import flag
 from jbb.data.counts import Counts
 from jbb.data.paired import shared_labels
@@ -59,6 +60,7 @@ class ArmComparison(Result):
             chosen would only bury the ranking, and arms that share their groups get just that.
         by_trials: Where the rates follow the trials, `results` are of the average group's rate, and
             these are of the average trial's.
+        split: The check of the arms' sizes, if one was asked for.
     """
 
     method: str
@@ -67,6 +69,7 @@ class ArmComparison(Result):
     ranking: Ranking | GroupRanking | JointRanking | None
     printed: Mapping[str, Effect | Contrast]
     by_trials: Mapping[str, Contrast]
+    split: Split | None = None
 
     @property
     def headline(self) -> Result:
@@ -107,15 +110,21 @@ class ArmComparison(Result):
     @property
     def findings(self) -> list[str]:
         """The answer in words."""
-        said = [self.method, *(self.ranking.findings if self.ranking else [])]
+        said = [*self.ranking.findings] if self.ranking else []
         for arm, result in self.printed.items():
             is_brief = self.ranking and isinstance(result, Contrast)
             own = result.comparison() if is_brief else result.findings  # type: ignore[union-attr]
             said += self._both_averages(arm) + own[arm in self.by_trials :]
-        return said
+        return self._framed(said)
+
+    def _framed(self, said: list[Any]) -> list[Any]:
+        """A failed check of the split comes before the answer, and the method after it."""
+        checked = [self.split.finding] if self.split else []
+        is_failed = self.split and not self.split.fits
+        return [*checked, *said, self.method] if is_failed else [*said, *checked, self.method]
 
     def blocks(self) -> list[Block]:
-        blocks: list[Block] = [self.method, *(self.ranking.blocks() if self.ranking else [])]
+        blocks: list[Block] = self.ranking.blocks() if self.ranking else []
         for arm, result in self.printed.items():
             blocks += [Heading(f"{arm} against {self.reference}")] * (len(self.results) > 1)
             if self.ranking and isinstance(result, Contrast):
@@ -123,7 +132,7 @@ class ArmComparison(Result):
             else:
                 own = result.blocks()
             blocks += [*self._both_averages(arm), *own[arm in self.by_trials :]]
-        return blocks
+        return self._framed(blocks)
 
     def records(self) -> pd.DataFrame:
         """The results as one flat table; `quantity` says what each row holds."""
@@ -132,6 +141,8 @@ class ArmComparison(Result):
             for r in self.results.values()
         ]
         frames += [self.ranking.records()] if self.ranking else []
+        if self.split:
+            frames.append(pd.DataFrame({"quantity": ["split"], "p_value": self.split.p_value}))
         for own in map(Contrast.records, self.by_trials.values()):
             frames.append(own.assign(quantity=own["quantity"] + "_by_trials"))
         return pd.concat(frames, ignore_index=True)
@@ -144,7 +155,8 @@ def with_arms(data: Counts) -> Counts:
     if data.arms is None and len(data.trials) <= MOST_ARMS and (data.frequency == 1).all():
         names = data.labels if data.groups is not None else [f"row {row}" for row in data.labels]
         if len(set(names)) == len(names) > 1:
-            return Counts(data.successes, data.trials, arms=names, covariates=data.covariates)
+            known, nouns = data.covariates, data.nouns[:2]
+            return Counts(data.successes, data.trials, arms=names, covariates=known, nouns=nouns)
     if len(data.arm_names) < 2:
         present = f"only the arm {data.arm_names[0]!r}" if data.arm_names else "no arms"
         raise InputError(
@@ -180,7 +192,10 @@ def _ranked_together(
     successes, trials = zip(
         *((arm.successes[0], arm.trials[0]) for arm in arms.values()), strict=True
     )
-    posterior = fit(_arm_model("hierarchical", priors), Counts(successes, trials, groups=[*arms]))
+    nouns = next(iter(arms.values())).nouns
+    posterior = fit(
+        _arm_model("hierarchical", priors), Counts(successes, trials, groups=[*arms], nouns=nouns)
+    )
     return GroupRanking(lower_is_better, level, posterior, "arm")
 
 
@@ -222,6 +237,8 @@ def compare_arms(
     priors: Priors | Callable[[str], Priors] = None,
     prior_odds: Mapping[str, float] | Sequence[float] | None = None,
     margin: float | None = None,
+    baseline: float | None = None,
+    split: str | Mapping[str, float] | None = None,
     model: str | None = None,
     paired: bool | None = None,
     moderators: str | None = None,
@@ -236,13 +253,15 @@ def compare_arms(
         priors: As for `effect` or `compare`; or a function from an arm's name to its priors.
         model: Fit this model to each arm and contrast the fits, whatever groups they share.
         paired: True matches rows by position where labels do not; False ignores shared labels.
-        moderators: As for `effect`.
+        baseline, moderators: As for `effect`.
+        split: The arms' planned sizes, as "50:50" in their order or by name, to be checked.
         typed: Whether the arms' order is meant, so that the last is the reference by default.
     """
     given, data = data, with_arms(data)
     paired = None if paired is None else flag(paired, "paired")
     steps = ["There is no arm column, so each row is taken as an arm."] * (data is not given)
     arms, asked = data.by_arm(), None if reference is None else data.find_arm(reference)
+    checked = None if split is None else Split.of(data, split)
     empty = [name for name, arm in arms.items() if not arm.trials @ arm.frequency and name != asked]
     if empty and len(arms) > 2 and len(arms) - len(empty) < 2:
         raise InputError(f"{in_prose(empty)} have no trials, which leaves nothing to compare")
@@ -261,11 +280,9 @@ def compare_arms(
         if paired or (not (asked_apart or single) and shared_labels(arms[name], arms[reference]))
     ]
     apart = {name: arms[name] for name in arms if name not in within and within != others}
-    if margin is not None and not apart:
+    if baseline is not None and not within:
         raise InputError(
-            "a margin is a difference of overall rates, and these arms are compared within their "
-            "groups, by an odds ratio; leave it out, and hold that ratio's interval against the "
-            "least ratio that matters"
+            "a baseline is for arms that share their groups; these have their own rates"
         )
     if prior_odds is not None and not within:
         raise InputError("prior odds are for the models of a comparison within shared groups")
@@ -296,20 +313,26 @@ def compare_arms(
             return contrast(fits[name], fits[reference], margin=margin, **named)
         named |= {"priors": _effect_priors(priors_of[reference], priors_of[name])}
         named |= {"prior_odds": prior_odds, "paired": bool(paired), "moderators": moderators}
+        named |= {"baseline": baseline, "margin": margin}
         return effect(arms[name], arms[reference], **named)
 
     is_joint = (
-        1 < len(within) <= MOST_COEFFICIENTS and alike and not (apart or moderators or prior_odds)
+        1 < len(within) <= MOST_COEFFICIENTS
+        and alike
+        and not (apart or moderators or prior_odds or baseline)
+        and margin is None
     )
     if is_joint:
         ranking = ranked_within_groups(arms, priors=_joint_priors(priors_of[reference]), **options)
         steps.append(
-            "The arms share their groups, so they are ranked in one model, in which each group has "
-            "a level of its own. An arm's rate is its average over groups like these."
+            data.nouns.say(
+                "The arms share their groups, so they are ranked in one model, in which each group "
+                "has a level of its own. An arm's rate is its average over groups like these."
+            )
         )
         steps += [_HIGHER] * (not lower_is_better)
         results: Any = _OnDemand(others, against_reference)
-        return ArmComparison(" ".join(steps), reference, results, ranking, {}, {})
+        return ArmComparison(" ".join(steps), reference, results, ranking, {}, {}, checked)
     results = {name: against_reference(name) for name in others}
     by_trials = {
         name: replace(own, posteriors=[replace(p, by_trials=True) for p in own.posteriors])
@@ -318,7 +341,9 @@ def compare_arms(
     }
     if within:
         who = f"{in_prose(within)} and {reference}" if apart else "The arms"
-        steps.append(f"{who} share their groups, so they are compared within each group.")
+        steps.append(
+            who + data.nouns.say(" share their groups, so they are compared within each group.")
+        )
     if ranking:
         steps.append(
             "The arms are ranked under the hierarchical model, which discounts a lead that rests "
@@ -338,8 +363,8 @@ def compare_arms(
     if isinstance(ranking, GroupRanking):
         which += " A comparison with it uses those two arms' counts alone."
     steps.append("--reference names an arm to compare the others with." if buried else which)
-    if not lower_is_better:
+    if not lower_is_better and (apart or data.nouns.are_good or margin is not None):
         steps.append(_HIGHER)
     return ArmComparison(
-        " ".join(steps), reference, results, ranking, {} if buried else results, by_trials
+        " ".join(steps), reference, results, ranking, {} if buried else results, by_trials, checked
     )

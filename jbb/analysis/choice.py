@@ -9,11 +9,12 @@ import pandas as pd
 
 from jbb.analysis.result import Result
 from jbb.arguments import flag
+from jbb.data.nouns import Nouns
 from jbb.distributions.scalar import Distribution, tail_of
 from jbb.errors import InputError
 from jbb.numerics.arrays import Array
-from jbb.text.display import Block, abridged, formatted, number, probability
-from jbb.text.tables import show_summary
+from jbb.text.display import Block, abridged, formatted, number, percents, probability
+from jbb.text.tables import rank_cells, show_summary
 from jbb.text.wording import in_prose
 
 
@@ -30,6 +31,7 @@ class Choice(Result):
     level: float
 
     independent = True
+    nouns = property(lambda self: Nouns())
     if TYPE_CHECKING:
         unit = ""
         names = shape = cast(Any, ())
@@ -91,7 +93,17 @@ class Choice(Result):
     @property
     def findings(self) -> list[str]:
         """The answer in words; none for a batch."""
-        return [] if self.shape else [self._choice()]
+        return [] if self.shape else [self._choice() + self._leader_s_rate()]
+
+    def _leader_s_rate(self) -> str:
+        if self._takes_part.sum() < 2:
+            return ""
+        row = self.table.iloc[int(self._best[0].argmax())]
+        rate, lower, upper = percents(*row[["median", "lower", "upper"]])
+        return (
+            f" The rate of {self.nouns.successes} in {row.name} is {rate}% ({100 * self.level:g}% "
+            f"interval {lower}% to {upper}%)."
+        )
 
     def _choice(self) -> str:
         """The winner or else the leader, in a sentence."""
@@ -138,15 +150,11 @@ class Choice(Result):
             rates = show_summary(rows.drop(columns=["mean", "sd"]), self.level)
             shown = pd.concat([rates, formatted(rows, choice)], axis=1)
             if "rank" in rows:
-                ranks = rows[["rank", "rank_lower", "rank_upper"]].to_numpy()
-                shown["rank"] = [
-                    "-" if np.isnan(r[0]) else "{:,.0f} ({:,.0f} to {:,.0f})".format(*r)
-                    for r in ranks
-                ]
+                shown["rank"] = rank_cells(rows)
             return shown
 
         return [
-            f"Each {self.unit}'s rate of successes ({self.direction}):",
+            f"Each {self.unit}'s rate of {self.nouns.successes} ({self.direction}):",
             *abridged(table, show, "the table attribute and --format csv give them all"),
         ]
 

@@ -29,6 +29,7 @@ from jbb.text import notes
 from jbb.text.display import Block, decimals, formatted
 from jbb.text.tables import priors_and_odds, show_evidence, unconverged
 from jbb.text.verdict import Verdict
+from jbb.text.wording import spoken
 
 _PREDICTION_COLUMNS = {
     "dic": ("DIC", decimals(2)),
@@ -103,7 +104,8 @@ class Comparison(Result):
     def tables(self) -> list[Block]:
         table = self.table
         caption = (
-            f"Bayes factors are against {reference_of(table.index)}. The Laplace gap is how far a "
+            f"Bayes factors are against {spoken(reference_of(table.index))}. The Laplace gap is "
+            "how far a "
             "normal approximation lands from the log evidence; it is large where a posterior is "
             "skewed or there are many parameters, and says nothing against the result."
         ) + unconverged(table)
@@ -125,8 +127,8 @@ class Comparison(Result):
 
     def blocks(self) -> list[Block]:
         return [
-            *self.tables(),
             *self.findings,
+            *self.tables(),
             *(f"Note: {note}" for note in self.notes),
             *self.inputs(),
         ]

@@ -13,6 +13,7 @@ from jbb.analysis.fit import Posterior
 from jbb.analysis.joint import JointChoice, are_joint
 from jbb.analysis.rank import Arms
 from jbb.analysis.result import as_columns, batch_frame
+from jbb.data.nouns import Nouns
 from jbb.distributions.contrasts import SCALES, Gap, Pair, natural
 from jbb.distributions.probability_best import best
 from jbb.distributions.scalar import BetaDistribution, Distribution, tail_of
@@ -20,7 +21,8 @@ from jbb.errors import InputError
 from jbb.models.base import Values
 from jbb.numerics.arrays import Array
 from jbb.priors.supports import POSITIVE, REAL, Value
-from jbb.text.display import Block, number, probability
+from jbb.text.contrast import Lead, beside_margin, on_margin, table_of
+from jbb.text.display import Block, probability
 from jbb.text.tables import show_estimates
 
 _STEPS = 200  # of a midpoint rule
@@ -50,7 +52,7 @@ def _factors(posterior: Any, rate: Distribution, sign: int) -> list[tuple[Array,
 
 
 @np.errstate(all="ignore")
-def _moments(posteriors: Sequence[Any], rates: Sequence[Distribution]) -> np.ndarray:
+def gap_moments(posteriors: Sequence[Any], rates: Sequence[Distribution]) -> np.ndarray:
     """(mean or sd, scale, *batch). A ratio is a product of two independent factors."""
     rows = [(rates[0].mean - rates[1].mean, np.hypot(rates[0].sd, rates[1].sd))]
     above, below = _factors(posteriors[0], rates[0], 1), _factors(posteriors[1], rates[1], -1)
@@ -82,7 +84,7 @@ class Contrast(Arms):
 
     @cached_property
     def _moments(self) -> np.ndarray:
-        return _moments(self.posteriors, self._rates)
+        return gap_moments(self.posteriors, self._rates)
 
     def __getitem__(self, name: str) -> Distribution:
         if name not in SCALES:
@@ -126,8 +128,12 @@ class Contrast(Arms):
         return np.abs(self[on].cdf(threshold) - self[on].cdf(opposite))
 
     def _margins(self, margin: float) -> dict[str, Array]:
-        beyond, within = self.probability_beyond(margin), self.probability_within(margin)
-        return {"better": beyond, "within": within, "worse": np.maximum(1 - beyond - within, 0)}
+        return beside_margin(self["difference"], margin, self.lower_is_better)
+
+    @cached_property
+    def _lead(self) -> Lead:
+        spans = self.summary().loc[["difference", "ratio"], ["median", "lower", "upper"]].to_numpy()
+        return Lead(self.names, *spans, self.lower_is_better)
 
     @property
     def findings(self) -> list[str]:
@@ -145,30 +151,26 @@ class Contrast(Arms):
                     f"These data cannot compare {first} with {second}: the figures for {name} are "
                     "its prior's."
                 ]
-        gap, greater = self["difference"], self.probability_greater
-        # What is left of a median of 0 is the root finder's own error.
-        median = number(100 * gap.median * (abs(gap.median) > 1e-7 * gap.sd), 3)
-        lower, upper = (number(100 * end, 3) for end in gap.interval(self.level))
-        side, chance = ("higher", greater) if greater >= 0.5 else ("lower", 1 - greater)
+        greater = self.probability_greater
+        chance = greater if (self._lead.first == first) != self.lower_is_better else 1 - greater
         said = [
-            f"The rate is {side} in {first} than in {second} with probability "
-            f"{probability(chance)}. The difference, {first} minus {second}, is "
-            f"{median} percentage points ({100 * self.level:g}% interval "
-            f"{lower} to {upper})."
+            f"{self._lead.sentence(self.nouns, self.level)} It is {self._lead.side} with "
+            f"probability {probability(chance)}."
         ]
         if self.margin is not None:
-            chances = {name: probability(p) for name, p in self._margins(self.margin).items()}
             said.append(
-                f"Against a {100 * self.margin:g}-point margin, and if {self.direction}, the "
-                f"probability is {chances['better']} that {first} is better by more than that, "
-                f"{chances['within']} that the arms are within it, and {chances['worse']} that "
-                f"{first} is worse by more."
+                on_margin(self._margins(self.margin), self.margin, first, self.lower_is_better)
             )
         return said
 
     def gap_blocks(self) -> list[Block]:
-        advice = "summary() gives them all"
+        advice, lead = "summary() gives them all", None if self.shape else self._lead
         return [
+            *(
+                [f"{lead.first} against {lead.second}:", table_of(lead.rows(), self.level)]
+                if lead
+                else []
+            ),
             f"The rate in {self.names[0]} against that in {self.names[1]}:",
             *show_estimates(self.summary(), self.level, advice),
         ]
@@ -200,6 +202,7 @@ class JointContrast(Contrast):
     _rates = property(lambda self: self.rates)  # type: ignore[assignment]
     shape, converged, model = JointChoice.shape, JointChoice.converged, JointChoice.model  # type: ignore[assignment]
     _takes_part, _raw_rates = JointChoice._takes_part, JointChoice._raw_rates  # type: ignore[assignment]
+    nouns = Nouns()  # type: ignore[assignment]
     inputs = JointChoice.inputs  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
@@ -257,6 +260,12 @@ def _thresholds(margin: Any, on: str) -> tuple[Array, Array]:
     )
 
 
+def checked_margin(margin: Any) -> float | None:
+    if margin is not None and (np.ndim(margin) or _thresholds(margin, "difference")[0] < 0):
+        raise InputError(f"the margin must be one number from 0 to 1, not {margin!r}")
+    return None if margin is None else float(margin)
+
+
 def contrast(
     first: Posterior | RateAt,
     second: Posterior | RateAt,
@@ -283,10 +292,9 @@ def contrast(
     >>> print(f"{result['ratio'].mean:.6f} {result.probability_greater:.6f}")
     0.969231 0.366804
     """
-    if margin is not None and (np.ndim(margin) or _thresholds(margin, "difference")[0] < 0):
-        raise InputError(f"the margin must be one number from 0 to 1, not {margin!r}")
+    margin = checked_margin(margin)
     both = distinct_names(default_names([first, second]) if names is None else names, 2)
     arms: list[Any] = [first, second]
     if are_joint(arms):
-        return JointContrast(lower_is_better, level, [], both, margin and float(margin), arms)
-    return Contrast(lower_is_better, level, arms, both, margin and float(margin))
+        return JointContrast(lower_is_better, level, [], both, margin, arms)
+    return Contrast(lower_is_better, level, arms, both, margin)

@@ -1,19 +1,23 @@
 """Two arms that share their groups, compared within each group."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from jbb.analysis import measures
 from jbb.analysis.choice import default_names, distinct_names
 from jbb.analysis.compare import evidence_columns, prior_probabilities
+from jbb.analysis.contrast import checked_margin
 from jbb.analysis.covariate_rates import rate_at
 from jbb.analysis.fit import group_table
 from jbb.analysis.result import Result, as_columns, batch_frame
-from jbb.arguments import flag
+from jbb.arguments import between, flag
 from jbb.data.counts import Counts, one_arm
 from jbb.data.formulas import Term, term_name
 from jbb.data.paired import PairedCounts
@@ -22,6 +26,7 @@ from jbb.errors import InputError
 from jbb.inference.evidence import evidence_of
 from jbb.inference.posterior import Solution, solve
 from jbb.inference.problem import Problem
+from jbb.limits import MOST_LEFT_OUT
 from jbb.models.base import Model
 from jbb.models.effects import MEAN, MODELS_FOR, SPREAD, NoEffect, effect_models
 from jbb.models.regression import COEFFICIENTS, Regression, shown_name
@@ -29,9 +34,13 @@ from jbb.numerics.arrays import Array
 from jbb.numerics.roots import normal_score
 from jbb.text import effect as effect_text
 from jbb.text.display import Block
+from jbb.text.measures import margins
+from jbb.text.questions import STEP
 from jbb.text.tables import show_estimates
+from jbb.text.wording import spoken
 
 ESTIMATES = ("common", "varying", "averaged", "new_group")
+_SPAN = ["median", "lower", "upper"]
 
 
 def _odds_ratios(logs: Distribution, level: float) -> dict[str, Array]:
@@ -52,7 +61,8 @@ class Effect(Result):
 
     `effect["common"]`, `["varying"]`, `["averaged"]` and `["new_group"]` are the distributions of
     the *log* odds ratio in the rows of `summary`; `effect["spread"]` is that of its standard
-    deviation between groups, under `varying`.
+    deviation between groups, under `varying`. The rows of `measures` are distributions too, as
+    `effect["difference"]`.
 
     For a batch, numbers have its shape and tables gain a first level `data_set`.
 
@@ -69,6 +79,83 @@ class Effect(Result):
     lower_is_better: bool
     level: float
     _solutions: Mapping[str, Solution]
+    given_baseline: float | None = None
+    margin: float | None = None
+
+    @cached_property
+    def baseline(self) -> Array:
+        """The rate at which `risk_ratio` and `difference` hold; by default the reference arm's
+        typical one."""
+        return self.given_baseline or measures.typical_rate(self.data)
+
+    @cached_property
+    def _measures(self) -> dict[str, Distribution]:
+        return {
+            "risk_ratio": measures.at_baseline(self._averaged, self.baseline, as_ratio=True),
+            "difference": measures.at_baseline(self._averaged, self.baseline, as_ratio=False),
+            **measures.in_these_groups(self.data),
+            "overall_difference": measures.in_groups_like_these(self.data),
+            "i_squared": measures.i_squared(self[SPREAD], self.data),
+        }
+
+    def measures(self, level: float | None = None) -> pd.DataFrame:
+        """The effect on other scales, each with its median and interval.
+
+        `risk_ratio` and `difference` apply the averaged odds ratio to the `baseline`, and
+        `number_needed_to_treat` is 1 over the size of that difference, with no upper end where its
+        interval includes 0. `weighted_difference` and `weighted_lift` are those in these very
+        groups, weighted by their trials. `overall_difference` is the mean for groups like these.
+        """
+        tail = tail_of(self.level if level is None else level)
+        wanted = np.reshape([0.5, tail, 1 - tail], (3, *[1] * len(self.shape)))
+        rows = {name: own.quantile(wanted) for name, own in self._measures.items()}
+        middle, *ends = rows["difference"]
+        sizes = (
+            abs(middle),
+            np.abs(ends).max(axis=0),
+            np.abs(ends).min(axis=0) * (np.prod(ends, 0) > 0),
+        )
+        with np.errstate(divide="ignore"):
+            rows["number_needed_to_treat"] = 1 / np.array(sizes)
+        columns = as_columns([dict(zip(_SPAN, own, strict=True)) for own in rows.values()])
+        return batch_frame(columns, pd.Index(rows, name="measure"), self.shape)
+
+    def influence(self) -> pd.DataFrame:
+        """The averaged odds ratio without each informative group, and under other priors."""
+        if self.shape or (count := int(self.data.informative.sum())) > MOST_LEFT_OUT:
+            raise InputError(f"influence is for one data set of up to {MOST_LEFT_OUT} groups")
+        rows, varying = np.flatnonzero(self.data.informative), self.models["varying"]
+        fields = {name: np.tile(getattr(self.data, name), (count, 1)) for name in self.data._fields}
+        fields["frequency"][range(count), rows] -= 1
+
+        def averaged(data: PairedCounts, **priors: Any) -> np.ndarray:
+            models = {
+                label: model.with_priors(**{n: p for n, p in priors.items() if n in model.priors})
+                for label, model in self.models.items()
+                if label in MODELS_FOR["effect_exists"]
+            }
+            solutions = {n: solve(Problem.of(own, data, "effect")) for n, own in models.items()}
+            logs = np.array([own.evidence.log_evidence for own in solutions.values()])
+            odds = np.log(self._column("prior_probability", *models))[:, None]
+            mixed = Mixture(
+                [own.quantity(MEAN) for own in solutions.values()], softmax(logs + odds, 0)
+            )
+            tail = tail_of(self.level)
+            return np.exp(mixed.quantile(np.array([[0.5], [tail], [1 - tail]]))).T
+
+        found = {}
+        if count > 1:
+            each = averaged(self.data._replace(**fields))
+            found = {
+                f"without {x}": own for x, own in zip(self.data.labels[rows], each, strict=True)
+            }
+        for name, (word, scale) in product(
+            varying.free, {"narrower": 1 / STEP, "wider": STEP}.items()
+        ):
+            with suppress(InputError):  # a prior that has no scale
+                prior = {name: varying.priors[name].scaled(scale)}
+                found[f"{word} prior on the {spoken(name)}"] = averaged(self.data, **prior)[0]
+        return pd.DataFrame(found.values(), pd.Index(found, name="change"), _SPAN)
 
     @property
     def models(self) -> dict[str, Model]:
@@ -185,6 +272,9 @@ class Effect(Result):
 
     def __getitem__(self, name: str) -> Distribution:
         if name not in (known := (*ESTIMATES, SPREAD, *self.coefficients)):
+            if name in self._measures:
+                return self._measures[name]
+            known += (*self._measures,)
             raise InputError(f"an effect has no {name!r}; it has {', '.join(known)}")
         if name == "averaged":
             return self._averaged
@@ -231,7 +321,8 @@ class Effect(Result):
 
     def groups(self, level: float | None = None, *, first: int | None = None) -> pd.DataFrame:
         """A row for each group, or for the `first` so many: both arms' counts, the `raw` odds ratio
-        with Woolf's interval, and the shrunken one under `varying`, as in `summary`.
+        with Woolf's interval, and the shrunken one under `varying`, as in `summary`. Its `weight`
+        is its share of the precision at the median spread.
 
         With a zero cell the raw odds ratio is 0, inf or NaN, and its interval is NaN.
         """
@@ -244,7 +335,10 @@ class Effect(Result):
             reach = np.exp(-normal_score(tail_of(level)) * np.sqrt((1 / data.cells).sum(axis=0)))
         raw, reach = data.by_group()["raw"], np.where(np.isinf(reach), np.nan, reach)
         shrunken = _odds_ratios(self._solutions["varying"].rates(rows), level)
-        return group_table(data, {"raw_lower": raw / reach, "raw_upper": raw * reach} | shrunken)
+        precision = 1 / (measures.woolf_variances(self.data) + self[SPREAD].median[..., None] ** 2)
+        weight = precision / (self.data.frequency * precision + 1e-300).sum(axis=-1, keepdims=True)
+        ends = {"raw_lower": raw / reach, "raw_upper": raw * reach}
+        return group_table(data, ends | shrunken | {"weight": weight[..., rows]})
 
     @cached_property
     def findings(self) -> list[str]:
@@ -283,6 +377,16 @@ class Effect(Result):
             "spread": one_row(self[SPREAD].describe(self.level), "varying"),
             "group_odds_ratio": groups.assign(model="varying"),
         }
+        found = (
+            self.measures()
+            .reset_index()
+            .assign(baseline=np.repeat(self.baseline, len(self._measures) + 1))
+        )
+        frames |= {
+            str(n): own.drop(columns="measure") for n, own in found.groupby("measure", sort=False)
+        }
+        if self.margin is not None:
+            frames["margin"] = one_row({f"probability_{n}": p for n, p in margins(self).items()})
         if self.design:
             frames |= {"moderator": self.moderators.reset_index(), "odds_ratio_factor": slopes}
         whole = {"i": "Int64", "b": "boolean"}
@@ -306,6 +410,8 @@ def effect(
     lower_is_better: bool = False,
     paired: bool = False,
     moderators: str | None = None,
+    baseline: float | None = None,
+    margin: float | None = None,
     level: float = 0.95,
 ) -> Effect:
     """The odds ratio between two arms within their shared groups, and whether it varies.
@@ -325,6 +431,8 @@ def effect(
             each arm's are added up, so that the order of the rows changes nothing.
         moderators: A formula in the groups' covariates, which is added to the log odds ratio of
             `common` and `varying`. `priors` then takes one on the `coefficients` too.
+        baseline: The rate at which to give the risk ratio and the difference.
+        margin: The least difference of rates that matters; the findings then speak of it.
 
     >>> import jbb
     >>> data = jbb.datasets.eczema()
@@ -333,6 +441,8 @@ def effect(
     -13.6221 1.1756
     """
     tail_of(level)
+    baseline = None if baseline is None else between(baseline, "the baseline", 0, 1)
+    margin = checked_margin(margin)
     arms = [one_arm(arm, "effect") for arm in (treatment, control)]
     if not isinstance(priors or {}, Mapping):
         raise InputError(f"priors= takes a dict with {MEAN!r}, {SPREAD!r} or both, not {priors!r}")
@@ -347,4 +457,5 @@ def effect(
         raise InputError("the batch is empty")
     columns = evidence_columns(solutions, prior_probabilities([*models], prior_odds), NoEffect.name)
     table = batch_frame(columns, pd.Index(models, name="model"), data.batch_shape)
-    return Effect(table, data, both, flag(lower_is_better, "lower_is_better"), level, solutions)
+    lowest = flag(lower_is_better, "lower_is_better")
+    return Effect(table, data, both, lowest, level, solutions, baseline, margin)

@@ -11,7 +11,7 @@ import pandas as pd
 from jbb.analysis.checks import Checks, check
 from jbb.analysis.covariate_rates import RateAt, rate_at, rates_by
 from jbb.analysis.result import Result, as_columns, batch_frame
-from jbb.arguments import check_drawn, generator_of, whole
+from jbb.arguments import between, check_drawn, generator_of, whole
 from jbb.data.counts import Counts
 from jbb.data.covariates import Covariates
 from jbb.distributions.nearest_beta import MOST_FITTED, nearest_beta, nearest_mixture
@@ -267,17 +267,26 @@ class Posterior(Result):
             )
         return self.rate(group)
 
-    def as_prior(self, components: int = MOST_FITTED) -> Beta | BetaMixture:
+    def as_prior(self, components: int = MOST_FITTED, *, robust: float = 0.0) -> Beta | BetaMixture:
         """A new group's rate as a prior for its own counts, with its `effective_sample_size`.
 
         It is the nearest `BetaMixture` of at most so many components, whose tails give way where
         new counts conflict with the old. With `components=1` it is a `Beta`, whose tails do not.
+        A weight `robust` goes to the uniform Beta(1, 1), for the chance that the old groups do not
+        apply at all (Schmidli and others 2014).
         """
         self._single("as_prior")
         if whole(components, "components") > MOST_COMPONENTS // 2:
             raise InputError(f"components can be at most {MOST_COMPONENTS // 2}, not {components}")
         rate = self.rate()
-        return nearest_beta(rate) if components == 1 else nearest_mixture(rate, int(components))
+        prior = nearest_beta(rate) if components == 1 else nearest_mixture(rate, int(components))
+        if not robust:
+            return prior
+        weight = between(robust, "robust", 0, 1)
+        weights = np.round((1 - weight) * getattr(prior, "weights", 1.0), 6).clip(1e-6)
+        return BetaMixture(
+            np.append(weights, weight), np.append(prior.alpha, 1), np.append(prior.beta, 1)
+        )
 
     def draws(self, count: int = 4000, seed: int = 0) -> dict[str, np.ndarray]:
         """Independent draws of each parameter and derived quantity, and of each "group_rate"."""

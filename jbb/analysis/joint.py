@@ -12,6 +12,7 @@ from jbb.analysis.covariate_rates import RateAt
 from jbb.analysis.fit import fit
 from jbb.analysis.result import as_columns, batch_frame
 from jbb.data.counts import Counts
+from jbb.data.nouns import Nouns
 from jbb.distributions.scalar import Distribution, tail_of
 from jbb.errors import InputError
 from jbb.inference.ranks import ranks_of
@@ -70,6 +71,7 @@ class JointRanking(JointChoice):
     """
 
     described: str = ""
+    nouns: Nouns = Nouns()  # type: ignore[assignment]
 
     @cached_property
     def _drawn(self) -> np.ndarray:
@@ -121,5 +123,8 @@ def ranked_within_groups(
     data = Counts(*columns[:2], frequency=columns[2], covariates=covariates)
     rates = fit(model, data, level=level).rates_by("arm")
     names = tuple(name for name in arms if name in rates)
-    described = f"{len(names):,} arms in {len({*covariates['group']}):,} groups"
-    return JointRanking(lower_is_better, level, [*map(rates.get, names)], names, "arm", described)  # type: ignore[list-item]
+    nouns = each[0].nouns
+    described = f"{len(names):,} arms in {nouns.counted(len({*covariates['group']}), 'groups')}"
+    return JointRanking(
+        lower_is_better, level, [*map(rates.get, names)], names, "arm", described, nouns
+    )  # type: ignore[list-item]

@@ -51,7 +51,7 @@ class MaximumLikelihood(Result):
     def blocks(self) -> list[Block]:
         columns = {name: (name, number) for name in ("estimate", "lower", "upper")}
         table = abridged(self.table, lambda rows: formatted(rows, columns), "table has them all")
-        return [*table, *self.findings, *(f"Note: {note}" for note in self.notes)]
+        return [*self.findings, *table, *(f"Note: {note}" for note in self.notes)]
 
 
 def mle(model: Model, data: Counts, *, level: float = 0.95) -> MaximumLikelihood:

@@ -50,6 +50,7 @@ class Arms(Choice):
     names: tuple[str, ...] = ()
 
     unit = "arm"
+    nouns = property(lambda self: self.posteriors[0].data.nouns)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -152,6 +153,7 @@ class GroupRanking(Choice):
     unit: str = "group"
 
     independent = False
+    nouns = property(lambda self: self.posterior.data.nouns)
     names = property(lambda self: self.posterior.data.labels.tolist())
     shape = property(lambda self: self.posterior.shape)
     converged = property(lambda self: self.posterior.converged)

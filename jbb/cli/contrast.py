@@ -2,10 +2,12 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+lazy import pandas as pd
 
 import jbb
 from jbb.cli import options
@@ -17,6 +19,7 @@ lazy from jbb.analysis.choice import default_names, distinct_names
 lazy from jbb.cli.output import Answer, show, show_each
 lazy from jbb.data.counts import Counts
 lazy from jbb.io.read import NoPortfolio
+lazy from jbb.text import measures
 
 _NUMBER = r"\s*([-+]?[\d.,_]+(?:[eE][-+]?\d+)?)\s*"
 _FRACTION = re.compile(rf"(?:(.+)=)?{_NUMBER}/{_NUMBER}")
@@ -31,7 +34,11 @@ Sources = Annotated[
 ]
 
 
-def _typed_counts(words: list[str]) -> Counts:
+def are_typed(words: list[str]) -> bool:
+    return any(_FRACTION.fullmatch(word) and not Path(word).exists() for word in words)
+
+
+def typed_counts(words: list[str], nouns: str | None = None) -> Counts:
     matches = [_FRACTION.fullmatch(word) for word in words]
     rows = [match.groups() for match in matches if match]
     if len(rows) < len(words):
@@ -55,7 +62,9 @@ def _typed_counts(words: list[str]) -> Counts:
     counts = [
         [count(text, word) for text in row[1:]] for row, word in zip(rows, words, strict=True)
     ]
-    return jbb.Counts(*zip(*counts, strict=True), arms=names, locate=lambda at, _: words[at[-1]])
+    return jbb.Counts(
+        *zip(*counts, strict=True), arms=names, nouns=nouns, locate=lambda at, _: words[at[-1]]
+    )
 
 
 @options.reads_counts
@@ -66,10 +75,13 @@ def contrast(
     by: options.ByAnalysis = None,
     reference: options.Reference = None,
     lower_is_better: options.LowerIsBetter = False,
-    margin: Annotated[
-        float | None,
-        option("--margin", "D", "The least difference of rates that matters, as in 0.05."),
-    ] = None,
+    margin: options.Margin = None,
+    baseline: options.Baseline = None,
+    split: options.Split = None,
+    influence: Annotated[
+        bool,
+        option("--influence", None, "The estimate without each group, and under other priors."),
+    ] = False,
     paired: options.Paired = None,
     moderators: options.Moderators = None,
     model: Annotated[
@@ -92,10 +104,21 @@ def contrast(
     learnt across them.
     """
     words: list[Any] = files or []
-    typed = example is None and any(_FRACTION.fullmatch(w) and not Path(w).exists() for w in words)
-    if typed and (by or columns != Columns()):
+    typed = example is None and are_typed(words)
+    if typed and (by or replace(columns, nouns=None) != Columns()):
         raise InputError("the options that name columns are for a FILE, not for typed counts")
-    is_plain = not (margin or paired or moderators or model or prior or prior_odds or example)
+    is_plain = not (
+        margin
+        or baseline
+        or split
+        or influence
+        or paired
+        or moderators
+        or model
+        or prior
+        or prior_odds
+        or example
+    )
     if by and words and is_plain and priors is PriorSet.default:
         if len(words) == 1 and (words[0] == "-" or Path(words[0]).is_fifo()):
             words = [options.Piped(words[0])]
@@ -111,7 +134,7 @@ def contrast(
             )
             return
     if typed:
-        analyses = options.Analyses([], {(): _typed_counts(words)})
+        analyses = options.Analyses([], {(): typed_counts(words, columns.nouns)})
     else:
         analyses = options.load(words, example, columns, moderators, by=by)
 
@@ -125,6 +148,8 @@ def contrast(
             priors=lambda arm: {"priors": priors.value} | options.named_priors(prior, arms, arm),
             prior_odds=options.named_numbers(prior_odds, "--prior-odds"),
             margin=margin,
+            baseline=baseline,
+            split=split,
             model=model,
             paired=paired,
             moderators=moderators,
@@ -132,6 +157,21 @@ def contrast(
         )
         several = len(result.results) > 1 and result.ranking is None
         panels: dict[Any, Any] = dict(result.results) if several else {None: result.headline}
-        return Answer(result.blocks, result.records, lambda: [result.method], panels)
+        effects = [own for own in result.computed if influence and isinstance(own, jbb.Effect)]
+        if influence and not effects:
+            raise InputError("--influence is for two arms that share their groups")
+
+        def blocks() -> list[Any]:
+            return [*result.blocks(), *(b for own in effects for b in measures.influence(own))]
+
+        def records() -> Any:
+            moved = (
+                own.influence().reset_index().assign(quantity="influence", arm=own.names[0])
+                for own in effects
+            )
+            return pd.concat([result.records(), *moved])
+
+        remarks = [result.split.finding] if result.split else []
+        return Answer(blocks, records, lambda: [*remarks, result.method], panels)
 
     show_each(analyses, answer, output, plot)

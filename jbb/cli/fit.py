@@ -60,6 +60,11 @@ def fit(
         int | None,
         option("--predict", "TRIALS", "Predict the successes of a new group of this size."),
     ] = None,
+    pass_at: Annotated[
+        list[str] | None,
+        option("--pass-at", "K,...", "In place of the rates: pass@k, and that all k pass."),
+    ] = None,
+    robust: options.Robust = 0.0,
     check: Annotated[
         bool, option("--check", None, "Show the predictive checks' tables too.")
     ] = False,
@@ -76,7 +81,14 @@ def fit(
         raise jbb.InputError("--predict, --at, --check and --plot need --method quadrature")
     analyses = options.load(files, example, columns, formula, clusters, by)
 
+    if pass_at and (model or formula or clusters or prior or predict or check or plot):
+        raise jbb.InputError("--pass-at has its own model, and takes no other, nor a check or plot")
+
     def answer(data: jbb.Counts) -> Answer:
+        if pass_at:
+            sizes = options.numbers(pass_at, "--pass-at")
+            each = options.arms_of(data).items()
+            return by_arm({arm: jbb.pass_rates(own, sizes, level=level) for arm, own in each}, {})
         results, reasons = {}, {}
         for arm, counts in options.arms_of(data).items():
             by_name = options.named_priors(prior, data, arm)
@@ -96,7 +108,10 @@ def fit(
         asked = rate_blocks(result, rates_at(result), "The rate at the values asked for:")
         for text in at or []:
             asked += extrapolations(result.model.design, _values(text))
-        further = [*new_group(result, predict), *(checks.blocks() if check else checks.findings)]
+        further = [
+            *new_group(result, predict, robust),
+            *(checks.blocks() if check else checks.findings),
+        ]
         return [*asked, *result.blocks(further)]
 
     def rates_at(result: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import jbb
 from jbb.cli.compare import compare
 from jbb.cli.contrast import contrast
 from jbb.cli.fit import fit
+from jbb.cli.plan import plan
 from jbb.cli.report import report
 from jbb.cli.screen import screen
 from jbb.cli.tune import tune
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compare, fit, contrast, screen, tune, report):
+for command in (compare, fit, contrast, plan, screen, tune, report):
     app.command()(command)
 
 

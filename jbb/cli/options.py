@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from itertools import product
 from pathlib import Path
@@ -114,6 +115,19 @@ By = Annotated[
 ByAnalysis = Annotated[
     list[str] | None, option("--by", "COLUMN,...", "One result for each value of these columns.")
 ]
+Robust = Annotated[
+    float, option("--robust", "W", "The weight of a uniform part in a prior from history, as 0.2.")
+]
+Baseline = Annotated[
+    float | None,
+    option("--baseline", "RATE", "For the risk ratio and difference. Default: the reference's."),
+]
+Margin = Annotated[
+    float | None, option("--margin", "D", "The least difference of rates that matters, as in 0.05.")
+]
+Split = Annotated[
+    str | None, option("--split", "50:50", "Check the arms' sizes against their planned shares.")
+]
 Against = Annotated[
     float | None, option("--against", "RATE", "Test each data set's rate against this, as 0.5.")
 ]
@@ -151,6 +165,7 @@ _COLUMN_HELP = {
     "sheet": ("NAME", "The sheet of a workbook, or the list of records in a JSON object."),
     "names": ("NAME,...", "For a file with no header, its columns in order; - skips one."),
     "where": ("COLUMN=VALUE", "Just these rows; also != < <= > >=. Repeatable."),
+    "nouns": ("A,B,C", "What to call successes, trials and groups, as deaths,patients,studies."),
     "samples": ("SHEET", "A table of the samples, with each one's arm and covariates."),
 }
 
@@ -216,13 +231,14 @@ def load(
     """With the covariates that a formula and the clusters name."""
     if bool(files) == (example is not None):
         raise InputError("give either a FILE or --example NAME (germination, drinkers or eczema)")
-    if example is not None and (columns != Columns() or by):
+    if example is not None and (replace(columns, nouns=None) != Columns() or by):
         raise InputError("the options that name columns are for a FILE, not for --example")
     names = [clusters] if clusters else []
     if formula is not None:
         names += parse_formula(formula).columns
     if not files:
-        each = {(): jbb.datasets.load(str(example))}
+        each = {(): (data := jbb.datasets.load(str(example)))}
+        data.nouns = data.nouns.replaced(columns.nouns)
     elif keys := split_names(by):
         found = jbb.read_by(source_of(files), keys, columns, covariates=names)
         each = {(key,) if isinstance(key, str) else key: data for key, data in found.items()}
@@ -240,7 +256,7 @@ def _with_arm_as_covariate(data: Counts) -> Counts:
     own = jbb.Counts(
         data.successes, data.trials, frequency=data.frequency, groups=data.groups, covariates=known
     )
-    own.reading = data.reading
+    own.reading, own.nouns = data.reading, data.nouns
     return own
 
 
@@ -252,6 +268,13 @@ def arms_of(data: Counts) -> dict[str | None, Counts]:
 def split_names(values: Sequence[str] | None) -> list[str] | None:
     """The names of a repeatable option whose values may hold commas."""
     return [name.strip() for value in values for name in value.split(",")] if values else None
+
+
+def numbers(values: Sequence[str], flag: str) -> list[float]:
+    try:
+        return [*map(float, split_names(values) or [])]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers, as in 1,5,100, not {','.join(values)!r}") from None
 
 
 def named_numbers(values: Sequence[str] | None, flag: str) -> dict[str, float] | None:

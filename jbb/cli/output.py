@@ -31,7 +31,7 @@ def emit(
     reading: str | None = None,
 ) -> None:
     if output is Format.table:
-        print(as_text([reading, *blocks()] if reading else blocks()))
+        print(as_text([*blocks(), f"Read as {reading}."] if reading else blocks()))
         return
     frame = records().reset_index(drop=True)
     if reading:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import jbb
 from jbb.cli import options
 from jbb.cli.options import PriorSet, option
+from jbb.data.nouns import Nouns
 from jbb.errors import InputError
 from jbb.io.columns import Columns
 from jbb.text.wording import in_prose, plural
@@ -14,10 +15,11 @@ lazy from jbb.io.write import stored_screen, whole_file
 lazy from jbb.models.effects import MEAN
 lazy from jbb.report import screen_contents
 lazy from jbb.report.contents import described, sections
-lazy from jbb.report.page import render
+lazy from jbb.report.page import opening, render
 lazy from jbb.report.study import analyse
 lazy from jbb.text.display import as_text
 lazy from jbb.text.notes import follows_trials
+lazy from jbb.text.screen import findings
 
 
 @options.reads_counts
@@ -36,6 +38,9 @@ def report(
     reference: options.Reference = None,
     lower_is_better: options.LowerIsBetter = False,
     paired: options.Paired = None,
+    baseline: options.Baseline = None,
+    margin: options.Margin = None,
+    split: options.Split = None,
     formula: options.Formula = None,
     clusters: options.Clusters = None,
     moderators: options.Moderators = None,
@@ -77,9 +82,9 @@ def report(
                 )
             subtitle = f"A screen of {plural(len(screened), 'data set')}"
             temporary.write_text(
-                render(title, subtitle, screen_contents.sections(screened)), "utf-8"
+                render(title, subtitle, screen_contents.sections(screened), Nouns()), "utf-8"
             )
-        print(as_text([screened.attrs["reading"], f"Wrote {out}."]), file=sys.stderr)
+        print(as_text([*findings(screened), f"Wrote {out}."]), file=sys.stderr)
         return
     with whole_file(out) as temporary:
         data = options.load(files, example, columns, moderators or formula, clusters).only
@@ -105,7 +110,16 @@ def report(
             lower_is_better=lower_is_better,
             paired=paired,
             moderators=moderators,
+            baseline=baseline,
+            margin=margin,
+            split=split,
         )
-        page = render(title, described(data), sections(data, arms, studies, regressions, level))
+        told = sections(data, arms, studies, regressions, level)
+        page = render(title, described(data), told, data.nouns)
         temporary.write_text(page, "utf-8")
-    print(as_text([*filter(None, [data.reading]), f"Wrote {out}."]), file=sys.stderr)
+    print(
+        as_text(
+            [opening(told), *[f"Read as {data.reading}."] * bool(data.reading), f"Wrote {out}."]
+        ),
+        file=sys.stderr,
+    )

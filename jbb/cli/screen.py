@@ -80,6 +80,8 @@ def screen(
         advice = "; -o FILE writes every row and column"
         emit(output, lambda: [*answer, *strongest(result, advice), *last], lambda: result, reading)
     if out or output is not Format.table:
-        wrote = [reading, *answer, *last, f"Wrote {out}."] if out else [*answer, *last]
+        wrote = (
+            [*answer, *last, f"Read as {reading}.", f"Wrote {out}."] if out else [*answer, *last]
+        )
         print(as_text(wrote), file=sys.stderr)
     save_plot(plot, {None: result})

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbb.data.covariates import Covariates
+from jbb.data.nouns import Nouns
 from jbb.data.reference_arm import find_label
 from jbb.errors import InputError
 from jbb.limits import MOST_ARMS, MOST_FILLED, MOST_GROUPS, MOST_TRIALS
@@ -33,6 +34,7 @@ class Counts(Pytree):
         arms: The arm of each entry, where the data hold several; `arm` selects one.
         covariates: A data frame or a dict of columns, numbers or text, with a row for each entry.
             All the data sets of a batch share them.
+        nouns: What results call the successes, trials and groups, as in "deaths,patients,studies".
 
     pandas Series and frames are matched by their labels, not by position.
 
@@ -49,6 +51,7 @@ class Counts(Pytree):
     # Labels stay outside the pytree, so that new labels never cause a new compilation.
     groups: np.ndarray | None = None
     arms: np.ndarray | None = None
+    nouns: Nouns = Nouns()
     reading: str | None = None  # how `jbb.read` understood the file
     truth: dict[str, Array] | None = None  # what simulated counts were drawn from
 
@@ -62,6 +65,7 @@ class Counts(Pytree):
         groups: Sequence[Any] | np.ndarray | None = None,
         arms: Sequence[Any] | np.ndarray | None = None,
         covariates: Any = None,
+        nouns: Any = None,
         locate: Locate | None = None,
     ) -> None:
         if trials is None and failures is None:
@@ -98,7 +102,7 @@ class Counts(Pytree):
             "groups", index if groups is None and labelled else matched["groups"], shape[-1]
         )
         self.arms = _labels("arms", matched["arms"], shape[-1])
-        self.mixes_arms = len(self.arm_names) > 1
+        self.mixes_arms, self.nouns = len(self.arm_names) > 1, Nouns().replaced(nouns)
         if not in_jax(*columns.values()):
             columns = _checked(columns, locate or self._locate)
         self.successes = columns["successes"]
@@ -182,7 +186,7 @@ class Counts(Pytree):
         chosen.groups = None if self.groups is None else self.groups[index]
         chosen.arms = None if self.arms is None else self.arms[index]
         chosen.covariates = self.covariates and self.covariates.take(index)
-        chosen.mixes_arms = len(chosen.arm_names) > 1
+        chosen.mixes_arms, chosen.nouns = len(chosen.arm_names) > 1, self.nouns
         return chosen
 
     def expanded(self) -> Self:
@@ -191,7 +195,7 @@ class Counts(Pytree):
         copies = np.arange(len(rows)) - np.searchsorted(rows, rows) + 1
         labels = [f"{label} #{copy}" for label, copy in zip(self.labels[rows], copies, strict=True)]
         chosen = self.select(rows)._replace(
-            frequency=np.ones_like(rows), groups=np.array(labels, "O")
+            frequency=np.ones_like(rows), groups=np.array(labels, "O"), nouns=self.nouns
         )
         if known := chosen.covariates:
             chosen.covariates = Covariates(known, chosen.weights, known.references)
@@ -203,30 +207,33 @@ class Counts(Pytree):
             raise InputError("only a batch can be indexed; select() picks groups")
         index = (*np.index_exp[index], slice(None))
         chosen = self._replace(**{n: getattr(self, n)[index] for n in self._fields})
-        chosen.groups, chosen.arms = self.groups, self.arms
+        chosen.groups, chosen.arms, chosen.nouns = self.groups, self.arms, self.nouns
         chosen.truth = self.truth and {name: x[index[:-1]] for name, x in self.truth.items()}
         return chosen
 
     __iter__ = None
 
     def describe(self) -> str:
-        weight = np.asarray(self.frequency, dtype=float)
+        weight, counted = np.asarray(self.frequency, dtype=float), self.nouns.counted
         text = (
-            f"{plural(weight.sum(), 'group')}, "
-            f"{plural((weight * self.successes).sum(), 'success', 'successes')} "
-            f"in {plural((weight * self.trials).sum(), 'trial')}"
+            f"{counted(weight.sum(), 'groups')}, "
+            f"{counted((weight * self.successes).sum(), 'successes')} "
+            f"in {counted((weight * self.trials).sum(), 'trials')}"
         )
         if self.batch_shape:
             return f"a batch of {plural(np.prod(self.batch_shape), 'data set')}; in all {text}"
         empty = weight[self.trials == 0].sum()
-        return text + (f" ({plural(empty, 'group')} with no trials)" if empty else "")
+        return text + (
+            f" ({counted(empty, 'groups')} with no {self.nouns.trials})" if empty else ""
+        )
 
     def __repr__(self) -> str:
         if is_traced(self) or not isinstance(self.trials, np.ndarray):
             return f"Counts(successes={self.successes!r}, trials={self.trials!r})"
         arms = f"; arms {listed(self.arm_names)}" if self.arm_names else ""
         known = f"; covariates {listed([*self.covariates])}" if self.covariates else ""
-        return f"{type(self).__name__}: {self.describe()}{arms}{known}"
+        plain = self._replace(nouns=Nouns()).describe()
+        return f"{type(self).__name__}: {plain}{arms}{known}"
 
 
 def one_arm(data: Any, caller: str, *, batch: bool = True) -> Counts:

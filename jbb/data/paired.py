@@ -47,6 +47,7 @@ class PairedCounts(Counts):
         first, second = (one_arm(arm, "a comparison within groups") for arm in (treatment, control))
         self.unmatched: dict[str, list[str]] = {}
         self.notes: list[str] = []
+        self.nouns = first.nouns
         paired = flag(paired, "paired")
         if first.groups is not None and second.groups is not None:
             first, second = self._by_label(*self._shared(first, second, names), in_order=paired)

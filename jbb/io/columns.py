@@ -38,6 +38,7 @@ class Columns:
         names: The columns' names in their order, for a table without a header; "-" skips one.
         where: Conditions like "dose=20" or "year>=2000" that pick rows; or values by column.
         samples: A table with a row for each sample, which gives its arm and covariates.
+        nouns: What results call the successes, trials and groups, as in "deaths,patients,studies".
         covariates: Further columns to keep, as numbers or as levels.
     """
 
@@ -58,6 +59,7 @@ class Columns:
     names: Sequence[str] = ()
     where: Any = ()
     samples: Any = None
+    nouns: Any = None
     covariates: Sequence[str] = ()
 
     def __post_init__(self) -> None:

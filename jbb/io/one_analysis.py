@@ -18,6 +18,7 @@ from jbb.io.grouping import are_files_arms, groups_of_one_analysis, with_shared_
 from jbb.io.labels import Labels, are_distinct, check_spelling, combinations, without_run_numbers
 from jbb.io.layout import Layout, find_layout
 from jbb.io.measure import Measured, absent_arms
+from jbb.io.nouns import nouns_of
 from jbb.io.table import TextTable
 from jbb.io.totals import totals_among
 from jbb.limits import MOST_GROUPS
@@ -230,6 +231,7 @@ class _Entries:
             groups=groups.text if groups else None,
             arms=arms.text if arms else None,
             covariates=covariates,
+            nouns=nouns_of(layout, self.group_names).replaced(self.columns.nouns),
         )
         data.reading = "; ".join([self._echo(), *self.table.notes, *notes, *self.remarks])
         return data

@@ -46,6 +46,7 @@ def read(
     sheet: str | None = None,
     where: Any = None,
     samples: Any = None,
+    nouns: Any = None,
     covariates: Sequence[str] | None = None,
 ) -> Counts:
     """The counts in a table, with their labels; `.reading` says how the table was understood.

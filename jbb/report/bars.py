@@ -8,9 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from jbb.analysis.checks import Checks
-from jbb.report.canvas import BLUE, FAINT, INK, SMALL, Panel, legend, line_style, short, spoken
+from jbb.report.canvas import BLUE, FAINT, INK, SMALL, Panel, all_short, legend, line_style
 from jbb.report.scales import set_scale
 from jbb.text.display import probability
+from jbb.text.wording import spoken
 
 _MOST_BARS = 30
 
@@ -28,8 +29,8 @@ def probabilities(title: str, values: pd.Series, prior: pd.Series | None = None)
         set_scale(ax, "x", "probability")
         ax.spines["left"].set_visible(False)
         # Above the bars, where a long label takes none of their width.
-        for at, (label, value) in enumerate(values.items()):
-            ax.text(0, at - 0.27, short(label, 44), size=SMALL, color=INK)
+        for at, (label, value) in enumerate(zip(all_short(values.index, 44), values, strict=True)):
+            ax.text(0, at - 0.27, label, size=SMALL, color=INK)
             ax.text(1, at - 0.27, probability(value), size=SMALL, color=INK, ha="right")
         if prior is not None:
             (marks,) = ax.plot(prior, y, "D", ms=4.5, mfc="white", mec=INK, mew=0.9)

@@ -29,13 +29,14 @@ SMALL, NORMAL = 8.5, 9.5  # points
 
 
 class Panel(NamedTuple):
-    """What goes on one pair of axes, and the inches that it needs."""
+    """What goes on one pair of axes, and the inches that it needs; perhaps with a `narrow` form."""
 
     title: str
     draw: Callable[[Axes], None]
     width: float = 4.4
     height: float = 3.1
     arm: str | None = None
+    narrow: Any = None
 
 
 class Picture(Figure):
@@ -54,8 +55,12 @@ def short(label: Any, most: int = 30) -> str:
     return text if len(text) <= most else f"{text[: most - 1 - most // 3]}…{text[-(most // 3) :]}"
 
 
-def spoken(name: str) -> str:
-    return name.replace("zero_inflated", "zero-inflated").replace("_", " ")
+def all_short(labels: Any, most: int = 30) -> list[str]:
+    """Shortened only as far as different labels stay different."""
+    full = [printable(label) for label in labels]
+    while len({*(shortened := [short(label, most) for label in full])}) < len({*full}):
+        most += 4
+    return shortened
 
 
 def line_style(place: int) -> dict[str, Any]:

@@ -21,10 +21,10 @@ from jbb.report.canvas import (
     line_style,
     say,
     short,
-    spoken,
 )
 from jbb.report.scales import padded, set_scale
 from jbb.text.questions import DECISIVE
+from jbb.text.wording import spoken
 
 
 def _factor_ticks(ax: Axes, low: float, high: float) -> None:

@@ -18,8 +18,9 @@ from jbb.distributions.scalar import Distribution, Point
 from jbb.models.effects import MEAN
 from jbb.priors.base import Prior
 from jbb.priors.supports import REAL, UNIT, Support
-from jbb.report.canvas import BLUE, GREY, INK, Panel, legend, line_style, say, short, spoken
+from jbb.report.canvas import BLUE, GREY, INK, Panel, legend, line_style, say, short
 from jbb.report.scales import coordinate, natural, padded, set_scale, usual
+from jbb.text.wording import spoken
 
 _POINTS = 160
 _MOST_NAMED, _MOST_CURVES = 6, 60

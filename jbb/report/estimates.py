@@ -8,10 +8,15 @@ import pandas as pd
 from jbb.analysis.choice import Choice
 from jbb.analysis.effect import Effect
 from jbb.analysis.fit import Posterior
+from jbb.analysis.measures import raw_log_ratios, woolf_variances
+from jbb.data.nouns import singular
+from jbb.distributions.scalar import tail_of
+from jbb.numerics.roots import normal_score
 from jbb.priors.supports import POSITIVE
-from jbb.report.canvas import Panel, short, spoken
+from jbb.report.canvas import Panel, all_short
 from jbb.report.forest import MOST_LABELLED, SPAN, Estimates, forest, limits_of, stacked
 from jbb.report.scales import scale_for_rates
+from jbb.text.wording import spoken
 
 _MOST_RANKED = 25_000
 
@@ -42,9 +47,11 @@ def _rates(posterior: Posterior) -> Estimates:
     if not model.rates_per_group:
         summaries["Overall"] = posterior.overall_rate.describe(level)
         if model.dic_focus != "parameters" and not model.design:
-            summaries["A new group"] = posterior.rate().describe(level)
+            summaries[posterior.data.nouns.say("A new group")] = posterior.rate().describe(level)
     overall = pd.DataFrame(summaries.values(), list(summaries), SPAN, float)
-    return Estimates(groups, overall, "rate", level, of=of)
+    return Estimates(
+        groups, overall, "rate", level, of=of, unit=singular(posterior.data.nouns.groups)
+    )
 
 
 def rate_forests(posteriors: Sequence[Posterior]) -> list[Panel]:
@@ -62,16 +69,35 @@ def rate_forests(posteriors: Sequence[Posterior]) -> list[Panel]:
 
 
 def arm_forest(arms: Choice) -> Panel:
-    rows = arms.table[SPAN]
+    rows = (
+        arms.table.sort_values("expected_loss", kind="stable")[SPAN]
+        if len(arms.table) > 3
+        else arms.table[SPAN]
+    )
     estimates = Estimates(rows, rows[:0], "rate", arms.level, scale_for_rates(*rows.to_numpy().T))
     return forest(f"Each {arms.unit}'s rate", estimates._replace(unit=arms.unit))
 
 
+def _sides(effect: Effect) -> tuple[str, str]:
+    """Whom each side favours; or, where nobody has said which is better, what it means."""
+    first, second = all_short(effect.names, 16)
+    if not (effect.lower_is_better or effect.data.nouns.are_good):
+        return f"fewer in {first}", f"fewer in {second}"
+    left, right = (first, second) if effect.lower_is_better else (second, first)
+    return f"favours {left}", f"favours {right}"
+
+
 def effect_forest(effect: Effect) -> Panel:
-    rows, of = _rows(effect.groups(), "", "reference_")
+    groups, data = effect.groups(), effect.data
+    if len(groups) <= MOST_LABELLED:
+        reach = -normal_score(tail_of(effect.level)) * np.sqrt(woolf_variances(data))
+        own = np.where(
+            data.informative, raw_log_ratios(data) + [[0], [-1], [1]] * reach.clip(max=99), np.nan
+        )
+        groups[["raw", "raw_lower", "raw_upper"]] = np.exp(own).T
+    rows, of = _rows(groups, "", "reference_")
     overall = effect.summary().loc[["averaged", "new_group"], SPAN]
-    overall.index = ["Overall", "A new group"]
+    overall.index = ["Overall", data.nouns.say("A new group")]
     estimates = Estimates(rows, overall, "odds ratio", effect.level, POSITIVE, 1.0, of)
-    return forest(
-        "Effect of " + " against ".join(short(name, 16) for name in effect.names), estimates
-    )
+    estimates = estimates._replace(unit=singular(data.nouns.groups), sides=_sides(effect))
+    return forest(" against ".join(all_short(effect.names, 16)), estimates)

@@ -10,8 +10,9 @@ from jbb.analysis.fit import Posterior
 from jbb.errors import InputError
 from jbb.inference.laplace import laplace_of
 from jbb.inference.quadrature.grid import Grid
-from jbb.report.canvas import INK, ORANGE, Panel, legend, spoken
+from jbb.report.canvas import INK, ORANGE, Panel, legend
 from jbb.report.scales import natural, padded, set_scale, usual
+from jbb.text.wording import spoken
 
 _SHADES = {0.95: "#D3E6F2", 0.8: "#94C3DF", 0.5: "#3F95C5"}
 

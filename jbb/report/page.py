@@ -11,8 +11,10 @@ import pandas as pd
 from markupsafe import Markup
 
 import jbb
+from jbb.data.nouns import Nouns
 from jbb.report.canvas import Panel
-from jbb.report.svg import inline_svg
+from jbb.report.prose import in_own_terms, readable
+from jbb.report.svg import drawn, inline_svg
 from jbb.text.display import Block, Heading
 from jbb.text.wording import printable
 
@@ -30,10 +32,6 @@ class Download(NamedTuple):
     text: str
     what: str
 
-    @property
-    def encoded(self) -> str:
-        return b64encode(self.text.encode(errors="backslashreplace")).decode()
-
 
 Item = Block | Pictures | Download
 
@@ -44,19 +42,35 @@ class Section(NamedTuple):
     items: list[Item]
 
 
+def opening(sections: list[Section]) -> str:
+    """The page's first paragraph."""
+    return next(item for item in sections[0].items if type(item) is str)
+
+
 def _shown(value: Any) -> Any:
     return value if isinstance(value, Markup) else printable(value)
 
 
-def render(title: str, subtitle: str, sections: list[Section]) -> str:
+def _encoded(content: str | bytes) -> str:
+    own = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    return b64encode(own).decode()
+
+
+def render(title: str, subtitle: str, sections: list[Section], nouns: Nouns) -> str:
     environment = jinja2.Environment(
         autoescape=True, finalize=_shown, trim_blocks=True, undefined=jinja2.StrictUndefined
     )
     kinds = {"pictures": Pictures, "download": Download, "table": pd.DataFrame, "heading": Heading}
     for name, kind in kinds.items():
         environment.tests[name] = lambda item, kind=kind: isinstance(item, kind)
-    numbers = count()
-    environment.filters["svg"] = lambda panel: Markup(inline_svg(panel, str(next(numbers))))
+    names = map(str, count())
+    environment.filters |= {
+        "svg": lambda panel: inline_svg(panel, next(names)),
+        "drawn": lambda panel: drawn(panel, next(names)),
+        "encoded": _encoded,
+        "readable": readable,
+        "in_own_terms": lambda table: in_own_terms(table, nouns),
+    }
     template = environment.from_string(files("jbb.report").joinpath("page.html").read_text("utf-8"))
     sections = [section for section in sections if section.items]
     return template.render(

@@ -22,7 +22,7 @@ from jbb.analysis.tune import Tuning
 from jbb.distributions.contrasts import SCALES
 from jbb.errors import InputError
 from jbb.io.write import whole_file
-from jbb.report import bars, curves, densities, estimates, regression, screens
+from jbb.report import bars, curves, densities, estimates, funnels, regression, screens
 from jbb.report.canvas import Panel, new_figure, on_axes, one_font_warning, short
 from jbb.report.joint import joint
 
@@ -44,6 +44,7 @@ def _posterior(posterior: Posterior) -> Kinds:
         **of_covariates,
         "forest": lambda: estimates.rate_forests([posterior]),
         "density": lambda: [densities.density(posterior, name) for name in free],
+        "funnel": lambda: funnels.of_providers(posterior),
         "joint": lambda: joint(posterior),
         "check": lambda: panels(posterior.check()),
         **{name: partial(densities.density, posterior, name) for name in posterior.names},
@@ -73,6 +74,7 @@ def _kinds(result: Any) -> Kinds:
             return {
                 **({"bubble": lambda: regression.bubbles(result)} if result.design else {}),
                 "forest": lambda: estimates.effect_forest(result),
+                "funnel": lambda: funnels.of_studies(result),
                 "density": lambda: densities.log_odds_ratio(result),
                 "probability": lambda: bars.models(result.table),
             }

@@ -66,10 +66,7 @@ def sections(result: pd.DataFrame) -> list[Section]:
         else f"the first {len(found):,} discoveries"
     )
     saved: list[Item] = [Download("discoveries.csv", to_csv(found), which)] * bool(len(found))
-    notes = [
-        note.partition("; give")[0].partition("; --")[0].rstrip(".") + "."
-        for note in result.attrs["notes"]
-    ]
+    notes = result.attrs["notes"]
     data = [f"The file was read as {result.attrs['reading']}.", *problems(result)]
     return [
         Section("answer", "The answer", [*findings(result), Pictures(pictures[:2]), *notes]),

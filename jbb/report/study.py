@@ -34,7 +34,7 @@ class Study:
         arm: Its name, or None where the data have no arms.
         checks: By model: those of the posterior's, then perhaps those of one rate for all.
         pooled: The posterior of one common rate, unless the data speak against it.
-        sensitivity: None where the data say nothing about variation.
+        sensitivity: None where the data say nothing about variation, or are one arm of several.
     """
 
     arm: str | None
@@ -120,11 +120,11 @@ def _study(
         differ = posterior.model.rates_differ
         if differ and leaning(log_evidence[name] - log_evidence["pooled"]) < 1:
             pooled = common
-        if checks and differ and len(data.trials) <= _MOST_CHECKED_TWICE:
+        if checks and differ and arm is None and len(data.trials) <= _MOST_CHECKED_TWICE:
             checks["pooled"] = common.check()
         both = {label: models[label] for label in ONE_RATE_OR_MANY}
         if informative and both["hierarchical"].with_wider_spread(2.0) != both["hierarchical"]:
-            curve = sensitivity(data, both)
+            curve = sensitivity(data, both) if arm is None else None
     return Study(arm, comparison, posterior, pooled, checks, curve)
 
 

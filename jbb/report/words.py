@@ -1,9 +1,8 @@
 """A report's own prose: the rate in a sentence, and the method in a paragraph."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
-
-import pandas as pd
 
 import jbb
 from jbb.analysis.arms import ArmComparison
@@ -11,14 +10,12 @@ from jbb.analysis.contrast import Contrast
 from jbb.analysis.effect import Effect
 from jbb.analysis.joint import JointRanking
 from jbb.analysis.rank import GroupRanking
-from jbb.distributions.scalar import Distribution
-from jbb.priors.supports import UNIT
-from jbb.report.canvas import spoken
-from jbb.report.forest import interval_cells
+from jbb.data.nouns import Nouns
 from jbb.report.study import RegressionStudy, Study
 from jbb.text import terms as terms_text
-from jbb.text.display import number
+from jbb.text.posterior import stated
 from jbb.text.tables import describe_priors
+from jbb.text.wording import spoken
 
 _STANDARDISED = (
     "Numbers were centred and divided by twice their standard deviation, any two levels of a "
@@ -26,31 +23,16 @@ _STANDARDISED = (
 )
 
 
-def _stated(distribution: Distribution, level: float, named: bool = False) -> str:
-    if distribution.sd == 0:
-        return f"fixed at {number(float(distribution.mean))}"
-    ((median, lower, upper),) = interval_cells(pd.DataFrame([distribution.describe(level)]), UNIT)
-    return f"{median} ({f'{100 * level:g}% interval ' * named}{lower} to {upper})"
-
-
 def rate(study: Study) -> list[str]:
     """The overall rate, and what the model adds to it."""
-    posterior = study.posterior
-    model, level = posterior.model, posterior.level
-    if model.rates_per_group:
-        return []
-    said = f"What is the rate? Overall it is {_stated(posterior.overall_rate, level, True)}."
-    if model.structural_zeros:
-        said += (
-            f" The share of groups that cannot have a success is "
-            f"{_stated(posterior['zero_share'], level)}, and in the others the rate is "
-            f"{_stated(posterior['rate' if 'rate' in posterior.names else 'mean'], level)}."
-        )
-    if "spread" in posterior.names:
-        said += f" In a new group it would be {_stated(posterior.rate(), level)}."
-    if study.pooled:
-        said += f" If all groups have one rate, it is {_stated(study.pooled.overall_rate, level)}."
-    return [said]
+    said = study.posterior.findings
+    if said and study.pooled:
+        common = stated(study.pooled.overall_rate, study.posterior.level, False)
+        return [
+            said[0]
+            + study.posterior.data.nouns.say(f" If all groups have one rate, it is {common}.")
+        ]
+    return said
 
 
 def _rate_priors(studies: Sequence[Study]) -> str:
@@ -109,6 +91,9 @@ def priors(
 
 
 def _within_groups(effects: Sequence[Effect]) -> str:
+    baseline = "the posterior median of that arm's mean in a beta-binomial model"
+    if given := effects[0].given_baseline:
+        baseline = f"which was set at {100 * given:g}%"
     return (
         "Arms were compared within groups by the odds ratio, with the likelihood conditional on "
         "each group's total of successes (Fisher's noncentral hypergeometric), which needs no "
@@ -116,7 +101,11 @@ def _within_groups(effects: Sequence[Effect]) -> str:
         "marginal likelihoods: no effect, one common log odds ratio, and log odds ratios that "
         "vary normally around a mean or around zero, with a standard deviation called the spread. "
         f"The priors were {_effect_priors(effects)}. The overall odds ratio is averaged over the "
-        "common and the varying model, weighted by their posterior probabilities."
+        "common and the varying model, weighted by their posterior probabilities. The risk ratio "
+        f"and the difference apply it to a rate in the reference arm, {baseline}"
+        ". The differences in these "
+        "groups, and in groups like these, are averages of the groups' own, weighted by their "
+        "trials and equally."
     )
 
 
@@ -172,16 +161,23 @@ def _of_a_regression(study: RegressionStudy) -> str:
     )
 
 
+def _bound(error: float) -> str:
+    """The next power of ten, down to a millionth, in plain digits."""
+    places = min(math.ceil(-math.log10(min(max(error, 1e-9), 1e6))) - 1, 6)
+    return f"{10.0**-places:.{max(places, 0)}f}"
+
+
 def method(
     arms: ArmComparison | None,
     studies: Sequence[Study],
     regressions: Sequence[RegressionStudy],
     level: float,
+    nouns: Nouns,
 ) -> str:
     """A paragraph to paste into a paper."""
     effects, contrasts = _split(arms)
-    said = ["The number of successes in each group was modelled as binomial."]
-    said += [_within_groups(effects)] if effects else []
+    said = [nouns.say("The number of successes in each group was modelled as binomial.")]
+    said += [nouns.say(_within_groups(effects))] if effects else []
     said += [_apart(contrasts)] if contrasts else []
     if effects and effects[0].design:
         terms = effects[0].models["varying"].formula
@@ -197,7 +193,7 @@ def method(
             f"The arms were ranked under their joint posterior in a {kind}, "
             f"with the priors {ranked}; the ranks' intervals come from draws from it."
         )
-    said += _of_rates(studies) if studies else []
+    said += map(nouns.say, _of_rates(studies)) if studies else []
     said += map(_of_a_regression, regressions)
     how = "in closed form or by adaptive quadrature, not by sampling,"
     if is_joint or regressions or any(own.design for own in effects):
@@ -212,8 +208,8 @@ def method(
         *(s.comparison.evidence for s in regressions),
     ]:
         said.append(
-            "The largest estimated error in a log marginal likelihood was "
-            f"{max(table['error'].max() for table in tables):.0e}. Bayes factors between 1/3 and 3 "
-            "were taken as inconclusive."
+            "The estimated error of every log marginal likelihood was below "
+            f"{_bound(max(table['error'].max() for table in tables))}. Bayes factors between 1/3 "
+            "and 3 were taken as inconclusive."
         )
     return " ".join(said)

@@ -54,6 +54,26 @@ def factor(logarithm: float) -> str:
     return f"{math.exp(logarithm - exponent * math.log(10)):.1f}e{exponent:+d}"
 
 
+def odds(logarithm: float) -> str:
+    """A Bayes factor as prose has it, without the digits that no prior could bear."""
+    if logarithm > math.log(1e6):
+        return "over a million to 1"
+    size = math.exp(logarithm)
+    return f"{factor(logarithm) if size < 100 else f'{float(f"{size:.2g}"):,.0f}'} to 1"
+
+
+def percents(*shares: float) -> list[str]:
+    """A hundred times an estimate and its interval's ends, alike in their decimals: two digits of
+    the interval's width, or of a lone number."""
+    finite = [100 * share for share in shares if math.isfinite(share)]
+    size = max(finite, default=0) - min(finite, default=0) or max(map(abs, finite), default=0)
+    places = (
+        max(1 - math.floor(math.log10(size / 2.5 if len(shares) > 1 else size)), 0) if size else 0
+    )
+    places -= len(shares) > 1 and places > 1 and size * 10**places > 100
+    return [f"{round(100 * share, min(places, 12)) + 0.0:,.{min(places, 12)}f}" for share in shares]
+
+
 def odds_ratios(*logs: float) -> list[str]:
     """From their logs; with two digits of the largest distance from 1, or between them."""
     size = max(map(abs, logs))

@@ -12,7 +12,9 @@ from scipy.special import softmax
 from jbb.distributions.scalar import Distribution
 from jbb.models.effects import MEAN, MODELS_FOR, SPREAD
 from jbb.models.regression import COEFFICIENTS
-from jbb.text.display import MOST_ROWS, Block, factor, number, odds_ratios, probability
+from jbb.text.contrast import on_margin, span, table_of
+from jbb.text.display import MOST_ROWS, Block, factor, number, odds_ratios, percents, probability
+from jbb.text.measures import headline, margins, measure_blocks
 from jbb.text.questions import STEP, LogEvidence, Question, fitting_scale, resting_on
 from jbb.text.regression import coefficient_blocks, sentences, usual_values
 from jbb.text.tables import (
@@ -29,8 +31,8 @@ if TYPE_CHECKING:
 
 
 def _estimate(logs: Distribution, level: float) -> str:
-    lower, upper = map(factor, logs.interval(level))
-    return f"{factor(logs.median)} ({100 * level:g}% interval {lower} to {upper})"
+    median, lower, upper = odds_ratios(*span(logs, level))
+    return f"{median} ({100 * level:g}% interval {lower} to {upper})"
 
 
 def _questions(prior: pd.Series, beyond: str) -> list[Question]:
@@ -94,6 +96,8 @@ def _answers(result: Effect, count: int) -> tuple[list[str], bool, float]:
     spread's prior on which the answers rest."""
     prior = result.table["prior_probability"]
     asked = _questions(prior, ", beyond what the moderators explain" * bool(result.design))[:count]
+    say = result.data.nouns.say
+    asked = [own._replace(asked=say(own.asked), undecided=say(own.undecided)) for own in asked]
     at = cache(result.log_evidence_at)
     scale = _spread_scale(result, asked, at)
     log_evidence = at(spread=scale) or {}
@@ -126,9 +130,11 @@ def _direction(result: Effect, differ: bool) -> str:
     better = "lower" if result.lower_is_better else "higher"
     leader = first if side == better else second
     outcome = f"{leader} leads, but this is not settled"
+    said = f" The odds are then {side} in {first} with probability {probability(chance)}"
+    if not (result.lower_is_better or result.data.nouns.are_good):
+        return f"{said}."
     return (
-        f" If there is an effect, the odds are {side} in {first} than in {second} with probability "
-        f"{probability(chance)}; if {better} is better, "
+        f"{said}; if {better} is better, "
         f"{f'that favours {leader}' if differ and chance >= result.level else outcome}."
     )
 
@@ -176,19 +182,32 @@ def findings(result: Effect) -> list[str]:
             f"These data cannot compare {first} with {second}: no group has trials in both arms "
             "with both a success and a failure among them. The figures below are the priors'."
         ]
-    typical = " with average moderators" * bool(result.design)
+    typical, say = " with average moderators" * bool(result.design), result.data.nouns.say
     answers, differ, scale = _answers(result, 1 if informative == 1 else 3)
     if informative == 1:
         answers.append(
-            "One informative group cannot tell whether the arms would differ in other groups, nor "
-            "whether the effect varies between groups."
+            say(
+                "One informative group cannot tell whether the arms would differ in other groups, "
+                "nor whether the effect varies between groups."
+            )
         )
     else:
         new = _estimate(result["new_group"], result.level)
-        answers[-1] += f" If it varies, expect an odds ratio of {new} in a new group{typical}."
+        share, least, most = percents(*span(result["i_squared"], result.level))
+        answers[-1] += (
+            f" If it varies, expect an odds ratio of {new} in {say('a new group')}{typical}; I² is "
+            f"then {share}% ({least}% to {most}%)."
+        )
     return [
-        f"Within groups{typical}, the odds ratio of success for {first} against {second} is "
-        f"{_estimate(result['averaged'], result.level)}.{_direction(result, differ)}",
+        headline(result, differ),
+        f"If there is an effect, the odds ratio within {say('groups')}{typical}, for {first} "
+        "against "
+        f"{second}, is {_estimate(result['averaged'], result.level)}.{_direction(result, differ)}",
+        *(
+            [on_margin(margins(result), result.margin, first, result.lower_is_better)]
+            if result.margin is not None
+            else []
+        ),
         *_moderators(result),
         *answers,
         *[resting_on(scale)] * (scale != 1),
@@ -202,8 +221,9 @@ def notes(result: Effect) -> list[str]:
     if labels := result.uninformative:
         count = data.frequency[~data.informative].sum()
         said.append(
-            f"{plural(count, 'group carries', 'groups carry')} no information, having no success, "
-            f"no failure or an empty arm: {in_prose(labels)}."
+            f"{data.nouns.counted(count, 'groups')} {'carries' if count == 1 else 'carry'} no "
+            f"information on the odds ratio, having no {data.nouns.successes}, nothing else, or an "
+            f"empty arm: {in_prose(labels)}."
         )
     totals = 1.0 * data.cells @ data.frequency
     if totals.all() and data.frequency @ data.informative > 1:
@@ -226,9 +246,13 @@ def _mantel_haenszel(cells: np.ndarray, frequency: np.ndarray) -> float:
 
 
 def _odds_ratios(frame: pd.DataFrame, level: float) -> pd.DataFrame:
-    shown = show_summary(
-        frame[[c for c in ("raw", "median", "lower", "upper") if c in frame]], level
+    with np.errstate(divide="ignore"):
+        logs = np.log(frame[["median", "lower", "upper"]].to_numpy())
+    shown = table_of(dict(enumerate(odds_ratios(*row) for row in logs)), level).set_index(
+        frame.index
     )
+    if "raw" in frame:
+        shown.insert(0, "raw", frame["raw"].map(partial(number, digits=3)).to_numpy())
     shown["P(above 1)"] = frame["probability_greater"].map(probability).to_numpy()
     return shown
 
@@ -244,7 +268,7 @@ def _groups(result: Effect) -> list[Block]:
         shown.insert(0, name, [f"{y:,}/{n:,}" for y, n in counts], allow_duplicates=True)
     more = f"... and {count - len(frame):,} more; groups() and --format csv give them all."
     return [
-        "Each group's odds ratio, raw and then shrunk towards the others' (under varying):",
+        result.data.nouns.say("Each group's odds ratio, raw and then shrunk towards the others':"),
         shown,
         *[more] * (count > len(frame)),
     ]
@@ -253,22 +277,27 @@ def _groups(result: Effect) -> list[Block]:
 def details(result: Effect) -> list[Block]:
     """All but the findings."""
     (first, second), table, spread = result.names, result.table, result["spread"]
-    lower, upper = (number(end, 3) for end in spread.interval(result.level))
+    lower, upper = (number(end, 2) for end in spread.interval(result.level))
     a, b, c, d = 1.0 * result.data.cells @ result.data.frequency
     where = ", at average moderators" * bool(result.design)
+    say, summary = result.data.nouns.say, result.summary().drop(result.coefficients)
+    summary.index = pd.Index(map(say, ["common", "varying", "overall", "a new group"]), name="")
     return [
+        *(measure_blocks(result) if result.data.informative.any() else []),
         f"Odds ratios for {first} against {second}{where}:",
-        _odds_ratios(result.summary().drop(result.coefficients).rename_axis(""), result.level),
-        "common: one odds ratio for all groups. varying: the centre of odds ratios that vary; "
-        f"their logs have standard deviation (spread) {number(spread.median, 3)}, interval {lower} "
-        f"to {upper}. averaged: those two, weighted by their probabilities.",
+        _odds_ratios(summary, result.level),
+        say(
+            "Common is one odds ratio for all groups. Varying is the centre of odds ratios that "
+            f"vary, whose logs have a standard deviation (spread) of {number(spread.median, 2)} "
+            f"({lower} to {upper}). Overall is those two, weighted by their probabilities."
+        ),
         *_subgroups(result),
         show_evidence(table),
-        f"Bayes factors are against none.{unconverged(table)}",
+        f"Bayes factors are against no effect.{unconverged(table)}",
         *_groups(result),
         *(f"Note: {note}" for note in result.notes),
-        f"Data: {plural(result.data.frequency.sum(), 'group')} with both arms; {first} "
-        f"{a:,.0f}/{a + b:,.0f}, {second} {c:,.0f}/{c + d:,.0f}.",
+        f"Data: {result.data.nouns.counted(result.data.frequency.sum(), 'groups')} with both arms; "
+        f"{first} {a:,.0f}/{a + b:,.0f}, {second} {c:,.0f}/{c + d:,.0f}.",
         priors_and_odds({"": result.models["varying"]}, table),
     ]
 

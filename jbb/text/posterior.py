@@ -3,43 +3,62 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from jbb.distributions.nearest_beta import nearest_mixture
 from jbb.distributions.scalar import Distribution
-from jbb.text.display import Block, Verbatim, number
+from jbb.text.contrast import span
+from jbb.text.display import Block, Verbatim, number, percents
 from jbb.text.notes import rest_on_single_trials
 from jbb.text.tables import describe_priors, show_estimates, show_summary
+from jbb.text.wording import spoken
 
 if TYPE_CHECKING:
     from jbb.analysis.fit import Posterior
 
 
-def _estimate(distribution: Distribution, level: float) -> str:
-    lower, upper = map(number, distribution.interval(level))
-    return f"median {number(distribution.median)}, {100 * level:g}% interval {lower} to {upper}"
+def stated(rate: Distribution, level: float, named: bool = True) -> str:
+    """As a percentage, with its interval."""
+    if rate.sd == 0:
+        return f"fixed at {100 * float(rate.mean):.6g}%"
+    median, lower, upper = percents(*span(rate, level))
+    return f"{median}% ({f'{100 * level:g}% interval ' * named}{lower}% to {upper}%)"
 
 
 def findings(posterior: Posterior) -> list[str]:
-    model, level = posterior.model, posterior.level
+    model, level, say = posterior.model, posterior.level, posterior.data.nouns.say
     if model.rates_per_group or model.overall not in posterior.names:
         return []
-    what = model.group_quantity.replace("_", " ")
-    said = [f"The overall {what}: {_estimate(posterior[model.overall], level)}."]
-    return (
-        said + [f"A new group's {what}: {_estimate(posterior.rate(), level)}."] * model.rates_differ
-    )
+    if model.group_quantity != "rate":
+        median, lower, upper = (number(x, 3) for x in span(posterior[model.overall], level))
+        what = spoken(model.group_quantity)
+        return [f"The overall {what} is {median} ({100 * level:g}% interval {lower} to {upper})."]
+    said = f"The overall rate of successes is {stated(posterior.overall_rate, level)}."
+    if model.structural_zeros:
+        said += (
+            " The share of groups that cannot have a success is "
+            f"{stated(posterior['zero_share'], level, False)}, and in the others the rate is "
+            f"{stated(posterior[model.core.overall], level, False)}."
+        )
+    if model.core.rates_differ:
+        said += f" In a new group it would be {stated(posterior.rate(), level, False)}."
+    return [say(said)]
 
 
-def new_group(posterior: Posterior, trials: int | None) -> list[Block]:
+def new_group(posterior: Posterior, trials: int | None, robust: float = 0.0) -> list[Block]:
     """Sentences on a new group's rate, and on its successes in so many trials."""
     said: list[Block] = []
     model, level = posterior.model, posterior.level
     typical = " with average covariates" * bool(model.design)
     if model.dic_focus != "parameters" and not typical and (rate := posterior.rate()).sd > 0:
-        said.append(f"A new group's rate: {_estimate(rate, level)}.")
+        lower, upper = map(number, rate.interval(level))
+        said.append(
+            posterior.data.nouns.say(
+                f"A new group's rate: median {number(rate.median)}, {100 * level:g}% interval "
+                f"{lower} to {upper}."
+            )
+        )
         if rest_on_single_trials(model, posterior.data):
             said[0] += " That width comes from the prior."
         else:
-            size = (prior := nearest_mixture(rate)).effective_sample_size
+            size = (prior := posterior.as_prior(robust=robust)).effective_sample_size
             said[0] += f" As a prior{f', worth {number(size, 3)} trials' * (size > 0)}:"
             said.append(Verbatim(prior))
     if trials is not None:
@@ -57,14 +76,14 @@ def new_group(posterior: Posterior, trials: int | None) -> list[Block]:
 
 def blocks(posterior: Posterior, further: Sequence[Block]) -> list[Block]:
     model, level = posterior.model, posterior.level
-    shown: list[Block] = [f"Posterior of the {model.name} model."]
+    shown: list[Block] = [*posterior.findings, f"Posterior of the {spoken(model.name)} model."]
     if posterior.names and not model.rates_per_group:
         shown.append(show_summary(posterior.summary(), level))
     if posterior.solution.is_exact and not model.rates_per_group:
         shown.append(f"The rate is {posterior['rate'].prior}.")  # type: ignore[attr-defined]
     else:
-        what = model.group_quantity.replace("_", " ")
-        shown.append(f"Each group's {what}, beside its raw {what}:")
+        what = spoken(model.group_quantity)
+        shown.append(posterior.data.nouns.say(f"Each group's {what}, beside its raw {what}:"))
         shown += show_estimates(
             posterior.groups(), level, "groups() and --format csv give them all"
         )

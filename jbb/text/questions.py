@@ -8,7 +8,7 @@ import numpy as np
 
 from jbb.numerics.arrays import Array
 from jbb.numerics.special import log_sum_exp
-from jbb.text.display import factor
+from jbb.text.display import odds
 
 # Less the evidence's own error, so that a Bayes factor of exactly 3 always falls on one side.
 DECISIVE = math.log(3) - 1e-5
@@ -51,7 +51,7 @@ class Question(NamedTuple):
 
     def stated(self, log_bayes_factor: float) -> str:
         side = self.yes if log_bayes_factor > 0 else self.no
-        return f"{factor(abs(log_bayes_factor))} to 1 for {side}"
+        return f"{odds(abs(log_bayes_factor))} for {side}"
 
     def answer(
         self,

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jbb.models.base import Model
 from jbb.text.display import Block, abridged, decimals, factor, formatted, number, probability
+from jbb.text.wording import spoken
 
 
 def _moment(value: float) -> str:
@@ -31,6 +32,11 @@ def show_summary(frame: pd.DataFrame, level: float = 0.95) -> pd.DataFrame:
         "ess": ("effective draws", "{:,.0f}".format),
     }
     return formatted(frame, columns)
+
+
+def rank_cells(rows: pd.DataFrame) -> list[str]:
+    ranks = rows[["rank", "rank_lower", "rank_upper"]].to_numpy()
+    return ["-" if np.isnan(r[0]) else "{:,.0f} ({:,.0f} to {:,.0f})".format(*r) for r in ranks]
 
 
 def describe_priors(models: Mapping[str, Model]) -> str:
@@ -63,7 +69,7 @@ def show_evidence(table: pd.DataFrame) -> pd.DataFrame:
 def unconverged(table: pd.DataFrame) -> str:
     """A sentence to append, if any model's evidence has fallen short."""
     names = table.index[~table["converged"]]
-    return f" Not converged: {', '.join(names)}." * bool(len(names))
+    return f" Not converged: {', '.join(map(spoken, names))}." * bool(len(names))
 
 
 def priors_and_odds(models: Mapping[str, Model], table: pd.DataFrame) -> str:

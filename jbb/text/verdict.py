@@ -13,7 +13,7 @@ from jbb.inference.problem import Problem
 from jbb.models.base import Model
 from jbb.models.standard import NAMES
 from jbb.numerics.special import log_sum_exp
-from jbb.text.display import factor, number, probability
+from jbb.text.display import number, odds, probability
 from jbb.text.notes import REASONS, uninformative
 from jbb.text.questions import (
     STEP,
@@ -24,6 +24,7 @@ from jbb.text.questions import (
     leaning,
     resting_on,
 )
+from jbb.text.wording import spoken
 
 # For each question: the quantity that it is about, and its words.
 _ASKED = {
@@ -73,7 +74,8 @@ def _carrier(question: Question, whole: float, without: np.ndarray, data: Counts
         return ""
     name = f"group {index + 1}" if data.groups is None else data.groups[index]
     return (
-        f" One group carries this result: without {name} ({data.successes[index]:,}/"
+        f" {data.nouns.say('One group')} carries this result: without {name} "
+        f"({data.successes[index]:,}/"
         f"{data.trials[index]:,}) it is {question.stated(without[index])}."
     )
 
@@ -99,6 +101,7 @@ class Verdict:
         self._at_scale = cache(self._with_wider_spread)
         self.answers: dict[str, str] = {}
         asked = _questions(self._models, prior)
+        asked = {key: own._replace(asked=data.nouns.say(own.asked)) for key, own in asked.items()}
         could_ask = bool(asked)
         if reason := uninformative(table, self._models.values())[0]:
             self.findings = [
@@ -148,12 +151,12 @@ class Verdict:
         joint = {name: own + np.log(self._prior[name]) for name, own in self._given.items()}
         first, *rest = sorted(joint, key=joint.__getitem__, reverse=True)
         chance = np.exp(joint[first] - log_sum_exp(np.array([*joint.values()])))
-        said = f"The most probable of these models is {first} ({probability(chance)})."
+        said = f"The most probable of these models is {spoken(first)} ({probability(chance)})."
         if not rest:
             return said
         size = self._given[first] - self._given[rest[0]]
         return (
-            f"{said} Its Bayes factor against the next, {rest[0]}, is {factor(size)} to 1"
+            f"{said} Its Bayes factor against the next, {spoken(rest[0])}, is {odds(size)}"
             f"{'' if leaning(size) > 0 else ', which does not settle it'}."
         )
 
@@ -197,9 +200,9 @@ class Verdict:
             with_zeros = {name: log_evidence[own] for name, own in inflated.items()}
             rest = asked["variation"].log_bayes_factor({**log_evidence, **with_zeros})
             if leaning(rest) != sides["variation"]:
-                odds = asked["variation"].stated(rest)
+                stated = asked["variation"].stated(rest)
                 paragraphs["zeros"] += (
-                    f" With those zeros allowed for, it is {odds} among the rest."
+                    f" With those zeros allowed for, it is {stated} among the rest."
                 )
         closing = self._robustness(asked, sides) if scale == 1 else [resting_on(scale)]
         return [*paragraphs.values(), *closing]

@@ -25,3 +25,8 @@ def in_prose(labels: Any) -> str:
 def printable(text: Any) -> str:
     """With control characters spelt out, so that a label cannot drive the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def spoken(name: str) -> str:
+    """A model's or a parameter's name, as prose has it."""
+    return name.replace("zero_inflated", "zero-inflated").replace("_", " ")
