@@ -1,7 +1,8 @@
-"""screen and tune beside the two yardsticks, on whatever devices JAX has."""
+"""screen and tune beside DSS and the two yardsticks, on whatever devices JAX has."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 import workloads
 from benchmark_evidence import HIERARCHICAL, jax_grid_each, numpy_grid_each
+from screens import by_peers
 from timing import Ratio, arguments, report, warm
 
 import jbb
@@ -38,9 +40,21 @@ def write_table(folder: Path, data_sets: int) -> Path:
     return folder
 
 
-def command(table: Path) -> tuple[float, float]:
+def write_sites(folder: Path, sites: int) -> Path:
+    """The same for methylation, three samples against three."""
+    folder.mkdir()
+    for start in range(0, sites, _AT_ONCE):
+        successes, trials = workloads.methylation(_AT_ONCE, seed=start)
+        frame = workloads.as_frame(jbb.Counts(successes.T, trials.T))
+        frame["dataset"] += start
+        frame["arm"] = pd.Categorical.from_codes(frame.index % 6 // 3, ["case", "control"])
+        frame.to_parquet(folder / f"{start}.parquet", index=False)
+    return folder
+
+
+def command(table: Path, *options: str) -> tuple[float, float]:
     """The seconds and the peak bytes of `jbb screen`, with its cache beside the table."""
-    words = ["screen", table, "--by", "dataset", "-o", table.parent / "out.parquet"]
+    words = ["screen", table, "--by", "dataset", *options, "-o", table.parent / "out.parquet"]
     start = time.perf_counter()
     run = subprocess.run(
         [sys.executable, "-c", _MEASURE, sys.executable, "-m", "jbb", *words],
@@ -55,12 +69,25 @@ def commands(size: int, budget: float, facts: dict[str, object]) -> Iterator[Rat
     with tempfile.TemporaryDirectory() as folder:
         small = write_table(Path(folder, "small"), size)
         large = write_table(Path(folder, "large"), 10 * size)
-        (first, _), (later, _), (tenfold, peak) = map(command, (small, small, large))
+        (seconds, _), (tenfold, peak) = map(command, (small, large))
     facts[f"peak GB at {10 * size:,} data sets"] = round(peak / 1e9, 2)
     yardstick = ("jax_grid", size * jax_grid_each(workloads.small_counts(1000), budget))
-    yield Ratio(f"jbb screen, {size:,} data sets, first ever", first, *yardstick, 50)
-    yield Ratio(f"jbb screen, {size:,} data sets", later, *yardstick, 50)
-    yield Ratio(f"jbb screen, {10 * size:,} data sets", tenfold, "a tenth of them", later, 1 / 10)
+    yield Ratio(f"jbb screen, {size:,} data sets", seconds, *yardstick, 50)
+    yield Ratio(f"jbb screen, {10 * size:,} data sets", tenfold, "a tenth of them", seconds, 1 / 10)
+
+
+def two_arms(size: int, facts: dict[str, object]) -> Iterator[Ratio]:
+    with tempfile.TemporaryDirectory() as folder:
+        (seconds, _), (tenfold, peak) = (
+            command(write_sites(Path(folder, str(sites)), sites), "--arm", "arm")
+            for sites in (size, 10 * size)
+        )
+    facts[f"peak GB at {10 * size:,} sites"] = round(peak / 1e9, 2)
+    if shutil.which("Rscript"):
+        some = [counts.T for counts in workloads.methylation(30_000)]
+        each = by_peers(*some, ["DMLtest"])[1][0] / 30_000
+        yield Ratio(f"jbb screen --arm, {size:,} sites", seconds, "DMLtest", size * each, 10)
+    yield Ratio(f"jbb screen --arm, {10 * size:,} sites", tenfold, "a tenth", seconds, 1 / 10)
 
 
 def calls(
@@ -90,6 +117,7 @@ def main() -> None:
     def ratios() -> Iterator[Ratio]:
         # The commands go first: once this process uses a GPU, it holds most of its memory.
         if not options.quick:
+            yield from two_arms(1_000_000, facts)
             yield from commands(1_000_000, budget, facts)
         yield from calls(options.data, 30 if options.quick else 100_000, budget, facts)
 

@@ -52,6 +52,14 @@ def test_the_reading_benchmark_stops_at_the_join(monkeypatch, tmp_path):
     assert benchmark["seconds_and_peak"](paths)[0] > 0
 
 
+def test_looking_more_often_never_lowers_the_false_alarms(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(EXPERIMENTS)
+    monkeypatch.setattr(sys, "argv", ["peeking", "--quick", "--out", str(tmp_path)])
+    runpy.run_path(str(EXPERIMENTS / "peeking.py"), run_name="__main__")
+    table = pd.read_csv(tmp_path / "peeking.csv", index_col=[1, 0])
+    assert (np.diff(table.loc["false alarms"]) >= 0).all() and table.loc["power"].min(axis=None) > 0
+
+
 def test_the_posterior_closes_in_on_maximum_likelihood(study, capsys):
     table = study("tutorials")
     exact = stats.beta(1 + 15 * table["times"], 1 + 5 * table["times"])

@@ -83,7 +83,7 @@ def _seen(table: Table, k: int, tail: float) -> np.ndarray:
 
     alike = (counts >= k) * np.exp(np.minimum(falling(counts) - falling(trials), 0))
     shares, weight = np.array([1 - alike[0], alike[1]]), table.weight[0]
-    mean, groups = np.average(shares, 1, weight), weight.sum()
+    mean, groups = np.average(shares, 1, weight).round(12), weight.sum()
     # One more group, as variable as can be, keeps a few equal ones from giving certainty.
     most = mean * (1 - mean)
     variance = ((shares - mean[:, None]) ** 2 @ weight + most) / groups

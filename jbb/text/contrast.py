@@ -98,7 +98,6 @@ def on_split(
     )
     return (
         f"Do not trust this comparison yet: the {nouns.trials} do not fit a split of {planned} "
-        f"({seen}), "
-        f"which chance would give {rarity} tests. Some may have been lost or counted twice in one "
-        "arm, and that would bias the rates."
+        f"({seen}), which chance would give {rarity} tests. Some may have been lost or counted "
+        "twice in one arm, and that would bias the rates."
     )

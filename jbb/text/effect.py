@@ -14,7 +14,7 @@ from jbb.models.effects import MEAN, MODELS_FOR, SPREAD
 from jbb.models.regression import COEFFICIENTS
 from jbb.text.contrast import on_margin, span, table_of
 from jbb.text.display import MOST_ROWS, Block, factor, number, odds_ratios, percents, probability
-from jbb.text.measures import headline, margins, measure_blocks
+from jbb.text.measures import difference_of, headline, margins, measure_blocks
 from jbb.text.questions import STEP, LogEvidence, Question, fitting_scale, resting_on
 from jbb.text.regression import coefficient_blocks, sentences, usual_values
 from jbb.text.tables import (
@@ -198,11 +198,12 @@ def findings(result: Effect) -> list[str]:
             f" If it varies, expect an odds ratio of {new} in {say('a new group')}{typical}; I² is "
             f"then {share}% ({least}% to {most}%)."
         )
+    # The weighted lift is of these groups alone, so its interval is the narrower.
+    others = " like these" * (difference_of(result) == "weighted_difference")
     return [
         headline(result, differ),
-        f"If there is an effect, the odds ratio within {say('groups')}{typical}, for {first} "
-        "against "
-        f"{second}, is {_estimate(result['averaged'], result.level)}.{_direction(result, differ)}",
+        f"If there is an effect, the odds ratio within {say('groups')}{others}{typical}, for "
+        f"{first} against {second}, is {_estimate(result['averaged'], result.level)}.{_direction(result, differ)}",
         *(
             [on_margin(margins(result), result.margin, first, result.lower_is_better)]
             if result.margin is not None

@@ -63,8 +63,8 @@ def headline(result: Effect, differ: bool) -> str:
         f"in {second}{' at average moderators' * bool(result.design)}: the risk ratio is {ratio} "
         f"({100 * level:g}% interval {lower} to {upper}{', given an effect' * differ}). At a rate "
         f"of {percents(result.baseline)[0]}%{whose}, that is {points[0]} "
-        f"{'fewer' if is_fewer else 'more'} "
-        f"{nouns.successes} for every 100 {nouns.trials} ({points[1]} to {points[2]}){each}."
+        f"{'fewer' if is_fewer else 'more'} {nouns.successes} for every 100 {nouns.trials} "
+        f"({points[1]} to {points[2]}){each}."
     )
 
 
@@ -85,8 +85,8 @@ def measure_blocks(result: Effect) -> list[Block]:
     if result.data.frequency @ result.data.informative < 2:
         rows = dict([*rows.items()][:5])
     blocks: list[Block] = []
-    if name != "difference":
-        lead = _leads(result)[name]
+    lead = _leads(result)[name]
+    if name != "difference" and (lead.first != first or result.lower_is_better):  # as in the answer
         shown = dict([*lead.rows().items()][name == "overall_difference" :])
         blocks = [f"{lead.first} against {lead.second}:", table_of(shown, level)]
     return [
