@@ -102,8 +102,8 @@ def test_no_advice_breaks_the_pairing(jbb_command, tmp_path):
     file = tmp_path / "trial.csv"
     rows = [f"{study},{arm},3,20" for study in "abc" for arm in ("Placebo", "Low", "High")]
     file.write_text("\n".join(["study,arm,events,total", *rows[:-1]]))
-    refusal, run = jbb_command("contrast", file, "--margin=0.1"), jbb_command("contrast", file)
-    assert refusal.returncode == 2 and "--unpaired" not in refusal.stderr + run.stdout
+    margin, run = jbb_command("contrast", file, "--margin=0.1"), jbb_command("contrast", file)
+    assert "10-point margin" in margin.stdout and "--unpaired" not in margin.stdout + run.stdout
     assert "3 arms in 3 groups" in run.stdout
     file.write_text(
         "\n".join(["study,arm,events,total", *(r for r in rows[:-1] if "Low" not in r)])

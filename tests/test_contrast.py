@@ -298,7 +298,7 @@ def test_command_ranks_rows_and_fits_unshared_groups(jbb_command, tmp_path):
     assert rates["probability_best"].astype(float).sum() == pytest.approx(1)
     file.write_text("group,arm,successes,trials\na,x,3,10\nb,x,5,12\nc,y,2,11\nd,y,1,10\n")
     said = words(jbb_command("contrast", file, "--reference", "x"))
-    assert "hierarchical fit" in said and "y minus x" in said
+    assert "hierarchical fit" in said and "The rate in y against that in x" in said
 
 
 @pytest.mark.parametrize(
@@ -312,7 +312,7 @@ def test_command_ranks_rows_and_fits_unshared_groups(jbb_command, tmp_path):
         ("1/3 1/2 --reference C", "no arm 'C'"),
         ("1/3 1/2 --prior spread=1", "has no spread"),
         ("--example drinkers", "two arms or more"),
-        ("--example eczema --margin 0.1", "compared within their groups"),
+        ("--example eczema --baseline 20", "between 0 and 1"),
         ("--example eczema --prior rate=0.5", "no parameter 'rate'"),
     ],
 )

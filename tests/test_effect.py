@@ -405,9 +405,9 @@ def test_command_compares_within_shared_groups(jbb_command, tmp_path):
     rows = ["1,Placebo,2,20", "1,drug,9,20", "2,drug,8,30", "2,Placebo,3,30", "09,drug,1,5"]
     file.write_text("\n".join(["centre,arm,successes,trials", *rows]))
     said = " ".join(jbb_command("contrast", file, "--lower-is-better").stdout.split())
-    assert "compared within each group" in said and "The reference arm is Placebo." in said
+    assert "compared within each centre" in said and "The reference arm is Placebo." in said
     assert "higher in drug than in Placebo" in said and "that favours Placebo" in said
-    assert "drug against Placebo leaves out 1 group that Placebo lacks: 09" in said
+    assert "drug against Placebo leaves out 1 centre that Placebo lacks: 09" in said
 
 
 def test_command_writes_flat_records(jbb_command):
@@ -415,7 +415,8 @@ def test_command_writes_flat_records(jbb_command):
     rows = json.loads(jbb_command(*arguments, "json").stdout)
     expected = eczema(priors={"spread": jbb.HalfNormal(1)}).table["log_evidence"]
     assert {r["model"]: r["log_evidence"] for r in rows[:4]} == expected.to_dict()
-    assert (rows[-1]["group"], rows[-1]["successes"]) == ("Silny 2006", 7)
+    last = [row for row in rows if row["quantity"] == "group_odds_ratio"][-1]
+    assert (last["group"], last["successes"]) == ("Silny 2006", 7)
     table = pd.read_csv(io.StringIO(jbb_command(*arguments, "csv").stdout))
     assert len(table) == len(rows) and set(table["reference"]) == {"control"}
 

@@ -6,6 +6,7 @@ from math import comb
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import softmax
 
 import jbb
 
@@ -28,7 +29,7 @@ def test_the_risk_ratio_is_the_odds_ratio_at_the_baseline():
 def test_the_weighted_lift_is_not_misled_by_unequal_arms():
     trials = np.array([[90_000, 10_000], [10_000, 90_000]])
     rates = np.array([[0.044, 0.011], [0.04, 0.01]])
-    found = jbb.effect(*map(jbb.Counts, np.rint(rates * trials), trials)).measures()
+    found = jbb.effect(*map(jbb.Counts, np.rint(rates * trials), trials, strict=True)).measures()
     sd = np.sqrt((rates * (1 - rates) / trials).sum()) / 2
     expected = 0.0025 + 1.96 * sd * np.array([0, -1, 1])
     np.testing.assert_allclose(found.loc["weighted_difference"], expected, atol=6e-5)
@@ -69,18 +70,26 @@ def test_pass_rates_count_the_sets_of_k_attempts():
 
 
 def test_intervals_beyond_the_attempts_made_allow_for_tasks_never_solved():
-    generator, covered = np.random.default_rng(0), []
-    for never, always, alpha, beta in [
-        (0.2, 0.1, 1, 1.5),
-        (0.3, 0.2, 0.6, 1),
-        (0.1, 0.3, 2, 2),
-    ] * 4:
-        kind = generator.choice(3, 200, p=[never, always, 1 - never - always])
-        rates = np.choose(kind, [0, 1, generator.beta(alpha, beta, 200)])
-        row = jbb.pass_rates(jbb.Counts(generator.binomial(10, rates), 10), 100).table.iloc[0]
-        truth = 1 - never - (1 - never - always) * stats.betabinom(100, alpha, beta).pmf(0)
-        covered.append(row["any_lower"] < truth < row["any_upper"])
-    assert sum(covered) >= 11
+    """They are those of weighted points of the prior, which are quick enough to count coverage."""
+
+    def chances(never, always, alpha, beta):
+        each = (1 - never - always) * stats.betabinom.pmf(np.arange(11)[:, None], 10, alpha, beta)
+        each[0], each[10] = each[0] + never, each[10] + always
+        return each, 1 - never - (1 - never - always) * stats.betabinom.pmf(0, 100, alpha, beta)
+
+    mean, u, v, w = stats.qmc.Sobol(4, rng=0).random(2**17).T
+    variance = stats.halfnorm(scale=2).ppf(u) ** 2
+    each, passes = chances(v**2, (1 - v**2) * w**2, *(1 / variance / [1 - mean, mean]))
+    generator, logs = np.random.default_rng(0), np.log(each + 1e-300)
+    for case in [(0.2, 0.1, 1, 1.5), (0.1, 0.3, 2, 2), (0.2, 0.2, 0.5, 0.5)]:
+        own, truth = chances(*case)
+        tallies = generator.multinomial(200, own[:, 0] / own.sum(), 100)
+        weights = softmax(tallies @ logs, axis=1)
+        assert (abs(weights @ (passes < truth) - 0.5) < 0.475).mean() >= 0.9
+    found = jbb.pass_rates(jbb.Counts(range(11), 10, frequency=tallies[0]), 100)
+    exact = np.quantile(passes, [0.5, 0.025, 0.975], weights=weights[0], method="inverted_cdf")
+    np.testing.assert_allclose(found.table.loc[100, "any":"any_upper"].tolist(), exact, atol=0.012)
+    assert found.converged
 
 
 def test_one_attempt_a_task_says_nothing_of_two():
@@ -91,6 +100,13 @@ def test_one_attempt_a_task_says_nothing_of_two():
 def test_published_figures(real_data):
     bcg = jbb.compare_arms(jbb.read(real_data / "covariates" / "bcg.csv")).headline
     np.testing.assert_allclose(bcg.measures().loc["risk_ratio"], [0.49, 0.34, 0.70], atol=0.02)
+    arms = jbb.read(real_data / "tools" / "cruxeval.csv", arm="mode").by_arm()
+    for name, published in {"input": 0.4499, "output": 0.4029}.items():
+        assert jbb.pass_rates(arms[name], 5).table.loc[5, "any"] == pytest.approx(
+            published, abs=1e-4
+        )
+    gap = jbb.effect(arms["input"], arms["output"])["overall_difference"]
+    assert (gap.median, gap.sd) == pytest.approx((0.017, 0.020), abs=0.001)
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,16 @@
 import base64
 import io
 import os
+import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
 
 import matplotlib
 import pytest
+from matplotlib.image import imread
 
 import jbb
 
@@ -22,6 +26,7 @@ class Page(HTMLParser):
         super().__init__()
         self.path, self.tags, self.addresses, self.ids = path, [], [], []
         self.sections, self.drawn, self._section = {}, [], ""
+        self.paragraphs, self._is_prose = [], False
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -31,11 +36,29 @@ class Page(HTMLParser):
         self.ids += [named["id"]] if "id" in named else []
         if tag == "section":
             self._section = named["id"]
+        if tag in ("p", "figcaption", "h2", "h3"):
+            self.paragraphs, self._is_prose = [*self.paragraphs, ""], True
+
+    def handle_endtag(self, tag):
+        self._is_prose &= tag not in ("p", "figcaption", "h2", "h3")
 
     def handle_data(self, text):
         self.sections[self._section] = self.sections.get(self._section, "") + text
         if self.tags[-1:] == ["text"]:
             self.drawn.append(text)
+        if self._is_prose:
+            self.paragraphs[-1] += text
+
+
+def assert_reads_as_before(page, name):
+    """With RENEW_SNAPSHOTS set, it keeps the new words instead, for review in the diff."""
+    said = "".join(" ".join(text.split()) + "\n" for text in page.paragraphs)
+    assert not re.search(r"[a-z]_[a-z]|--[a-z]|\de[+-]\d", said)
+    said = re.sub(r"(jbb|below) \d[\d.]*\d", r"\1 ...", said)
+    path = Path(__file__).with_name("reports") / f"{name}.txt"
+    if "RENEW_SNAPSHOTS" in os.environ:
+        path.write_text(said, "utf-8")
+    assert said == path.read_text("utf-8")
 
 
 @pytest.fixture
@@ -69,11 +92,18 @@ def test_two_arms_lead_with_their_comparison(report):
     order = ["answer", "arms", "rates", "models", "checks", "data", "priors", "method"]
     assert list(page.sections)[1:] == order
     answer = page.sections["answer"]
-    assert answer.index("3.24 (95% interval 1.83 to 5.90)") < answer.index("Do the rates vary")
-    assert "without Silny 2006 (0/10)" in answer
-    assert "Does the prior on the spread matter?" in page.drawn
-    for words in ("log_odds_ratio ~ StudentT(3, 0, 1)", "spread ~ HalfNormal(1)"):
-        assert words in page.sections["priors"] and words in page.sections["method"]
+    assert (
+        answer.index("risk ratio is 1.62") < answer.index("Silny 2006") < answer.index("If there")
+    )
+    assert "Do the rates vary" not in answer
+    assert "without Silny 2006 (0/10)" in page.sections["rates"]
+    assert {"← favours control", "favours treatment →", "weight"} <= {*page.drawn}
+    for words in ("log odds ratio ~ StudentT(3, 0, 1)", "spread ~ HalfNormal(1)"):
+        assert words in page.sections["priors"]
+    assert_reads_as_before(page, "eczema")
+    saved = {a.partition(";")[0]: base64.b64decode(a.partition(",")[2]) for a in page.addresses}
+    assert ElementTree.fromstring(saved["data:image/svg+xml"]).tag.endswith("}svg")
+    assert imread(io.BytesIO(saved["data:image/png"])).std() > 0
     assert f"jbb {jbb.__version__}" in page.sections["method"]
     assert page.path.stat().st_size < 400_000
     assert len(set(page.ids)) == len(page.ids)
@@ -83,7 +113,7 @@ def test_two_arms_lead_with_their_comparison(report):
 
 def test_excess_zeros_pick_the_model_and_the_page_is_the_same_each_time(report):
     page = report("--example", "drinkers")
-    assert "in the others the rate is 0.453" in page.sections["answer"]
+    assert_reads_as_before(page, "drinkers")
     assert "-185.338632" in page.sections["models"]
     assert "under the zero-inflated model" in page.sections["method"]
     first = page.path.read_bytes()
@@ -91,9 +121,43 @@ def test_excess_zeros_pick_the_model_and_the_page_is_the_same_each_time(report):
         assert report("--example", "drinkers").path.read_bytes() == first
 
 
+RARE = [(0, 1), (2, 0), (0, 0), (1, 0), (3, 1), (0, 0), (5, 2)]
+DEATHS = [(0, 47), (18, 148), (8, 119), (46, 810), (31, 215), (9, 148)]
+TABLES = {
+    "rare": ["study,ai,n1i,ci,n2i", *(f"S{i},{a},400,{c},390" for i, (a, c) in enumerate(RARE))],
+    "providers": ["hospital,deaths,operations", *(f"H{y},{y},{n}" for y, n in DEATHS)],
+    "leaderboard": [
+        "task,model,passed,attempts",
+        *(f"t{i},{m},{i * 5 % 7 + j},8" for i in range(7) for j, m in enumerate("abc")),
+    ],
+    "regression": ["dose,died,n", *(f"{i},{y},20" for i, y in enumerate([1, 4, 9, 13, 18]))],
+    "screen": [
+        "site,arm,y,n",
+        *(
+            f"{i},{'ab'[j % 2]},{8 + (i + j) % 5 + 15 * (i < 6) * (j % 2)},30"
+            for i in range(40)
+            for j in range(6)
+        ),
+    ],
+}
+OPTIONS = {
+    "rare": "--lower-is-better",
+    "leaderboard": "--arm model",
+    "regression": "--formula dose",
+    "screen": "--by site --arm arm --reference a",
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_each_kind_of_report_keeps_its_words(report, name):
+    assert_reads_as_before(
+        report(*OPTIONS.get(name, "").split(), table="|".join(TABLES[name])), name
+    )
+
+
 def test_the_raw_eczema_file_needs_no_option(report, real_data):
     page = report(real_data / "raw" / "eczema.tsv")
-    assert "Treatment group against Control group is 3.24" in page.sections["answer"]
+    assert "Treatment group against Control group, is 3.24" in page.sections["answer"]
     assert "left out totals" in page.sections["data"]
     assert str(real_data) not in page.path.read_text("utf-8")
 
@@ -101,7 +165,7 @@ def test_the_raw_eczema_file_needs_no_option(report, real_data):
 def test_labels_stay_text_and_the_counts_can_be_saved(hostile):
     assert not {"b", "i", "script"} & set(hostile.tags)
     assert all(label in hostile.sections["data"] and label in hostile.drawn for label in HOSTILE)
-    (address,) = (a for a in hostile.addresses if a.startswith("data:text/csv"))
+    *_, address = (a for a in hostile.addresses if a.startswith("data:text/csv"))
     saved = jbb.read(io.BytesIO(base64.b64decode(address.partition(",")[2])))
     assert list(saved.arm("[red]").successes) == [1, 2, 3, 4, 5, 6, 7]
     assert "'=1+1" in saved.groups
@@ -134,7 +198,8 @@ def test_other_shapes_and_options(report, table, options, section, words):
 def test_many_groups_are_abridged(report):
     page = report(table="y,n|" + "|".join(f"{1 + i % 9},{10 + i // 2999}" for i in range(3000)))
     assert "3,000 groups, in order of their medians" in page.drawn
-    assert page.tags.count("tr") < 120 and page.path.stat().st_size < 500_000
+    shown = page.path.stat().st_size - sum(len(a) for a in page.addresses if "csv" in a[:20])
+    assert page.tags.count("tr") < 120 and shown < 500_000
 
 
 @pytest.mark.parametrize(
@@ -184,7 +249,7 @@ def test_a_browser_finds_no_error_and_no_outside_request(hostile, tmp_path):
 
     document, errors = load(hostile.path)
     assert errors == []
-    assert document.count("<svg") == hostile.tags.count("figure") > 10
+    assert document.count("<svg") == hostile.tags.count("svg") >= hostile.tags.count("figure") > 3
     assert "<title>&lt;i&gt;t&lt;/i&gt;</title>" in document
 
     faulty = tmp_path / "faulty.html"

@@ -143,7 +143,8 @@ def test_bad_arguments_are_refused(batch, model, options, message):
 def test_the_command_prints_options_that_read_back(batch, optimum, jbb_command, tmp_path):
     long_table(batch.successes, 10).to_csv(path := tmp_path / "batch.csv", index=False)
     command = ["tune", path, "--by", "key", "--model", "pooled"]
-    options = shlex.split(jbb_command(*command).stdout.splitlines()[-1])
+    printed = jbb_command(*command).stdout.splitlines()
+    options = shlex.split(next(line for line in printed if line.lstrip().startswith("--prior")))
     assert numbers(jbb.Pooled(options[1].removeprefix("rate=")).rate) == pytest.approx(
         optimum, 1e-3
     )

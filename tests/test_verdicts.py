@@ -17,7 +17,7 @@ TWO = ["pooled", "hierarchical"]
 def test_one_group_can_refute_a_rate():
     result = jbb.compare(jbb.Counts(49, 50), FAIR_OR_NOT)
     assert result.table.loc["any", "bayes_factor"] == pytest.approx(2**50 / 51 / 50)
-    assert "is any" in result.verdict and "4.4e+11 to 1" in result.verdict
+    assert "is any" in result.verdict and "over a million to 1" in result.verdict
     frame = pd.DataFrame({"coin": list("abcd"), "y": [49, 0, 25, 0], "n": [50, 50, 50, 0]})
     found = jbb.screen(frame, "coin", FAIR_OR_NOT)
     assert list(found["q_value"] < 0.05) == [True, True, False, False]
@@ -71,16 +71,16 @@ def effect(first, second, trials, **options):
 def test_the_first_question_is_whether_the_arms_differ_in_these_groups():
     result = effect([2200, 3300], [2000, 3000], 100_000)
     assert result.table.loc["none", "probability"] < 0.001 < 0.999 < result.probability_differ
-    assert result.findings[1].startswith("Do the arms differ in these groups? Yes")
+    assert result.findings[2].startswith("Do the arms differ in these groups? Yes")
     assert "Inconclusive" not in repr(result)
 
 
 def test_no_difference_must_survive_narrower_priors():
     small = effect([80, 80], [80, 80], 10_000)
     assert small.table.loc["none", "probability"] > 0.5
-    assert "Inconclusive" in small.findings[1] and "four times narrower" in small.findings[1]
+    assert "Inconclusive" in small.findings[2] and "four times narrower" in small.findings[2]
     large = effect([25_000] * 4, [25_000] * 4, 10**6)
-    found = re.search(r"\? No: .* rule out a common odds ratio outside (\S+) to", large.findings[1])
+    found = re.search(r"\? No: .* rule out a common odds ratio outside (\S+) to", large.findings[2])
     sd = np.sqrt(2 / 100_000 + 2 / 3_900_000)
     assert float(found[1]) == pytest.approx(np.exp(-1.96 * sd), abs=1e-3)
 
@@ -89,12 +89,12 @@ def test_effects_far_beyond_the_spreads_prior_are_not_an_average_effect():
     arguments = ([990, 950, 980, 20], [10, 60, 30, 950], 1000)
     given, wider = effect(*arguments), effect(*arguments, priors={"spread": jbb.HalfNormal(2)})
     assert given.probability_effect > 0.75 and "times as wide" in given.findings[-1]
-    assert "do not settle" in given.findings[2] and wider.probability_effect < 0.75
+    assert "do not settle" in given.findings[3] and wider.probability_effect < 0.75
 
 
 def test_an_unsettled_direction_favours_nobody():
-    assert "leads, but this is not settled" in effect([12, 9], [10, 9], 50).findings[0]
-    assert "that favours treatment" in effect([32, 29], [10, 9], 50).findings[0]
+    assert "leads, but this is not settled" in effect([12, 9], [10, 9], 50).findings[1]
+    assert "that favours treatment" in effect([32, 29], [10, 9], 50).findings[1]
 
 
 @pytest.mark.parametrize("trials", [10**6, 10**7])
@@ -110,14 +110,14 @@ def test_plain_structural_zeros_do_not_widen_the_prior():
 @pytest.mark.parametrize("arms", [([0, 0, 0], [12, 15, 9]), ([95, 96, 94], [5, 4, 5])])
 def test_a_large_constant_effect_is_not_taken_for_a_wide_spread(arms):
     findings = effect(*arms, 100).findings
-    assert "vary between groups? Yes" not in findings[3] and len(findings) == 4
+    assert "vary between groups? Yes" not in findings[4] and len(findings) == 5
 
 
 def test_an_arm_is_favoured_only_where_the_arms_are_found_to_differ():
     result = effect([1050] * 4, [1000] * 4, 100_000)
-    assert result.probability_greater > 0.95 and "? Yes" not in result.findings[1]
-    assert "favours" not in result.findings[0] and "from 0.75 beforehand" in result.findings[1]
-    assert "outside 1.000 to 1.097" in result.findings[1]
+    assert result.probability_greater > 0.95 and "? Yes" not in result.findings[2]
+    assert "favours" not in result.findings[1] and "from 0.75 beforehand" in result.findings[2]
+    assert "outside 1.000 to 1.097" in result.findings[2]
 
 
 def test_a_chosen_prior_is_not_widened():

@@ -133,7 +133,7 @@ class Contrast(Arms):
     @cached_property
     def _lead(self) -> Lead:
         spans = self.summary().loc[["difference", "ratio"], ["median", "lower", "upper"]].to_numpy()
-        return Lead(self.names, *spans, self.lower_is_better)
+        return Lead(self.names, spans[0], spans[1], self.lower_is_better)
 
     @property
     def findings(self) -> list[str]:

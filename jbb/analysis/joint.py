@@ -125,6 +125,5 @@ def ranked_within_groups(
     names = tuple(name for name in arms if name in rates)
     nouns = each[0].nouns
     described = f"{len(names):,} arms in {nouns.counted(len({*covariates['group']}), 'groups')}"
-    return JointRanking(
-        lower_is_better, level, [*map(rates.get, names)], names, "arm", described, nouns
-    )  # type: ignore[list-item]
+    ranked = [rates[name] for name in names]
+    return JointRanking(lower_is_better, level, ranked, names, "arm", described, nouns)

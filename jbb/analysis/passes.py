@@ -12,6 +12,7 @@ from jbb.data.counts import Counts, one_arm
 from jbb.data.tables import Table
 from jbb.distributions.scalar import BetaDistribution, tail_of
 from jbb.errors import InputError
+from jbb.inference.importance import ImportanceSampling
 from jbb.inference.posterior import solve
 from jbb.inference.problem import Problem
 from jbb.limits import MOST_TRIALS
@@ -21,6 +22,7 @@ from jbb.numerics.special import log_rising_excess
 from jbb.text.display import Block, percents
 
 _DRAWS = 8000
+_AIM = 0.1  # for the error of the log evidence, of which only the draws are used
 
 
 class PassRates(Result):
@@ -127,11 +129,10 @@ def pass_rates(data: Counts, k: Any, *, level: float = 0.95) -> PassRates:
         )
     beyond, converged = [size > trials.min() for size in sizes], True
     if any(beyond):
-        solution = solve(Problem.of(NeverOrAlways(), data, "pass_rates"))
-        values, converged = (
-            solution.draw(_DRAWS, np.random.default_rng(0)),
-            solution.evidence.converged[0],
-        )
+        problem = Problem.of(NeverOrAlways(), data, "pass_rates")
+        solution = solve(problem, ImportanceSampling(_AIM), fine=False)
+        values = solution.draw(_DRAWS, np.random.default_rng(0))
+        converged = solution.evidence.error[0] < _AIM
     rows = [
         (_foreseen(values, size, tail) if is_beyond else _seen(table, size, tail)).ravel()
         for size, is_beyond in zip(sizes, beyond, strict=True)

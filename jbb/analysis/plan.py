@@ -201,13 +201,15 @@ def forecast(
         [np.array([a.successes, a.trials]) @ a.frequency for a in map(arms.__getitem__, names)]
     )
     now = [fit(model, Counts(*own)) for model, own in zip(models.values(), so_far, strict=True)]
-    coming = [Counted(more, own.mean, own.sd, own.cdf) for own in (p.predict(more) for p in now)]
+    one, other = [
+        Counted(more, own.mean, own.sd, own.cdf) for own in (p.predict(more) for p in now)
+    ]
     greater, sides = _greater(models, so_far, more), (not lower_is_better, lower_is_better)
     columns = {
         "probability_best": contrast(
             *now, lower_is_better=lower_is_better
         ).probability_best.values(),
-        "probability_wins": [chance_to_win(greater, *coming, level, higher) for higher in sides],  # type: ignore[call-arg]
+        "probability_wins": [chance_to_win(greater, one, other, level, up) for up in sides],
     }
     table = pd.DataFrame(
         {name: [*own] for name, own in columns.items()}, pd.Index(names, name="arm")

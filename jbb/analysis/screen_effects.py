@@ -89,7 +89,7 @@ class EffectScreen:
         self.reference, which, _ = reference_arm(self.arms, asked)
         self.notes += [which] * (asked is None)
         if self.paired is not False:
-            shared, apart = sum(parts.map(pairing))
+            shared, apart = np.sum(parts.map(pairing), axis=0)
             if self.paired and not shared:
                 raise InputError("no group is in both arms; give --group with the pairs' labels")
             self.paired = self.paired or bool(shared > apart)

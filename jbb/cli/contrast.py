@@ -123,8 +123,8 @@ def contrast(
         if len(words) == 1 and (words[0] == "-" or Path(words[0]).is_fifo()):
             words = [options.Piped(words[0])]
         with suppress(NoPortfolio):
-            settings = {"reference": reference, "lower_is_better": lower_is_better, "level": level}
-            keys = options.split_names(by)
+            settings: dict[str, Any] = {"reference": reference, "lower_is_better": lower_is_better}
+            keys, settings["level"] = options.split_names(by) or [], level
             tests = jbb.portfolio(options.source_of(words), keys, columns=columns, **settings)
             show(
                 Answer(tests.blocks, tests.records, lambda: tests.notes, {None: tests}),

@@ -236,6 +236,7 @@ def load(
     names = [clusters] if clusters else []
     if formula is not None:
         names += parse_formula(formula).columns
+    each: dict[tuple[str, ...], Counts]
     if not files:
         each = {(): (data := jbb.datasets.load(str(example)))}
         data.nouns = data.nouns.replaced(columns.nouns)

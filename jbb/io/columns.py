@@ -130,12 +130,13 @@ SCORE_NAMES = _names("iscorrect pass solved resolved reward score acc accuracy e
 USUAL_NAMES = {
     "successes": _names(
         "successes success events event conversions converted y r k x hits responders responses"
-        " cases deaths clicks positives positive passed passes correct wins methylated"
+        " cases deaths died clicks positives positive passed passes correct wins methylated"
         " xi numerator refcount numcs meth"
     ),
     "trials": _names(
         "trials total totals n visitors visits users sessions impressions attempts size samplesize"
         " patients participants subjects tested coverage depth atbats denominator ni totalcount cov"
+        " operations"
     ),
     "failures": _names(
         "failures failure fails failed nonevents misses nonresponders negatives negative incorrect"
@@ -258,9 +259,9 @@ def find_columns(option: str, names: list[str], role: str) -> dict[str, str]:
     if len({*own}) < len(own):
         raise InputError(f"--{role} names a column twice")
     parts = [re.split(r"(?<=[\W_])|(?=[\W_])", name) for name in own]
-    for end in (0, -1) if role != "outcome" else ():
-        while min(map(len, parts)) > 1 and len({pieces[end] for pieces in parts}) == 1:
-            parts = [pieces[:-1] if end else pieces[1:] for pieces in parts]
+    for side in (0, -1) if role != "outcome" else ():
+        while min(map(len, parts)) > 1 and len({pieces[side] for pieces in parts}) == 1:
+            parts = [pieces[:-1] if side else pieces[1:] for pieces in parts]
     return dict(zip(map("".join, parts), own, strict=True))
 
 

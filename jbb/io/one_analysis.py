@@ -80,7 +80,9 @@ class _Entries:
 
     def _with_files_as_arms(self, columns: Columns) -> Columns:
         files = self.table.file_column
-        if files not in self.names or columns.arm is not None or columns.mentions(files):
+        if not files or files not in self.names:
+            return columns
+        if columns.arm is not None or columns.mentions(files):
             return columns
         layout, _ = _with_covariates(self.batch.drop_columns(files), columns)
         are_arms = are_files_arms(files, self.names, self.labels_of, layout)

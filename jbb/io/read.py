@@ -136,7 +136,8 @@ def read_keyed(
     )
     first = np.unique(codes, return_index=True)[1]
     each = {name: own.names.take(own.codes[first]) for name, own in zip(keys, labels, strict=True)}
-    return data, (data.covariates or {})[_NUMBER].astype(int), pa.table(each)
+    covariates: Any = data.covariates
+    return data, covariates[_NUMBER].astype(int), pa.table(each)
 
 
 def _numbered(

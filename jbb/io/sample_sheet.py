@@ -143,7 +143,7 @@ def _melted(
         )
     step = Melted(parts)
     kept = [name for name in table.names if name not in (*step.counted, "sample", *step.roles)]
-    named = dict.fromkeys(["successes", "failures", "outcome"]) | {"trials": layout.trials}
+    named: dict = dict.fromkeys(["successes", "failures", "outcome"]) | {"trials": layout.trials}
     named |= {role.replace("fraction", "successes"): role for role in step.roles}
     table.note(f"a sample's counts from columns like {listed(step.counted[: len(step.roles)])}")
     return step.applied(table, [*kept, "sample", *step.roles]), replace(columns, **named)

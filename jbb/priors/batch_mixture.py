@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from jbb.errors import InputError
+from jbb.numerics.arrays import Array
 from jbb.numerics.special import LOG_SQRT_TWO_PI
 from jbb.priors.base import format_number
 
@@ -23,7 +24,7 @@ def normal_density(x: np.ndarray, scale: Any) -> np.ndarray:
     return np.exp(np.maximum(-0.5 * (x / scale) ** 2, -600) - LOG_SQRT_TWO_PI) / scale
 
 
-def rounded(numbers: np.ndarray, digits: int) -> np.ndarray:
+def rounded(numbers: Array, digits: int) -> Array:
     """As they are printed, so that the prior as text is the prior."""
     return np.vectorize(lambda x: float(format_number(x, digits)), otypes=[float])(numbers)
 

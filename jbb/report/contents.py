@@ -91,7 +91,7 @@ def _main_picture(result: Any, nouns: Nouns) -> Pictures:
     if isinstance(result, Contrast):
         return _pictures(result, difference="The vertical line marks equal rates.", density="")
     if not isinstance(result, Effect):
-        return _pictures(result, forest="")
+        return _pictures(result, forest="Each one's rate, with its interval.")
     if len(result.data.labels) > MOST_LABELLED:
         return _pictures(result, forest=nouns.say(_FOREST))
     corrected = (result.data.cells == 0).any(axis=0) & result.data.informative

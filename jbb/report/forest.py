@@ -181,7 +181,7 @@ def _marks(ax: Axes, estimates: Estimates, y: np.ndarray) -> dict[str, Any]:
         y, above, dot["ms"] = y + 0.2, y - 0.14, 3.2
         ax.hlines(above, rows["raw_lower"], rows["raw_upper"], color=INK, lw=0.9)
         areas = 6 + 60 * rows["weight"] / max(rows["weight"].max(), 1e-300)
-        ax.scatter(rows["raw"], above, areas, INK, "s", lw=0, zorder=3)
+        ax.scatter(rows["raw"], above, areas, INK, marker="s", lw=0, zorder=3)
         own = Line2D([], [], color=INK, marker="s", ms=5, lw=0.9)
         entries = {"own": own, "shrunken": Line2D([], [], **dot)}
     elif "raw" in rows:
@@ -238,7 +238,7 @@ def _labelled(
                 ax.annotate(text, (1, at), (start, 0), color=colour, weight=weight, **beside)
         start += 0.92 * _LETTER * max(map(len, [heading, *texts])) + 14
     if estimates.sides:
-        under = beside | {"xycoords": ("data", "axes fraction"), "color": GREY}
+        under: dict[str, Any] = beside | {"xycoords": ("data", "axes fraction"), "color": GREY}
         texts = [f"← {estimates.sides[0]}", f"{estimates.sides[1]} →"]
         for text, side, align in zip(texts, (-5, 5), ("right", "left"), strict=True):
             ax.annotate(text, (estimates.reference or 0, 0), (side, -40), ha=align, **under)

@@ -82,7 +82,7 @@ def _variation(frame: pd.DataFrame) -> Panel:
 def _ratio_axis(ax: Axes, frame: pd.DataFrame, reach: float) -> None:
     sides = " over ".join(short(arm, 14) for arm in frame.attrs.get("arms", ()))
     set_scale(ax, "x", "odds ratio" + f", {sides}" * bool(sides), POSITIVE)
-    ax.set_xlim(np.exp([-reach, reach]))
+    ax.set_xlim(np.exp(-reach), np.exp(reach))
 
 
 def _volcano(frame: pd.DataFrame) -> Panel:

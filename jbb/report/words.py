@@ -46,7 +46,8 @@ def _rate_priors(studies: Sequence[Study]) -> str:
 def _scaled(studies: Sequence[Study]) -> str:
     """A sentence on the priors that the estimates have in place of the comparison's."""
     scaled = [
-        f"mean ~ {model.mean}" + f" in {study.arm}" * (study.arm is not None)
+        f"mean ~ Beta({model.mean.alpha:.4g}, {model.mean.beta:.4g})"
+        + f" in {study.arm}" * (study.arm is not None)
         for study in studies
         if (model := study.posterior.model) != study.comparison.models[model.name]
     ]

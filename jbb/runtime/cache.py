@@ -17,6 +17,8 @@ import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jaxlib.xla_client import get_topology_for_devices
 
+from jbb.runtime.digest import of_jaxpr
+
 _MOST_FOLDERS, _MOST_KERNELS, _LONGEST_UNUSED = 4, 500, 30 * 86400
 _OWN_FILES = re.compile(r".+(\.kernel|\.traced|-cache|-atime)")  # the last three are release 0.1's
 
@@ -47,9 +49,11 @@ def compiled(
     function: Callable[..., Any], arguments: list[Any], key: str | None, options: dict
 ) -> jax.stages.Compiled:
     """The kernel that is kept under this key, or else a new one, which is then kept. Without a key
-    it is known by its traced text, which saves the compiling but not the tracing."""
-    lowered = cache(lambda: jax.jit(function).lower(*arguments))
-    path = _path(repr((key or lowered().as_text(), options)))
+    it is known by its trace, which saves the compiling but not the tracing."""
+    traced = cache(lambda: jax.jit(function).trace(*arguments))
+    lowered = cache(lambda: traced().lower())
+    # The text has large constants as arguments, without their values.
+    path = _path(repr((key or (lowered().as_text(), of_jaxpr(traced().jaxpr)), options)))
     # Whatever is wrong with a kept kernel, or with keeping one, costs only the time to compile it.
     with suppress(Exception):
         kernel = _unpacked(path.read_bytes())

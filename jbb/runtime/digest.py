@@ -45,6 +45,10 @@ def _contents(part: Any) -> Iterator[Any]:
         yield re.sub(r" at 0x\w+", "", repr(part))
 
 
+def of_jaxpr(jaxpr: Any) -> str:
+    return of_values(list(_contents(jaxpr)))
+
+
 def of_function(function: Callable[..., Any], *arguments: Any) -> str:
     """What `function` computes now from arguments of these shapes, with every variable it reads."""
     try:
@@ -53,4 +57,4 @@ def of_function(function: Callable[..., Any], *arguments: Any) -> str:
             traced = jax.make_jaxpr(lambda *own: function(*own))(*arguments)
     except Exception:  # no kernel can hold such a function, and a call that needs one says why
         return "untraceable"
-    return of_values(list(_contents(traced)))
+    return of_jaxpr(traced)

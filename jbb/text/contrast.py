@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,7 @@ class Lead:
         return {f"percent {self.side}{where}": self.lift, f"points {self.side}{where}": self.points}
 
 
-def table_of(rows: dict[str, list[str]], level: float) -> pd.DataFrame:
+def table_of(rows: dict[Any, list[str]], level: float) -> pd.DataFrame:
     tail = 50 * (1 - level)
     return pd.DataFrame.from_dict(
         rows, "index", columns=["median", f"{tail:g}%", f"{100 - tail:g}%"]

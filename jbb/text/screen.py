@@ -34,7 +34,7 @@ def strongest(result: pd.DataFrame, advice: str = "") -> list[Block]:
         spelt = [odds_ratios(*row) for row in top[["log_odds_ratio", "lower", "upper"]].to_numpy()]
         top = top.assign(ratio=[ratio for ratio, _, _ in spelt])
         top = top.assign(interval=[f"{lower} to {upper}" for _, lower, upper in spelt])
-    columns = rates | {
+    columns: dict = rates | {
         "ratio": ("odds ratio", str),
         "interval": (f"{result.attrs.get('level', 0):.0%} interval", str),
         "mean": ("mean", number),

@@ -122,7 +122,7 @@ class _Arms:
                 values.transpose(2, 0, 1) @ request.prior.components(nodes)[kind]
                 for values, nodes, kind in sides
             ]
-            outputs["weights"] = np.moveaxis(each, 1, -1)
+            outputs["weights"] = np.moveaxis(np.array(each), 1, -1)
             rest = np.einsum("cib,cibj,ijb->cjb", first, prior, weights)
             rest = rest + self._moved(first * null_prior * null_weight, -offset)
             both = rest.transpose(2, 0, 1) @ own_second.transpose(2, 1, 0)
@@ -238,8 +238,8 @@ def peak_of_pairs(table: Table) -> tuple[np.ndarray, np.ndarray]:
 def within_pairs(table: Table, request: Request) -> Outputs:
     """The rates are conditioned away. Those that are given lie around the arms' own midpoint."""
     ratios, precisions = peak_of_pairs(table)
-    totals = [*map(table.total, cells_of(table.successes, table.failures, *table.columns))]
-    midpoint = (Peak(*totals[:2], 0, 0).log_odds + Peak(*totals[2:], 0, 0).log_odds) / 2
+    a, b, c, d = map(table.total, cells_of(table.successes, table.failures, *table.columns))
+    midpoint = (Peak(a, b, 0, 0).log_odds + Peak(c, d, 0, 0).log_odds) / 2
     on = _along_the_effect(
         lambda members, windows: conditional(table.take(members), windows, request.prior),
         lambda _, windows, logs: logs[np.arange(len(logs)), :, -windows.first],

@@ -155,7 +155,7 @@ def integrated(
     tried = np.minimum(sure, _finest(spans, _AFFORDABLE)) if len(spans) > 1 else sure.copy()
     pending, results, before = np.arange(count), {"error": np.empty(count)}, np.full(count, np.inf)
     while len(pending):
-        finest = _finest(spans[..., pending], _SIZES[-1])
+        finest = _finest(spans[..., pending], int(_SIZES[-1]))
         level = np.minimum(tried[pending], finest)
         step = 2.0 ** (-level / 2)
         extent = np.ptp(spans[..., pending], axis=1).max(axis=0)
