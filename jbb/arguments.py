@@ -13,7 +13,7 @@ from jbb.limits import MOST_DRAWN, MOST_DRAWS
 def whole(number: Any, name: str, least: int = 1) -> int:
     """A count given as any kind of number, such as 1e3."""
     value = np.asarray(number)[()]
-    if not (isinstance(value, numbers.Real) and float(value).is_integer() and value >= least):
+    if not (isinstance(value, numbers.Real) and float(value).is_integer()) or value < least:
         raise InputError(f"{name} must be one whole number, {least} or more, not {number!r}")
     return int(value)  # type: ignore[call-overload]
 

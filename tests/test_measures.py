@@ -77,13 +77,13 @@ def test_intervals_beyond_the_attempts_made_allow_for_tasks_never_solved():
         each[0], each[10] = each[0] + never, each[10] + always
         return each, 1 - never - (1 - never - always) * stats.betabinom.pmf(0, 100, alpha, beta)
 
-    mean, u, v, w = stats.qmc.Sobol(4, rng=0).random(2**17).T
+    mean, u, v, w = stats.qmc.Sobol(4, rng=0).random(2**16).T
     variance = stats.halfnorm(scale=2).ppf(u) ** 2
     each, passes = chances(v**2, (1 - v**2) * w**2, *(1 / variance / [1 - mean, mean]))
     generator, logs = np.random.default_rng(0), np.log(each + 1e-300)
     for case in [(0.2, 0.1, 1, 1.5), (0.1, 0.3, 2, 2), (0.2, 0.2, 0.5, 0.5)]:
         own, truth = chances(*case)
-        tallies = generator.multinomial(200, own[:, 0] / own.sum(), 100)
+        tallies = generator.multinomial(200, own[:, 0] / own.sum(), 500)
         weights = softmax(tallies @ logs, axis=1)
         assert (abs(weights @ (passes < truth) - 0.5) < 0.475).mean() >= 0.9
     found = jbb.pass_rates(jbb.Counts(range(11), 10, frequency=tallies[0]), 100)

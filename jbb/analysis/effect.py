@@ -106,7 +106,14 @@ class Effect(Result):
         interval includes 0. `weighted_difference` and `weighted_lift` are those in these very
         groups, weighted by their trials. `overall_difference` is the mean for groups like these.
         """
-        tail = tail_of(self.level if level is None else level)
+        return self._measured.copy() if level is None else self._measures_at(level)
+
+    @cached_property
+    def _measured(self) -> pd.DataFrame:
+        return self._measures_at(self.level)
+
+    def _measures_at(self, level: float) -> pd.DataFrame:
+        tail = tail_of(level)
         wanted = np.reshape([0.5, tail, 1 - tail], (3, *[1] * len(self.shape)))
         rows = {name: own.quantile(wanted) for name, own in self._measures.items()}
         middle, *ends = rows["difference"]
@@ -134,7 +141,9 @@ class Effect(Result):
                 for label, model in self.models.items()
                 if label in MODELS_FOR["effect_exists"]
             }
-            solutions = {n: solve(Problem.of(own, data, "effect")) for n, own in models.items()}
+            solutions = {
+                n: solve(Problem.of(own, data, "effect"), fine=False) for n, own in models.items()
+            }
             logs = np.array([own.evidence.log_evidence for own in solutions.values()])
             odds = np.log(self._column("prior_probability", *models))[:, None]
             mixed = Mixture(

@@ -8,7 +8,8 @@ from jbb.data.nouns import Nouns
 from jbb.text.wording import spoken
 
 _CODE_NAMES = re.compile(
-    r"\b(zero_inflated\w*|zero_share|varying_around_zero|logit_normal|(log_)?odds_ratio)\b"
+    r"\b(zero_inflated\w*|zero_share|varying_around_zero|logit_normal|(log_)?odds_ratio"
+    r"|(pooled|hierarchical|logit_normal)_regression)\b"
 )
 _ADVICE = re.compile(
     r"--(reference|(un)?paired|model|format|lower-is-better|concentration)\b"

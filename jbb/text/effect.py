@@ -204,7 +204,8 @@ def findings(result: Effect) -> list[str]:
         headline(result, differ),
         f"If there is an effect, the odds ratio within {say('groups')}{others}{typical}, for "
         f"{first} against {second}, is "
-        f"{_estimate(result['averaged'], result.level)}.{_direction(result, differ)}",
+        f"{_estimate(result['averaged'], result.level)}."
+        f"{_direction(result, differ)}",
         *(
             [on_margin(margins(result), result.margin, first, result.lower_is_better)]
             if result.margin is not None
