@@ -29,7 +29,8 @@ class StopWhenJoined(logging.Handler):
 
 def parse(paths: list[Path]) -> None:
     for path in paths:
-        csv.read_csv(path, csv.ReadOptions(autogenerate_column_names=True), csv.ParseOptions("\t"))
+        unnamed = csv.ReadOptions(autogenerate_column_names=True)
+        csv.read_csv(path, unnamed, csv.ParseOptions(delimiter="\t"))
 
 
 def join(paths: list[Path]) -> None:

@@ -104,12 +104,12 @@ def test_no_advice_breaks_the_pairing(jbb_command, tmp_path):
     file.write_text("\n".join(["study,arm,events,total", *rows[:-1]]))
     margin, run = jbb_command("contrast", file, "--margin=0.1"), jbb_command("contrast", file)
     assert "10-point margin" in margin.stdout and "--unpaired" not in margin.stdout + run.stdout
-    assert "3 arms in 3 groups" in run.stdout
+    assert "3 arms in 3 studies" in run.stdout
     file.write_text(
         "\n".join(["study,arm,events,total", *(r for r in rows[:-1] if "Low" not in r)])
     )
     jbb_command("report", file, "-o", page := tmp_path / "report.html")
-    assert "leaves out 1 group that High lacks: c." in page.read_text()
+    assert "leaves out 1 study that High lacks: c." in page.read_text()
 
 
 @pytest.mark.parametrize("command", ["compare", "fit", "contrast", "report", "tune"])

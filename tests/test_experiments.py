@@ -50,6 +50,7 @@ def test_the_reading_benchmark_stops_at_the_join(monkeypatch, tmp_path):
     paths = benchmark["workloads"].bismark_files(tmp_path, 100)
     monkeypatch.setattr("jbb.analysis.screen.screen_parts", None)
     assert benchmark["seconds_and_peak"](paths)[0] > 0
+    benchmark["parse"](paths)
 
 
 def test_looking_more_often_never_lowers_the_false_alarms(monkeypatch, tmp_path):

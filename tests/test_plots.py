@@ -168,7 +168,7 @@ def test_contrasts_and_effects():
     figure = effect.plot()
     assert has_points(figure.axes[0], effect.groups()["median"])
     assert {"7/10 v 0/10", "3.24 (1.83 to 5.90)"} <= set(texts(figure))
-    assert ">" in [line.get_marker() for line in figure.axes[0].lines]  # Silny's is infinite
+    assert "45.0 (2.01 to 1,007)" in texts(figure)  # Silny's, with a half added to each cell
     assert legend(effect.plot("density").axes[0]) == ["common", "varying", "prior"]
 
 

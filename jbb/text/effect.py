@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from jbb.data.nouns import Nouns
 from jbb.distributions.scalar import Distribution
 from jbb.models.effects import MEAN, MODELS_FOR, SPREAD
 from jbb.models.regression import COEFFICIENTS
@@ -24,7 +25,7 @@ from jbb.text.tables import (
     unconverged,
 )
 from jbb.text.terms import asked_of, ruled_out, with_scaled, without
-from jbb.text.wording import in_prose, plural
+from jbb.text.wording import in_prose
 
 if TYPE_CHECKING:
     from jbb.analysis.effect import Effect
@@ -218,7 +219,7 @@ def findings(result: Effect) -> list[str]:
 
 
 def notes(result: Effect) -> list[str]:
-    data, said = result.data, describe_alone(result.unmatched, result.names)
+    data, said = result.data, describe_alone(result.unmatched, result.names, result.data.nouns)
     if result.shape:
         return said + data.notes
     if labels := result.uninformative:
@@ -305,10 +306,10 @@ def details(result: Effect) -> list[Block]:
     ]
 
 
-def describe_alone(alone: dict[str, list[str]], names: Sequence[str]) -> list[str]:
+def describe_alone(alone: dict[str, list[str]], names: Sequence[str], nouns: Nouns) -> list[str]:
     lacking = dict(zip(names, names[::-1], strict=True))
     return [
-        f"{names[0]} against {names[1]} leaves out {plural(len(labels), 'group')} that "
+        f"{names[0]} against {names[1]} leaves out {nouns.counted(len(labels), 'groups')} that "
         f"{lacking[arm]} lacks: {in_prose(labels)}."
         for arm, labels in alone.items()
     ]
